@@ -1,0 +1,156 @@
+"""The description of one field."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from rollreg.errors import UsageError
+
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = NDArray[np.int64]
+Kind: TypeAlias = Literal["array", "image", "text"]
+
+BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` is a floating-point type. numpy does not count bfloat16 as one."""
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """The shape, dtype and kind of one sample of a field.
+
+    Attributes:
+        shape: A dimension that differs between episodes is None.
+        dtype: Always in native byte order. Text has dtype `object`, and holds `str`.
+        kind: "array", "image" or "text". An image is (H, W) or (..., H, W, C).
+        channels_first: Whether an image is (..., C, H, W) instead.
+    """
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+    kind: Kind
+    channels_first: bool
+
+    def __init__(
+        self,
+        shape: Sequence[int | None],
+        dtype: DTypeLike,
+        kind: Kind = "array",
+        channels_first: bool = False,
+    ) -> None:
+        if kind not in ("array", "image", "text"):
+            raise UsageError(f"a field's kind is 'array', 'image' or 'text', not {kind!r}")
+        dtype = np.dtype(dtype)
+        if kind == "text" or dtype.kind in "OUST":
+            dtype, kind = np.dtype(object), "text"
+        elif not dtype.isnative:
+            dtype = dtype.newbyteorder("=")
+        object.__setattr__(self, "shape", tuple(None if n is None else int(n) for n in shape))
+        object.__setattr__(self, "dtype", dtype)
+        object.__setattr__(self, "kind", kind)
+        object.__setattr__(self, "channels_first", channels_first)
+
+    @classmethod
+    def infer(cls, shape: Sequence[int], dtype: DTypeLike) -> Spec:
+        """Describe a step whose kind is not recorded: uint8 (H, W, 1, 3 or 4) is an image."""
+        image = np.dtype(dtype) == np.uint8 and len(shape) == 3 and shape[2] in (1, 3, 4)
+        return cls(shape, dtype, "image" if image else "array")
+
+    @property
+    def varies(self) -> bool:
+        """Whether the shape differs between episodes."""
+        return None in self.shape
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        """The shape, with 0 for each dimension that varies."""
+        return tuple(n or 0 for n in self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of one sample, counting a dimension that varies as 1."""
+        return math.prod(1 if n is None else n for n in self.shape) * self.dtype.itemsize
+
+    @property
+    def channel_axis(self) -> int | None:
+        """Where one step of an image has its channels, from the end, or None."""
+        if self.kind != "image" or len(self.shape) < 3:
+            return None
+        return -3 if self.channels_first else -1
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        """Whether a sample may have this shape."""
+        return shape == self.shape or (
+            len(shape) == len(self.shape)
+            and all(want in (None, got) for want, got in zip(self.shape, shape, strict=True))
+        )
+
+    def holds(self, steps: Array) -> bool:
+        """Whether an array (steps, ...) has this shape, and a dtype that this one holds exactly."""
+        stored = Spec((), steps.dtype).dtype
+        return self.admits(steps.shape[1:]) and _holds(self.dtype, stored)
+
+    def widen(self, other: Spec) -> Spec | None:
+        """The spec that holds samples of both without loss, or None if there is none."""
+        if self == other:
+            return self
+        dtype = _common_dtype(self.dtype, other.dtype)
+        if dtype is None or len(self.shape) != len(other.shape):
+            return None
+        shape = tuple(a if a == b else None for a, b in zip(self.shape, other.shape, strict=True))
+        if (self.kind, self.channels_first) != (other.kind, other.channels_first):
+            return Spec(shape, dtype)
+        return replace(self, shape=shape, dtype=dtype)
+
+    def __str__(self) -> str:
+        shape = str(self.shape).replace("None", "?")
+        if self.kind == "text":
+            return f"text {shape}" if self.shape else "text"
+        return f"{self.dtype.name} {shape}" + (" image" if self.kind == "image" else "")
+
+
+def _common_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any] | None:
+    if a == b:
+        return a
+    if a.hasobject or b.hasobject:
+        return None
+    common = np.result_type(*(np.float32 if dtype == BFLOAT16 else dtype for dtype in (a, b)))
+    rounds = common.kind in "fc" and any(d.kind in "iu" and d.itemsize == 8 for d in (a, b))
+    return None if rounds else common
+
+
+def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
+    common = _common_dtype(wide, narrow)
+    return common is not None and common == wide
+
+
+def common_spec(specs: Iterable[Spec]) -> Spec | None:
+    """The spec that holds samples of one or more without loss, or None if there is none."""
+    common, *others = specs
+    for other in others:
+        if (wider := common.widen(other)) is None:
+            return None
+        common = wider
+    return common
+
+
+def as_steps(values: Any) -> Array:
+    """A user's values as an array of numbers, or of `str` objects. Arrays are not copied."""
+    array = np.asarray(values)
+    if array.ndim == 0 or array.dtype.kind in "biufc" or array.dtype == BFLOAT16:
+        return array
+    # Going by numpy's fixed-width text would drop trailing NULs, and turn numbers into text.
+    objects = np.asarray(values, object)
+    if not all(isinstance(item, str) for item in objects.flat):
+        raise UsageError(f"expected an array of numbers or of str, not of {array.dtype}")
+    return objects

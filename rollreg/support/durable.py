@@ -1,0 +1,40 @@
+"""Writes that survive a power cut."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def sync(*paths: Path) -> None:
+    """Wait until the files, or the entries of the folders, are on disk."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def sync_all(paths: Iterable[Path]) -> None:
+    """Like `sync`, but start writing every file before waiting for the first."""
+    paths = list(paths)
+    if hasattr(os, "posix_fadvise"):
+        for path in paths:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            finally:
+                os.close(descriptor)
+    sync(*paths)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace a file's content, so that a reader sees all of the old or all of the new."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync(path.parent)
