@@ -1,0 +1,86 @@
+"""Gzipped files. Gzip has no random access, so each is inflated once into the cache."""
+
+from pathlib import Path
+
+from rollreg.codecs.npy import NpyHeader, npy_header, parse_header
+from rollreg.errors import DataError
+from rollreg.sources.cache import cache_path, cached_file
+from rollreg.sources.files import RangeReader
+from rollreg.sources.inflate import CHUNK, MAX_RATIO, Inflater
+from rollreg.sources.locating import locate
+from rollreg.sources.source import Source
+from rollreg.support.progress import progress_bar
+
+_WHOLE = "inflated"
+
+
+def is_gzipped(file: RangeReader) -> bool:
+    """Whether a file starts as gzip does."""
+    return file.size >= 18 and file.read(0, 3) == b"\x1f\x8b\x08"
+
+
+def gunzipped(source: Source) -> Source:
+    """The verified content of a gzipped file, in the cache."""
+
+    def inflate(draft: Path) -> None:
+        with source.reader() as file, draft.open("wb") as out:
+            stream = Inflater(file, 0, file.size, gzip=True)
+            while chunk := stream.read(CHUNK):
+                out.write(chunk)
+
+    return locate(cached_file(source, "gunzipped", inflate))
+
+
+def gzipped_npy_header(source: Source) -> NpyHeader:
+    """The header of a gzipped npy file."""
+    with source.reader() as file:
+        return _start(file)[0]
+
+
+def gunzipped_npy(source: Source, first_row: int = 0) -> tuple[Source, int]:
+    """A verified npy file in the cache that has the rows from `first_row` on.
+
+    Returns:
+        The file, and the number that its first row has in the source.
+    """
+    if (whole := cache_path(source, _WHOLE)).exists():
+        return locate(whole), 0
+    if first_row and gzipped_npy_header(source).fortran_order:
+        first_row = 0
+    purpose = f"{_WHOLE} from row {first_row}" if first_row else _WHOLE
+    path = cached_file(source, purpose, lambda draft: _inflate_npy(source, first_row, draft))
+    return locate(path), first_row
+
+
+def _start(file: RangeReader) -> tuple[NpyHeader, Inflater]:
+    stream = Inflater(file, 0, file.size, gzip=True)
+    header = parse_header(stream.read, file.name)
+    header.require_plain(file.name, None)
+    if header.nbytes > file.size * MAX_RATIO:
+        raise DataError(
+            f"truncated or corrupt: {file.size} bytes cannot hold {header.dtype} {header.shape}",
+            file.name,
+        )
+    return header, stream
+
+
+def _inflate_npy(source: Source, first_row: int, draft: Path) -> None:
+    with source.reader() as file, draft.open("wb") as out:
+        header, stream = _start(file)
+        if first_row:
+            skip = header.nbytes // header.shape[0] * first_row
+            out.write(npy_header((header.shape[0] - first_row, *header.shape[1:]), header.dtype))
+        else:
+            skip = 0
+            out.write(Inflater(file, 0, file.size, gzip=True).read(header.offset))
+        show = None if header.nbytes > 100 * CHUNK else False
+        with progress_bar(f"Inflating {source.name}", header.nbytes, show) as advance:
+            for done in range(0, header.nbytes, CHUNK):
+                size = min(CHUNK, header.nbytes - done)
+                chunk = stream.read(size)
+                if len(chunk) < size:
+                    header.require_plain(source, header.offset + done + len(chunk))
+                out.write(memoryview(chunk)[max(0, skip - done) :])
+                advance(size)
+        if stream.read(1):  # This also reaches the trailer, where the CRC is checked.
+            raise DataError(f"corrupt: inflates past its declared shape {header.shape}", source)

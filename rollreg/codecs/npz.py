@@ -1,0 +1,116 @@
+"""numpy's `.npz` archives, streamed or mapped, and always checked against their CRCs."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from rollreg.codecs.npy import NpyHeader, parse_header
+from rollreg.errors import DataError
+from rollreg.sources.files import Bytes, RangeReader
+from rollreg.sources.source import Source, is_litter
+from rollreg.sources.zip_directory import ZipEntry, list_entries
+from rollreg.sources.zip_member import STORED, MemberStream, read_member
+from rollreg.spec import Array
+
+_BLOCK_BYTES = 1 << 19  # A block is still in the CPU's cache when a kernel gets it.
+_USUAL_HEADER = 128
+
+
+class NpzMember(NamedTuple):
+    """One array of an archive. Its header is unverified until the array has been read."""
+
+    entry: ZipEntry
+    header: NpyHeader
+
+    @property
+    def comment(self) -> bytes:
+        """The member's zip comment, which numpy ignores."""
+        return self.entry.comment
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is uncompressed."""
+        return self.entry.method == STORED
+
+    def read(self, file: RangeReader) -> Array:
+        """The whole array, verified and read-only."""
+        self._require_plain(file)
+        return self.header.view(memoryview(read_member(file, self.entry))[self.header.offset :])
+
+    def verify(self, file: RangeReader) -> None:
+        """Check the CRC, and keep nothing."""
+        MemberStream(file, self.entry).finish()
+
+    def map(self, file: RangeReader) -> Array:
+        """A stored array in place, without checking its CRC."""
+        start = MemberStream(file, self.entry).start + self.header.offset
+        return self.header.view(file.map(start, self.header.nbytes))
+
+    def stream(self, file: RangeReader) -> Iterator[tuple[int, Array]]:
+        """Yield (first row, rows) through the array. The CRC is checked after the last."""
+        header = self.header
+        if header.fortran_order or header.nbytes <= 2 * _BLOCK_BYTES:
+            yield 0, self.read(file)
+            return
+        self._require_plain(file)
+        stream = MemberStream(file, self.entry)
+        stream.read(header.offset)
+        count, row_bytes = header.shape[0], header.nbytes // header.shape[0]
+        step = max(1, _BLOCK_BYTES // row_bytes)
+        for first in range(0, count, step):
+            rows = min(step, count - first)
+            block = header._replace(shape=(rows, *header.shape[1:]))
+            yield first, block.view(stream.read(rows * row_bytes))
+        stream.finish()
+
+    def _require_plain(self, file: RangeReader) -> None:
+        self.header.require_plain(f"{file.name}:{self.entry.name}", self.entry.size)
+
+
+def list_npz(file: RangeReader, only: Collection[str] | None = None) -> dict[str, NpzMember]:
+    """The headers of an archive's arrays, or of `only` those that it has, in order."""
+    members = {}
+    for name, entry in list_entries(file).items():
+        key = name.removesuffix(".npy")
+        if (
+            key != name
+            and (only is None or key in only)
+            and not any(map(is_litter, name.split("/")))
+        ):
+            place = f"{file.name}:{name}"
+            header = parse_header(MemberStream(file, entry).read, place)
+            if not header.dtype.hasobject:
+                header.require_plain(place, entry.size)
+            members[key] = NpzMember(entry, header)
+        elif key == name:
+            MemberStream(file, entry)  # Its header shows whether the name lost a bit.
+    return members
+
+
+def read_payloads(file: RangeReader, names: Collection[str]) -> dict[str, tuple[NpyHeader, Bytes]]:
+    """The header and verified data of some small arrays. Other members are not touched."""
+    entries = list_entries(file, {f"{name}.npy" for name in names})
+    payloads: dict[str, tuple[NpyHeader, Bytes]] = {}
+    for name in names:
+        if (entry := entries.get(f"{name}.npy")) is None:
+            raise DataError(f"expected an array named {name!r}", file.name, field=name)
+        data = memoryview(read_member(file, entry))
+        usual = data[8:10] == (_USUAL_HEADER - 10).to_bytes(2, "little")
+        header = parse_header(io.BytesIO(data[:_USUAL_HEADER] if usual else data).read, file.name)
+        header.require_plain(file.name, len(data))
+        payloads[name] = header, data[header.offset :]
+    return payloads
+
+
+def scan_npz(source: Source) -> tuple[dict[str, NpzMember], dict[str, Any]]:
+    """An archive's members that have rows, and the values of those that are single."""
+    with source.reader() as file:
+        members = list_npz(file)
+        single = {
+            name: member.read(file).item()
+            for name, member in members.items()
+            if not member.header.shape and not member.header.dtype.hasobject
+        }
+    return {name: member for name, member in members.items() if member.header.shape}, single

@@ -1,0 +1,102 @@
+"""Pickled npy files, read without running any of their code."""
+
+import io
+import math
+import pickle
+import pickletools
+from typing import Any
+
+import numpy as np
+
+from rollreg.codecs.npy import parse_header
+from rollreg.errors import DataError
+from rollreg.sources.source import Source
+
+
+class _Dtype:
+    """Stands in for `numpy.dtype`, whose own unpickling trusts sizes and flags."""
+
+    def __init__(self, code: str, *flags: object) -> None:
+        self.dtype = np.dtype(str(code))
+        if self.dtype.kind not in "biufcOSU":
+            raise ValueError(f"dtype {code!r} is not allowed")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array:
+    """Stands in for `numpy.ndarray`, which would allocate any shape that a pickle names."""
+
+    def __init__(self, *ignored: object) -> None:
+        self.array = np.empty(0)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, kind, fortran_order, data = state
+        if kind.dtype.hasobject:
+            if not isinstance(data, list) or len(data) != math.prod(shape):
+                raise ValueError("an array's shape does not fit its items")
+            self.array = np.fromiter(data, object, len(data)).reshape(shape)
+        else:
+            flat = np.frombuffer(data, kind.dtype)
+            self.array = flat.reshape(shape, order="F" if fortran_order else "C")
+
+
+def _scalar(kind: _Dtype, data: bytes) -> Any:
+    return np.frombuffer(data, kind.dtype)[0] if kind.dtype.itemsize else kind.dtype.type()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        match module, name:
+            case "numpy", "dtype":
+                return _Dtype
+            case "numpy", "ndarray":
+                return _Array
+            case "numpy.core.multiarray" | "numpy._core.multiarray", "_reconstruct":
+                return _Array
+            case "numpy.core.multiarray" | "numpy._core.multiarray", "scalar":
+                return lambda kind, data: _scalar(kind, data)  # A pickle can set attributes on it.
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not allowed")
+
+
+def read_pickled_npy(source: Source) -> Any:
+    """Read what `np.save` made of a dict or list. Only plain data and arrays are allowed."""
+    stream = io.BytesIO(source.read_bytes())
+    header = parse_header(stream.read, source)
+    if not header.dtype.hasobject:
+        raise DataError(f"expected pickled objects, found {header.dtype} {header.shape}", source)
+    try:
+        _refuse_large_claims(stream)
+        stream.seek(header.offset)
+        value = _unwrap(_Unpickler(stream).load(), {})
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise DataError(f"refused or corrupt pickle: {error}", source) from error
+    return value.item() if isinstance(value, np.ndarray) and value.shape == () else value
+
+
+def _refuse_large_claims(stream: io.BytesIO) -> None:
+    """The unpickler allocates whatever length or memo index it is told; this walk does not."""
+    size = len(stream.getbuffer())
+    for opcode, argument, _ in pickletools.genops(stream):
+        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and int(argument or 0) > size:
+            raise ValueError(f"{opcode.name} {argument} is more than the file can hold")
+
+
+def _unwrap(value: Any, seen: dict[int, Any]) -> Any:
+    """Replace the stand-ins, visiting a value that is referred to many times only once."""
+    if not isinstance(value, _Array | dict | list | tuple):
+        return value
+    if id(value) not in seen:
+        result: Any
+        if isinstance(value, dict):
+            result = {key: _unwrap(item, seen) for key, item in value.items()}
+        elif not isinstance(value, _Array):
+            result = type(value)(_unwrap(item, seen) for item in value)
+        elif value.array.dtype.hasobject:
+            items = (_unwrap(item, seen) for item in value.array.flat)
+            result = np.fromiter(items, object, value.array.size).reshape(value.array.shape)
+        else:
+            result = value.array
+        seen[id(value)] = result
+    return seen[id(value)]

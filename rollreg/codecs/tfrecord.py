@@ -1,0 +1,71 @@
+"""TFRecord files: each record is a length, its checksum, a payload and its checksum."""
+
+import os
+import struct
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import numpy as np
+from crc32c import crc32c
+
+from rollreg.errors import DataError
+from rollreg.sources.files import Bytes, RangeReader
+from rollreg.spec import Rows
+
+_HEAD = struct.Struct("<QI")
+_TAIL = struct.Struct("<I")
+_MAX_PIECES = 1024  # What one `writev` call takes.
+
+
+def _masked(crc: int) -> int:
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _payload_size(file: RangeReader, offset: int) -> int:
+    head = file.read(offset, _HEAD.size)
+    size, checksum = _HEAD.unpack(head)
+    if checksum != _masked(crc32c(head[:8])):
+        raise DataError(f"corrupt: the record length at offset {offset} fails its CRC", file.name)
+    file.require(offset + _HEAD.size, size + _TAIL.size)
+    return int(size)
+
+
+def record_offsets(file: RangeReader) -> Rows:
+    """Where each record starts. Only the lengths are read."""
+    offsets, offset = [], 0
+    while offset < file.size:
+        offsets.append(offset)
+        offset += _HEAD.size + _payload_size(file, offset) + _TAIL.size
+    return np.array(offsets, np.int64)
+
+
+def read_record(file: RangeReader, offset: int) -> memoryview:
+    """The verified payload of the record at `offset`."""
+    size = _payload_size(file, offset)
+    data = memoryview(file.read(offset + _HEAD.size, size + _TAIL.size))
+    if _TAIL.unpack(data[size:])[0] != _masked(crc32c(data[:size])):
+        raise DataError(f"corrupt: the record at offset {offset} fails its CRC", file.name)
+    return data[:size]
+
+
+def frame_record(payload: Sequence[Bytes]) -> list[Bytes]:
+    """The pieces of the record that holds the joined pieces of `payload`. None is copied."""
+    checksum = 0
+    for piece in payload:
+        checksum = crc32c(piece, checksum)
+    size = sum(map(len, payload))
+    head = _HEAD.pack(size, _masked(crc32c(size.to_bytes(8, "little"))))
+    return [head, *payload, _TAIL.pack(_masked(checksum))]
+
+
+def write_pieces(file: BinaryIO, pieces: Sequence[Bytes]) -> None:
+    """Write pieces one after another, straight from where they are."""
+    file.flush()
+    for start in range(0, len(pieces), _MAX_PIECES):
+        batch = pieces[start : start + _MAX_PIECES]
+        written = os.writev(file.fileno(), batch)
+        if written < sum(map(len, batch)):  # Writing the rest raises the cause, if there is one.
+            for piece in batch:
+                file.write(memoryview(piece)[written:])
+                written = max(0, written - len(piece))
+            file.flush()

@@ -1,0 +1,160 @@
+"""Open files that are read by position, and so can be shared by threads and across a fork."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+from abc import ABC, abstractmethod
+from typing import Any, Self, TypeAlias
+
+from rollreg.errors import DataError, MissingFileError
+
+Bytes: TypeAlias = bytes | bytearray | memoryview
+
+
+class RangeReader(ABC):
+    """An open file. Use it in a `with` block.
+
+    Attributes:
+        name: The file, as errors name it.
+        size: Its length in bytes.
+        sequential: Whether reading at an offset costs reading all before it.
+    """
+
+    sequential = False
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.size = name, size
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Return exactly `size` bytes. A range beyond the end is a `DataError`."""
+        self.require(offset, size)
+        return self._read(offset, size)
+
+    def map(self, offset: int, size: int) -> memoryview:
+        """Like `read`, without a copy where possible. The view outlives the reader."""
+        self.require(offset, size)
+        return self._map(offset, size) if size else memoryview(b"")
+
+    def require(self, offset: int, size: int) -> None:
+        """Raise a `DataError` unless the file holds this range."""
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise DataError(
+                f"truncated or corrupt: expected {size} bytes at offset {offset}, "
+                f"but the file has {self.size}",
+                self.name,
+            )
+
+    @abstractmethod
+    def _read(self, offset: int, size: int) -> bytes: ...
+
+    def _map(self, offset: int, size: int) -> memoryview:
+        return memoryview(self._read(offset, size))
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the file."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class LocalReader(RangeReader):
+    """A file on a mounted file system."""
+
+    def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        name = name or os.fspath(path)
+        try:
+            self.descriptor = os.open(path, os.O_RDONLY)
+        except (OSError, ValueError) as error:
+            raise unreadable(name, error) from error
+        super().__init__(name, os.fstat(self.descriptor).st_size)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        try:
+            data = os.pread(self.descriptor, size, offset)
+            while len(data) < size:  # One call reads 2 GB at most.
+                more = os.pread(self.descriptor, size - len(data), offset + len(data))
+                if not more:
+                    raise DataError("truncated while it was being read", self.name)
+                data += more
+        except OSError as error:
+            raise unreadable(self.name, error) from error
+        return data
+
+    def _map(self, offset: int, size: int) -> memoryview:
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        try:
+            mapped = mmap.mmap(
+                self.descriptor, lead + size, access=mmap.ACCESS_READ, offset=offset - lead
+            )
+        except (OSError, ValueError) as error:
+            raise unreadable(self.name, error) from error
+        return memoryview(mapped)[lead:]
+
+    def close(self) -> None:
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+            self.descriptor = -1
+
+
+class SliceReader(RangeReader):
+    """A range of another file, which it closes."""
+
+    def __init__(self, name: str, whole: RangeReader, start: int, size: int) -> None:
+        super().__init__(name, size)
+        self._whole, self._start = whole, start
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return self._whole.read(self._start + offset, size)
+
+    def _map(self, offset: int, size: int) -> memoryview:
+        return self._whole.map(self._start + offset, size)
+
+    def close(self) -> None:
+        self._whole.close()
+
+
+class SeekableStream(io.RawIOBase):
+    """A `RangeReader` as the file object that other libraries expect."""
+
+    def __init__(self, reader: RangeReader) -> None:
+        self.name = reader.name
+        self._reader, self._position = reader, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._reader.size)[whence]
+        if position < 0:
+            raise OSError(f"{self.name}: seek before the start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        size = min(len(target), self._reader.size - self._position)
+        if size <= 0:
+            return 0
+        target[:size] = self._reader.read(self._position, size)
+        self._position += size
+        return size
+
+    def close(self) -> None:
+        self._reader.close()
+        super().close()
+
+
+def unreadable(name: str, error: Exception) -> DataError:
+    """The `DataError` for a failure of the operating system."""
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return MissingFileError("missing: no such file or folder", name)
+    return DataError(f"cannot be read: {getattr(error, 'strerror', None) or error}", name)

@@ -1,0 +1,50 @@
+"""Turning what a user typed into a `Source`."""
+
+import os
+import re
+from pathlib import Path
+from typing import TypeAlias
+from urllib.parse import unquote
+
+from rollreg.errors import UsageError
+from rollreg.sources.remote import RemoteTree
+from rollreg.sources.source import Source
+from rollreg.sources.tree import LocalTree
+from rollreg.sources.zip_tree import ZipTree
+
+Location: TypeAlias = str | os.PathLike[str] | Source
+
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+
+
+def is_url(location: object) -> bool:
+    """Only text that starts with `scheme://` is a URL, so a mistyped path never is."""
+    return isinstance(location, str) and bool(_URL.match(location))
+
+
+def locate(location: Location) -> Source:
+    """Return the `Source` at a path or URL, which need not exist.
+
+    A file named `*.zip` counts as a folder, so `data.zip/training` is a place too.
+    """
+    if isinstance(location, Source):
+        return _enter_archives(location)
+    if not isinstance(location, str | os.PathLike):
+        raise UsageError(f"expected a path or a URL, not {type(location).__name__}")
+    if is_url(location):
+        scheme, _, rest = str(location).partition("://")
+        if scheme != "file":
+            return _enter_archives(Source(RemoteTree(scheme), rest.rstrip("/")))
+        location = unquote(rest)
+    path = Path(location).expanduser().absolute()
+    # Only the file system knows where ".." leads after a link.
+    return _enter_archives(Source(LocalTree(), str(path.resolve() if ".." in path.parts else path)))
+
+
+def _enter_archives(source: Source) -> Source:
+    if ".zip" not in str(source).lower() or source.parent == source:
+        return source
+    source = _enter_archives(source.parent) / source.name
+    is_archive = source.suffix.lower() == ".zip" and source.is_file()
+    return Source(ZipTree(source), "") if is_archive else source

@@ -1,0 +1,83 @@
+"""What a `Source` needs from the place that holds its files."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from stat import S_ISDIR
+from typing import NamedTuple
+
+from rollreg.sources.files import LocalReader, RangeReader, unreadable
+
+
+class Status(NamedTuple):
+    """A file or folder. `stamp` changes whenever a file's content does."""
+
+    is_dir: bool
+    size: int = 0
+    stamp: str = ""
+
+
+class Tree(ABC):
+    """Files and folders, addressed by paths with `/`. Trees are hashable and pickle small."""
+
+    is_remote = False
+
+    @abstractmethod
+    def describe(self, path: str) -> str:
+        """The path as a user would give it."""
+
+    @abstractmethod
+    def status(self, path: str) -> Status | None:
+        """What is at the path, or None if nothing is."""
+
+    @abstractmethod
+    def names(self, path: str) -> Iterator[str]:
+        """The entries of a folder, in any order."""
+
+    @abstractmethod
+    def reader(self, path: str) -> RangeReader:
+        """Open a file for reading ranges."""
+
+    @abstractmethod
+    def local_path(self, path: str) -> Path:
+        """A local file with the same content, which is put into the cache if need be."""
+
+    def verified_reader(self, path: str) -> RangeReader:
+        """Like `reader`, after checking any checksum that the tree keeps for the file."""
+        return self.reader(path)
+
+
+@dataclass(frozen=True)
+class LocalTree(Tree):
+    """The mounted file systems. Paths are absolute."""
+
+    def describe(self, path: str) -> str:
+        return path
+
+    def status(self, path: str) -> Status | None:
+        try:
+            found = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        except OSError as error:
+            raise unreadable(path, error) from error
+        # Copying tools restore the modification time, but they cannot restore the change time.
+        stamp = f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}"
+        return Status(S_ISDIR(found.st_mode), found.st_size, stamp)
+
+    def names(self, path: str) -> Iterator[str]:
+        try:
+            with os.scandir(path) as entries:
+                yield from (entry.name for entry in entries)
+        except OSError as error:
+            raise unreadable(path, error) from error
+
+    def reader(self, path: str) -> RangeReader:
+        return LocalReader(path)
+
+    def local_path(self, path: str) -> Path:
+        return Path(path)
