@@ -1,0 +1,69 @@
+"""Shifting and scaling each dimension, and the way back."""
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from rollreg.errors import UsageError
+from rollreg.kernels.arguments import (
+    flat,
+    frozen,
+    output_dtype,
+    readable_dtype,
+    require_numbers,
+    route,
+)
+from rollreg.kernels.compiler import compiled
+from rollreg.spec import Array
+
+
+def normalize(
+    data: Array,
+    center: ArrayLike,
+    scale: ArrayLike,
+    *,
+    limit: ArrayLike = np.inf,
+    dtype: DTypeLike = np.float32,
+    take: ArrayLike | None = None,
+    out: Array | None = None,
+    put: ArrayLike | None = None,
+) -> Array:
+    """Compute `clip((x - center) / scale, -limit, limit)` in float64, and round it to float32.
+
+    Args:
+        data: (steps, ...) of real numbers.
+        center: Broadcast to one step.
+        scale: The same.
+        limit: The same. NaN is never clipped.
+        dtype: float32, or float16 or bfloat16 to round once more.
+        take: Rows of `data`.
+        out: Receives the result.
+        put: Rows of `out`.
+    """
+    require_numbers(data)
+    shape, reads = data.shape[1:], readable_dtype(data.dtype)
+    terms = _per_value(shape, center, scale, limit)
+    data, take, out, put = route(
+        data, take, out, put, reads=reads, writes=output_dtype(dtype), shape=shape
+    )
+    compiled("affine").normalize(frozen(flat(data)), take, flat(out), put, terms)
+    return out
+
+
+def denormalize(values: Array, center: ArrayLike, scale: ArrayLike) -> Array:
+    """Compute `y * scale + center` over (steps, ...) in float64, and round it to float32."""
+    require_numbers(values)
+    shape, reads = values.shape[1:], readable_dtype(values.dtype)
+    terms = _per_value(shape, center, scale)
+    routing = route(values, None, None, None, reads=reads, writes=np.dtype("f4"), shape=shape)
+    compiled("affine").denormalize(frozen(flat(routing.data)), flat(routing.out), terms)
+    return routing.out
+
+
+def _per_value(shape: tuple[int, ...], *terms: ArrayLike) -> Array:
+    table = np.empty((len(terms), *shape))
+    for row, term in enumerate(terms):
+        try:
+            table[row] = np.broadcast_to(term, shape)
+        except ValueError:
+            raise UsageError(f"{np.shape(term)} values do not fit steps of {shape}") from None
+    return flat(table)

@@ -1,0 +1,116 @@
+"""Validation that the kernels share. numba checks nothing, so every index is checked here."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from rollreg.errors import UsageError
+from rollreg.spec import BFLOAT16, Array, Rows
+
+# numba has no 16-bit floats, so they travel as these integers.
+_DISGUISES = {np.dtype(np.float16): np.dtype(np.uint16), BFLOAT16: np.dtype(np.int16)}
+_OUTPUT_DTYPES = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16)
+
+
+class Routing(NamedTuple):
+    """Contiguous arrays and checked indices: `out[put[i]]` comes from `data[take[i]]`."""
+
+    data: Array
+    take: Rows
+    out: Array
+    put: Rows
+
+
+def indices(values: ArrayLike, limit: int) -> Rows:
+    """Return `values` as a contiguous int64 vector, each from 0 and below `limit`."""
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise IndexError(f"expected a list of whole numbers, not {array.dtype} {array.shape}")
+    rows = np.ascontiguousarray(array, np.int64)
+    if rows.size and rows.view(np.uint64).max() >= limit:  # Negative numbers look huge this way.
+        wrong = array[(rows < 0) | (rows >= limit)][0]
+        raise IndexError(f"index {wrong} is out of range for {limit} items")
+    return rows
+
+
+def route(
+    data: Array,
+    take: ArrayLike | None,
+    out: Array | None,
+    put: ArrayLike | None,
+    *,
+    reads: np.dtype[Any],
+    writes: np.dtype[Any],
+    shape: tuple[int, ...],
+    unaligned: bool = False,
+) -> Routing:
+    """Check a kernel's arguments, and make those that were left out.
+
+    Data that the kernel cannot read in place is copied, but only the rows that are taken.
+
+    Args:
+        data: The steps, along the first axis.
+        take: Rows of `data`; all of them by default.
+        out: Where to write; a new array by default.
+        put: Rows of `out`; the first ones by default.
+        reads: The dtype that the kernel reads.
+        writes: The dtype that it writes.
+        shape: The shape of one step of its output.
+        unaligned: Whether it can read from any address.
+    """
+    if data.ndim == 0:
+        raise UsageError("expected an array with steps along its first axis, not a scalar")
+    taken = np.arange(len(data)) if take is None else indices(take, len(data))
+    if data.dtype != reads or not data.flags.c_contiguous or not (unaligned or data.flags.aligned):
+        data = np.ascontiguousarray(data[taken], reads)
+        taken = np.arange(len(data))
+    if out is None:
+        if put is not None:
+            raise UsageError("put needs out")
+        out = np.empty((len(taken), *shape), writes)
+    elif out.dtype != writes or out.ndim == 0 or out.shape[1:] != shape or not out.flags.carray:
+        raise UsageError(f"out must be a writable, contiguous array of {writes} steps of {shape}")
+    elif np.may_share_memory(data, out):
+        raise UsageError("out must not overlap the data")
+    placed = indices(np.arange(len(taken)) if put is None else put, len(out))
+    if len(placed) != len(taken):
+        raise UsageError(f"take has {len(taken)} rows, but put has {len(placed)}")
+    return Routing(data, taken, out, placed)
+
+
+def require_numbers(data: Array) -> None:
+    """Refuse text, complex numbers and opaque bytes."""
+    if data.dtype.kind not in "biuf" and data.dtype != BFLOAT16:
+        raise UsageError(f"expected real numbers, not {data.dtype}")
+
+
+def readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype in which the float64 kernels take values of `dtype`."""
+    if dtype in _OUTPUT_DTYPES or dtype == np.uint8:
+        return dtype
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def output_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Check that a normaliser can write `dtype`."""
+    for allowed in _OUTPUT_DTYPES:
+        if allowed == dtype:
+            return allowed
+    raise UsageError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}")
+
+
+def flat(array: Array, *shape: int) -> Array:
+    """A contiguous array as numba takes it: (rows, values), or (rows, *shape)."""
+    array = array.reshape(len(array), *(shape or (math.prod(array.shape[1:]),)))
+    return array.view(_DISGUISES.get(array.dtype, array.dtype))
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view, so that mapped and ordinary arrays share one compiled version."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,1 @@
+"""The bare numba kernels. They trust their arguments: call the wrappers one level up."""

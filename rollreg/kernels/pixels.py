@@ -1,0 +1,104 @@
+"""Scaling, colour masking and transposing images in one pass, and the way back."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from rollreg.errors import UsageError
+from rollreg.kernels.arguments import flat, frozen, output_dtype, require_numbers, route
+from rollreg.kernels.compiler import compiled
+from rollreg.spec import Array
+
+_MAX_UNROLLED = 8
+
+
+def normalize_pixels(
+    data: Array,
+    mean: ArrayLike,
+    std: ArrayLike,
+    *,
+    key_color: ArrayLike | None = None,
+    channels_first: bool = False,
+    dtype: DTypeLike = np.float32,
+    take: ArrayLike | None = None,
+    out: Array | None = None,
+    put: ArrayLike | None = None,
+) -> Array:
+    """Compute `(x / 255 - mean) / std` in float32, in that order.
+
+    Args:
+        data: uint8 (steps, ..., H, W, C), or (steps, H, W) for one channel.
+        mean: One number, or one for each channel.
+        std: The same.
+        key_color: Pixels that equal it in every channel become 0.
+        channels_first: Give (steps, ..., C, H, W). Images without a channel axis keep their shape.
+        dtype: float32, float16 or bfloat16.
+        take: Rows of `data`.
+        out: Receives the result.
+        put: Rows of `out`.
+    """
+    if data.dtype != np.uint8 or data.ndim < 3:
+        raise UsageError(f"expected uint8 images (steps, H, W, C), not {data.dtype} {data.shape}")
+    shape = data.shape[1:]
+    *stack, height, width, channels = shape if len(shape) > 2 else (*shape, 1)
+    if channels_first and len(shape) > 2:
+        shape = (*stack, channels, height, width)
+    scaling = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
+    key = None if key_color is None else _per_channel("key_color", key_color, channels, np.uint8)
+    data, take, out, put = route(
+        data, take, out, put, reads=data.dtype, writes=output_dtype(dtype), shape=shape
+    )
+    if out.size:
+        layout = math.prod(stack), height * width * channels
+        module = compiled("pixels")
+        run = module.to_planes if channels_first else module.to_interleaved
+        run(frozen(flat(data, *layout)), take, flat(out, *layout), put, *scaling, key)
+    return out
+
+
+def denormalize_pixels(
+    values: Array, mean: ArrayLike, std: ArrayLike, *, channel_axis: int = -1
+) -> Array:
+    """Compute `clip(y * std + mean, 0, 1) * 255` in float32, and round half to even.
+
+    Args:
+        values: Floats of any shape. NaN becomes 0.
+        mean: One number, or one for each channel.
+        std: The same.
+        channel_axis: Where the channels are, if `mean` or `std` has several.
+
+    Returns:
+        uint8 of the same shape.
+    """
+    require_numbers(values)
+    channels, run_length = 1, values.size
+    if np.size(mean) > 1 or np.size(std) > 1:
+        if not -values.ndim <= channel_axis < values.ndim:
+            raise UsageError(f"an array of shape {values.shape} has no axis {channel_axis}")
+        channels, *inner = values.shape[channel_axis:]
+        run_length = math.prod(inner)
+    scaling = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
+    out = np.empty(values.shape, np.uint8)
+    if out.size:
+        source = frozen(np.require(values, np.float32, ["C", "A"]).reshape(-1))
+        module = compiled("pixels")
+        if run_length == 1:
+            module.from_interleaved(source, out.reshape(-1), *scaling)
+        else:
+            module.from_planes(
+                source.reshape(-1, run_length), out.reshape(-1, run_length), *scaling
+            )
+    return out
+
+
+def _per_channel(name: str, values: ArrayLike, channels: int, dtype: Any = np.float32) -> Any:
+    """A tuple's length is part of its type, so numba unrolls the channels and vectorises pixels."""
+    vector = np.asarray(values, dtype).reshape(-1)
+    if len(vector) not in (1, channels):
+        raise UsageError(
+            f"{name} has {len(vector)} values, but the images have {channels} channels"
+        )
+    vector = np.resize(vector, channels)
+    return tuple(vector) if channels <= _MAX_UNROLLED else vector

@@ -1,0 +1,82 @@
+"""The passes that statistics are made of."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollreg.errors import UsageError
+from rollreg.kernels.arguments import flat, frozen, readable_dtype, require_numbers
+from rollreg.kernels.compiler import compiled
+from rollreg.spec import Array
+
+
+class Moments(NamedTuple):
+    """A summary of the finite values of each dimension, all as float64 (dimensions,).
+
+    Attributes:
+        finite: How many there are.
+        mean: 0 if there are none.
+        squares: The sum of their squared distances from the mean.
+        min: Infinity if there are none.
+        max: Minus infinity if there are none.
+    """
+
+    finite: Array
+    mean: Array
+    squares: Array
+    min: Array
+    max: Array
+
+    def merge(self, other: Moments) -> Moments:
+        """The summary of both sets of values, by Chan's formula."""
+        finite = self.finite + other.finite
+        share = other.finite / np.maximum(finite, 1)
+        gap = other.mean - self.mean
+        return Moments(
+            finite,
+            self.mean + gap * share,
+            self.squares + other.squares + (gap * self.finite) * (gap * share),
+            np.minimum(self.min, other.min),
+            np.maximum(self.max, other.max),
+        )
+
+
+def moments(data: Array) -> Moments:
+    """Summarise (steps, dimensions) in one pass, leaving out NaN and infinity."""
+    require_numbers(data)
+    if data.ndim != 2:
+        raise UsageError(f"expected (steps, dimensions), not {data.shape}")
+    values = frozen(flat(np.require(data, readable_dtype(data.dtype), ["C", "A"])))
+    shift, finite, total, squares, low, high = compiled("summaries").shifted_sums(values)
+    offset = total / np.maximum(finite, 1)
+    return Moments(finite, shift + offset, np.maximum(squares - total * offset, 0), low, high)
+
+
+def count_digits(keys: Array, prefixes: Array, shift: int, bits: int) -> Array:
+    """One pass of a radix selection: a histogram of one digit, among keys with a given prefix.
+
+    Args:
+        keys: Unsigned (steps, dimensions).
+        prefixes: (targets, dimensions). A key counts for a target if its bits above the digit
+            equal that prefix.
+        shift: The number of bits below the digit.
+        bits: The number of bits in it, up to 16.
+
+    Returns:
+        int64 (targets, dimensions, 2 ** bits).
+    """
+    if keys.dtype.kind != "u" or keys.ndim != 2 or prefixes.shape[1:] != keys.shape[1:]:
+        raise UsageError("expected unsigned keys (steps, dims) and prefixes (targets, dims)")
+    if not (1 <= bits <= 16 and 0 <= shift <= 64 - bits):
+        raise UsageError(f"there is no digit of {bits} bits above bit {shift}")
+    counts = np.zeros((*prefixes.shape, 1 << bits), np.int64)
+    compiled("summaries").count_digits(
+        frozen(np.require(keys, keys.dtype.newbyteorder("="), ["C", "A"])),
+        np.require(prefixes, np.uint64, ["C", "A", "W"]),
+        np.uint64(shift),
+        np.uint64(bits),
+        counts,
+    )
+    return counts

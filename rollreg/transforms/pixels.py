@@ -1,0 +1,107 @@
+"""Normalising images."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from rollreg import kernels
+from rollreg.errors import UsageError
+from rollreg.kernels.arguments import output_dtype
+from rollreg.spec import Array, Rows, Spec
+from rollreg.transforms.base import Transform
+
+
+@dataclass(frozen=True, init=False)
+class NormalizePixels(Transform):
+    """Turn uint8 images into `(x / 255 - mean) / (std + eps)`, computed in float32.
+
+    A step is (..., H, W, C), or (H, W) for one channel.
+
+    Attributes:
+        mean: On the 0..1 scale; one number, or one for each channel.
+        std: The same.
+        eps: Added to `std`.
+        key_color: Pixels of exactly this colour become 0.
+        channels_first: Give (..., C, H, W). An (H, W) step keeps its shape.
+        dtype: float32, float16 or bfloat16.
+    """
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    eps: float
+    key_color: tuple[int, ...] | None
+    channels_first: bool
+    dtype: np.dtype[Any]
+
+    def __init__(
+        self,
+        mean: ArrayLike,
+        std: ArrayLike,
+        eps: float = 0,
+        key_color: ArrayLike | None = None,
+        channels_first: bool = False,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        key = None if key_color is None else _numbers(key_color)
+        if key is not None and not all(level in range(256) for level in key):
+            raise UsageError(f"key_color must be whole numbers from 0 to 255, not {key_color!r}")
+        vars(self).update(
+            mean=_numbers(mean),
+            std=_numbers(std),
+            eps=float(eps),
+            key_color=None if key is None else tuple(map(int, key)),
+            channels_first=bool(channels_first),
+            dtype=output_dtype(dtype),
+        )
+        if not (np.isfinite([*self.mean, *self._divisor]).all() and self._divisor.all()):
+            raise UsageError("mean and std must be finite, and std + eps must not be 0")
+
+    @property
+    def _divisor(self) -> Array:
+        return np.array(self.std, np.float32) + np.float32(self.eps)
+
+    def spec(self, step: Spec) -> Spec:
+        if step.dtype != np.uint8 or len(step.shape) < 2 or step.channels_first:
+            raise UsageError(f"NormalizePixels needs uint8 (H, W, C) or (H, W), not {step}")
+        *stack, height, width, channels = step.shape if len(step.shape) > 2 else (*step.shape, 1)
+        for name in ("mean", "std", "key_color"):
+            count = len(getattr(self, name) or (0,))
+            if channels is not None and count not in (1, channels):
+                raise UsageError(f"{name} has {count} values, but {step} has {channels} channels")
+        if self.channels_first and len(step.shape) > 2:
+            return Spec((*stack, channels, height, width), self.dtype, "image", channels_first=True)
+        return Spec(step.shape, self.dtype, "image")
+
+    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
+        kernels.normalize_pixels(
+            data,
+            self.mean,
+            self._divisor,
+            key_color=self.key_color,
+            channels_first=self.channels_first,
+            dtype=self.dtype,
+            take=take,
+            out=out,
+            put=put,
+        )
+
+    def inverse(self, values: ArrayLike, *, has_channels: bool = True) -> Array:
+        """Turn normalised images, under any leading axes, back into uint8 (..., H, W, C).
+
+        Values are clipped to the range. Pixels of the key colour come back as the mean.
+
+        Args:
+            values: Floats, laid out as this transform gives them.
+            has_channels: Pass False if the steps were (H, W).
+        """
+        array = np.asarray(values)
+        planar = self.channels_first and has_channels and array.ndim >= 3
+        axis = -3 if planar else -1
+        pixels = kernels.denormalize_pixels(array, self.mean, self._divisor, channel_axis=axis)
+        return np.ascontiguousarray(np.moveaxis(pixels, -3, -1)) if planar else pixels
+
+
+def _numbers(values: ArrayLike) -> tuple[float, ...]:
+    return tuple(map(float, np.asarray(values).reshape(-1)))
