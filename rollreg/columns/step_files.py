@@ -1,0 +1,146 @@
+"""Fields that are stored as one npz file for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias
+
+import numpy as np
+
+from rollreg.codecs.npy import NpyHeader, array_bytes
+from rollreg.codecs.npz import list_npz, read_payloads
+from rollreg.columns.base import ColumnGroup
+from rollreg.columns.sinks import Block
+from rollreg.errors import DataError, FaultList
+from rollreg.sources.files import Bytes
+from rollreg.sources.source import Source
+from rollreg.spec import Rows, Spec
+
+_Decoded: TypeAlias = dict[int, dict[str, Bytes]]
+
+_BLOCK_BYTES = 1 << 16
+_previous_reads: ContextVar[dict[int, _Decoded] | None] = ContextVar("previous", default=None)
+
+
+@contextmanager
+def sharing_steps() -> Iterator[None]:
+    """Keep each read's steps for the next, so that overlapping episodes decode them once."""
+    token = _previous_reads.set({})
+    try:
+        yield
+    finally:
+        _previous_reads.reset(token)
+
+
+class StepFiles(ColumnGroup):
+    """Row n is the file `pattern % n`, and its members are the fields. Only those wanted are read.
+
+    Args:
+        folder: Holds the files.
+        pattern: Such as `"episode_%07d.npz"`.
+        specs: What every file has to hold.
+        count: One more than the highest number. Use `Spans` to leave out the gaps.
+    """
+
+    def __init__(self, folder: Source, pattern: str, specs: Mapping[str, Spec], count: int) -> None:
+        self.specs, self._folder, self._pattern, self._count = specs, folder, pattern, count
+        self._last_checked: tuple[bytes, dict[str, FaultList]] = b"", {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def _file(self, row: int) -> Source:
+        return self._folder / (self._pattern % row)
+
+    def files(self, field: str, rows: Rows) -> Iterable[Source]:
+        return map(self._file, rows.tolist())
+
+    def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
+        pending = {field: _Pending(self.specs[field], rows) for field, rows in wanted.items()}
+        scope = _previous_reads.get()
+        previous: _Decoded = {} if scope is None else scope.get(id(self), {})
+        current: _Decoded = {}
+        for row in sorted(set().union(*(queue.rows for queue in pending.values()))):
+            fields = [field for field, queue in pending.items() if row in queue.rows]
+            step = previous.get(row, {})
+            if missing := [field for field in fields if field not in step]:
+                step = step | self._decode(row, missing)
+            if scope is not None:
+                current[row] = step
+            for field in fields:
+                if block := pending[field].add(step[field]):
+                    yield field, block
+        if scope is not None:
+            scope[id(self)] = current
+
+    def _decode(self, row: int, fields: list[str]) -> dict[str, Bytes]:
+        """Each field's bytes, in C order and native byte order."""
+        step = {}
+        with self._file(row).reader() as file:
+            for field, (header, data) in read_payloads(file, fields).items():
+                spec = self.specs[field]
+                if (header.shape, header.dtype, header.fortran_order) != (
+                    spec.shape,
+                    spec.dtype,
+                    False,
+                ):
+                    self._require_match(header, field, file.name)
+                    data = array_bytes(header.view(data).astype(spec.dtype))
+                step[field] = data
+        return step
+
+    def _require_match(self, header: NpyHeader | None, field: str, file: object) -> None:
+        spec = self.specs[field]
+        found = header and Spec(header.shape, header.dtype, spec.kind)
+        if found != spec:
+            raise DataError(f"expected {spec}, found {found or 'no such array'}", file, field=field)
+
+    def check(self, field: str, rows: Rows, *, deep: bool) -> None:
+        key, faults = self._last_checked  # The fields of an episode are checked one after another.
+        if key != rows.tobytes():
+            faults = {name: FaultList() for name in self.specs}
+            for row in rows.tolist():
+                self._check_file(self._file(row), faults, deep)
+            self._last_checked = rows.tobytes(), faults
+        faults[field].raise_if_any()
+
+    def _check_file(self, source: Source, faults: Mapping[str, FaultList], deep: bool) -> None:
+        try:
+            with source.reader() as file:
+                members = list_npz(file, self.specs)
+                for name, found in faults.items():
+                    with found.catch(field=name):
+                        member = members.get(name)
+                        self._require_match(member and member.header, name, source)
+                        if member and deep:
+                            member.verify(file)
+        except DataError as error:
+            for found in faults.values():
+                found.extend(error.faults)
+
+
+class _Pending:
+    """Collects one field's steps, which arrive in rising order, into blocks worth handing on."""
+
+    def __init__(self, spec: Spec, rows: Rows) -> None:
+        self._spec, self._steps = spec, list[Bytes]()
+        self._order = rows.argsort(kind="stable")
+        distinct, self._ranks, counts = np.unique(
+            rows[self._order], return_inverse=True, return_counts=True
+        )
+        self.rows = set(distinct.tolist())
+        self._bounds = [0, *counts.cumsum().tolist()]
+        self._per_block, self._sent = max(1, _BLOCK_BYTES // max(spec.nbytes, 1)), 0
+
+    def add(self, step: Bytes) -> Block | None:
+        self._steps.append(step)
+        first, count = self._sent, len(self._steps)
+        if count < self._per_block and first + count < len(self.rows):
+            return None
+        joined = step if count == 1 else b"".join(self._steps)
+        self._steps, self._sent = [], first + count
+        part = slice(self._bounds[first], self._bounds[self._sent])
+        data = np.ndarray((count, *self._spec.fixed_shape), self._spec.dtype, joined)
+        return Block(data, self._ranks[part] - first, self._order[part])

@@ -1,0 +1,1 @@
+"""Statistics of a dataset's fields, streamed in bounded memory."""
