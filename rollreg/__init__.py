@@ -1,0 +1,92 @@
+"""rollreg opens robot-learning and RL rollouts where they lie, and turns them into batches."""
+
+from rollreg import codecs, columns, kernels, support, transforms
+from rollreg.api import (
+    check,
+    convert,
+    datasets,
+    formats,
+    open,
+    open_splits,
+    register,
+    register_dataset,
+    splits,
+)
+from rollreg.columns.base import Column
+from rollreg.conversion.report import Report
+from rollreg.dataset.building import concat, from_episodes
+from rollreg.dataset.dataset import Dataset
+from rollreg.dataset.episodes import Episode
+from rollreg.dataset.loader import Loader
+from rollreg.errors import (
+    DataError,
+    Fault,
+    FaultList,
+    FormatError,
+    MissingExtraError,
+    OutputError,
+    RollregError,
+    RollregWarning,
+    UsageError,
+)
+from rollreg.format import Format, NamedDataset
+from rollreg.registry.hooks import hookimpl
+from rollreg.registry.registry import Registry
+from rollreg.sources.locating import Location, locate
+from rollreg.sources.source import Source
+from rollreg.spec import Array, Rows, Spec
+from rollreg.statistics.stats import Stats, stats
+from rollreg.transforms.base import Transform
+from rollreg.writer import Part, Plan, Splits, Writer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "Column",
+    "DataError",
+    "Dataset",
+    "Episode",
+    "Fault",
+    "FaultList",
+    "Format",
+    "FormatError",
+    "Loader",
+    "Location",
+    "MissingExtraError",
+    "NamedDataset",
+    "OutputError",
+    "Part",
+    "Plan",
+    "Registry",
+    "Report",
+    "RollregError",
+    "RollregWarning",
+    "Rows",
+    "Source",
+    "Spec",
+    "Splits",
+    "Stats",
+    "Transform",
+    "UsageError",
+    "Writer",
+    "check",
+    "codecs",
+    "columns",
+    "concat",
+    "convert",
+    "datasets",
+    "formats",
+    "from_episodes",
+    "hookimpl",
+    "kernels",
+    "locate",
+    "open",
+    "open_splits",
+    "register",
+    "register_dataset",
+    "splits",
+    "stats",
+    "support",
+    "transforms",
+]

@@ -1,0 +1,6 @@
+"""`python -m rollreg`."""
+
+from rollreg.cli.main import main
+
+if __name__ == "__main__":
+    main(prog_name="rollreg")

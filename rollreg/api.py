@@ -1,0 +1,134 @@
+"""The functions at the top of the package, which use one default registry."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any, Literal
+
+from rollreg.checking import find_faults
+from rollreg.conversion import destination
+from rollreg.conversion.planning import as_splits, values_size
+from rollreg.conversion.report import Report
+from rollreg.conversion.runner import Conversion
+from rollreg.dataset.dataset import Dataset
+from rollreg.errors import DataError, Fault, OutputError, UsageError
+from rollreg.format import Format
+from rollreg.registry.options import require_options
+from rollreg.registry.registry import Registry
+from rollreg.sources.locating import Location
+from rollreg.support.names import unknown_name
+from rollreg.support.progress import ProgressOption
+from rollreg.support.values import whole_number
+
+default_registry = Registry()
+
+open = default_registry.open
+splits = default_registry.splits
+formats = default_registry.formats
+datasets = default_registry.datasets
+register = default_registry.register
+register_dataset = default_registry.register_dataset
+
+
+def open_splits(
+    source: Location, format: str | None = None, **options: Any
+) -> Dataset | dict[str, Dataset]:
+    """Open every split, by name; or one dataset, if there are no splits or `split=` chooses one.
+
+    Either result is what `convert` takes.
+    """
+    each = default_registry._resolve(source, format, options).each_split()
+    return each[None].open() if None in each else {str(k): v.open() for k, v in each.items()}
+
+
+def check(
+    source: Location, format: str | None = None, *, deep: bool = False, **options: Any
+) -> list[Fault]:
+    """List every fault of a source, in all its splits unless one is chosen.
+
+    Args:
+        source: As for `open`.
+        format: As for `open`.
+        deep: Also read all the data, to find wrong checksums, NaN and infinity.
+        **options: As for `open`.
+    """
+    try:
+        resolved = default_registry._resolve(source, format, options)
+    except DataError as error:
+        return error.faults
+    return find_faults(resolved, deep)
+
+
+def convert(
+    data: Dataset | Mapping[str, Dataset],
+    dest: str | os.PathLike[str],
+    format: str | Format,
+    *,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    on_error: Literal["raise", "skip"] = "raise",
+    verify: bool = False,
+    dry_run: bool = False,
+    progress: ProgressOption = None,
+    **options: Any,
+) -> Report:
+    """Write a dataset in a format. The output appears whole or not at all.
+
+    After a crash or an error, the same call resumes. After success, it does nothing.
+
+    Args:
+        data: A dataset, or several by the name of their split.
+        dest: A folder that is new or empty; for some formats, a file.
+        format: One that has a writer.
+        executor: Runs the parts. Its workers have to share the file system.
+        workers: Without an executor, the number of threads. By default, one for each CPU.
+        overwrite: Replace earlier output, once the new is whole.
+        on_error: "skip" leaves out bad episodes, and lists them in the report.
+        verify: Read the output back and compare it with the source, before publishing it.
+        dry_run: Only report the size, and what the format cannot hold.
+        progress: Whether to draw a bar, or a function to call with (done, total) episodes.
+        **options: The writer's options.
+
+    Raises:
+        DataError: An episode is bad, or the output does not read back equal.
+        OutputError: The format cannot hold the data, or the destination cannot be used.
+    """
+    target = format if isinstance(format, Format) else formats()[format]
+    if target.writer is None:
+        writable = ", ".join(name for name, other in formats().items() if other.writer)
+        raise UsageError(f"the format {target.name!r} cannot be written. These can: {writable}")
+    if verify and target.open is None:
+        raise UsageError(f"the format {target.name!r} cannot be read, so it cannot be verified")
+    if on_error not in ("raise", "skip"):
+        raise unknown_name("on_error", on_error, ("raise", "skip"))
+    require_options(target.writer, options, f"{target.name} writer", skip=0)
+    each, path = as_splits(data), destination.resolve_destination(dest)
+    writer = target.writer(**options)
+    plan = writer.plan(each, path)
+    destination.require_usable(path, each, plan.single_file)
+    if dry_run:
+        return Report(
+            written=sum(len(dataset.episodes) for dataset in each.values()),
+            size=values_size(each, plan),
+            notes=list(plan.notes),
+            refusals=list(plan.refusals),
+        )
+    if plan.refusals:
+        raise OutputError("\n  ".join([f"{target.name} cannot hold this data:", *plan.refusals]))
+    return Conversion(
+        splits=each,
+        dest=path,
+        format=target,
+        options=options,
+        writer=writer,
+        plan=plan,
+        executor=executor,
+        workers=None if workers is None else whole_number("workers", workers),
+        overwrite=overwrite,
+        skip_bad=on_error == "skip",
+        verify=verify,
+        progress=progress,
+    ).run()

@@ -1,0 +1,181 @@
+"""`rollreg convert`, and what other commands that write share with it."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from rollreg import api
+from rollreg.cli.options import (
+    F,
+    fields_option,
+    json_option,
+    parse_names,
+    parse_pairs,
+    reader_options,
+)
+from rollreg.cli.output import say, say_json, tell
+from rollreg.conversion.report import Report
+from rollreg.dataset.dataset import Dataset
+from rollreg.errors import OutputError, UsageError
+from rollreg.support.extras import require
+from rollreg.support.values import size_text
+
+_OPTIONS = [
+    click.option(
+        "--overwrite", is_flag=True, help="Replace earlier output, once the new is whole."
+    ),
+    click.option(
+        "--on-error",
+        type=click.Choice(["raise", "skip"]),
+        default="raise",
+        show_default=True,
+        help="With skip, leave out bad episodes, list them, and exit with 1.",
+    ),
+    click.option("--verify", is_flag=True, help="Read the output back and compare it."),
+    click.option("--dry-run", is_flag=True, help="Only print the size, and what cannot be held."),
+    click.option(
+        "--episodes",
+        multiple=True,
+        metavar="0:10,15",
+        callback=parse_names,
+        help="Only the episodes at these positions. 0:10 and 0-9 both mean the first ten.",
+    ),
+    click.option(
+        "--workers", type=click.IntRange(0), help="Threads. By default, one for each CPU."
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run the parts on this Dask scheduler."),
+    json_option,
+]
+
+
+def conversion_options(command: F) -> F:
+    """Add the options of a command that writes. Pass them on to `run_conversion`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def run_conversion(
+    data: Dataset | Mapping[str, Dataset],
+    dest: str,
+    format: str,
+    options: Mapping[str, Any],
+    *,
+    episodes: list[str],
+    scheduler: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Convert with the writer's `options`, print the report, and exit with 1 if it has faults."""
+    for name in options.keys() & inspect.signature(api.convert).parameters.keys():
+        raise UsageError(f"{name} is not an option of the writer: see --help")
+    if episodes:
+        data = _each(data, lambda split: split.subset(_positions(episodes, len(split.episodes))))
+    with _cluster(scheduler) as executor:
+        report = api.convert(data, dest, format, executor=executor, **settings, **options)
+    if as_json:
+        say_json(asdict(report))
+    else:
+        _say_report(report, dest, settings["dry_run"])
+    if report.faults or report.refusals:
+        raise click.exceptions.Exit(1)
+
+
+def _each(
+    data: Dataset | Mapping[str, Dataset], view: Callable[[Dataset], Dataset]
+) -> Dataset | Mapping[str, Dataset]:
+    return view(data) if isinstance(data, Dataset) else {k: view(v) for k, v in data.items()}
+
+
+def _positions(choices: list[str], count: int) -> list[int]:
+    positions: list[int] = []
+    for choice in choices:
+        if half_open := re.fullmatch(r"([0-9]*):([0-9]*)", choice):
+            positions += range(count)[int(half_open[1] or 0) : int(half_open[2] or count)]
+        elif (closed := re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", choice)) and (
+            int(closed[1]) <= (last := int(closed[2] or closed[1])) < count
+        ):
+            positions += range(int(closed[1]), last + 1)
+        else:
+            raise UsageError(
+                f"--episodes takes positions below {count}, like 3 or 0:10, not {choice!r}"
+            )
+    return list(dict.fromkeys(positions))
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Executor | None]:
+    if address is None:
+        yield None
+        return
+    distributed = require("distributed", "dask")
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OutputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _say_report(report: Report, dest: str, dry_run: bool) -> None:
+    for note in report.notes:
+        tell(f"Note: {note}")
+    for refusal in report.refusals:
+        say(f"Cannot be held: {refusal}")
+    for fault in report.faults:
+        say(f"Skipped: {fault}")
+    size = size_text(report.size)
+    if dry_run:
+        say(f"{report.written} episodes with {size} of values, before any compression, for {dest}")
+        return
+    counts = {"written": report.written, "already done": report.resumed, "skipped": report.skipped}
+    say(f"{dest}: {size}; episodes: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}")
+
+
+@click.command()
+@click.argument("source")
+@click.argument("dest")
+@click.option("--to", "target", required=True, metavar="FORMAT", help="The format to write.")
+@reader_options
+@click.option(
+    "-w",
+    "--writer-option",
+    "writer_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parse_pairs,
+    help="An option of the writer, such as fps=30.",
+)
+@fields_option
+@click.option(
+    "--rename", multiple=True, metavar="OLD=NEW", help="Write a field under another name."
+)
+@conversion_options
+def convert(
+    source: str,
+    dest: str,
+    target: str,
+    format: str | None,
+    options: dict[str, Any],
+    writer_options: dict[str, Any],
+    fields: list[str],
+    rename: list[str],
+    **settings: Any,
+) -> None:
+    """Convert a dataset to another format.
+
+    Every split is converted unless one is chosen. DEST appears whole or not at all. After a
+    crash or an error, the same command resumes.
+    """
+    if not all("=" in pair.strip("=") for pair in rename):
+        raise UsageError("--rename takes OLD=NEW")
+    names = dict(pair.split("=", 1) for pair in rename)
+    opened = api.open_splits(source, format, **options)
+    data = _each(opened, lambda split: split.select(*(fields or split.specs)).rename(names))
+    run_conversion(data, dest, target, writer_options, **settings)

@@ -1,0 +1,149 @@
+"""Commands that describe a source: `info`, `check` and `stats`."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import click
+import numpy as np
+
+from rollreg import api
+from rollreg.cli.options import fields_option, json_option, reader_options
+from rollreg.cli.output import say, say_json, say_table, tell
+from rollreg.conversion.planning import values_size
+from rollreg.dataset.dataset import Dataset
+from rollreg.statistics import stats as statistics
+from rollreg.support.values import size_text
+from rollreg.writer import Plan
+
+_LONGEST_VALUE = 100
+
+
+@click.command()
+@click.argument("source")
+@reader_options
+@json_option
+def info(source: str, format: str | None, options: dict[str, Any], as_json: bool) -> None:
+    """Show a source's format, episodes, fields and metadata."""
+    resolved = api.default_registry._resolve(source, format, options)
+    found = resolved.format
+    why = "chosen by name" if format else f"found {found.layout or 'files that it recognises'}"
+    datasets = {name: split.open() for name, split in resolved.each_split().items()}
+    described = {name: _describe(dataset) for name, dataset in datasets.items()}
+    if as_json:
+        body = described.get(None) or {"splits": described}
+        say_json({"source": resolved.source, "format": found.name, "why": why, **body})
+    else:
+        say_table([("source", resolved.source), ("format", f"{found.name} ({why})")])
+        for name, dataset in datasets.items():
+            _say_description(name, dataset, described[name])
+    if any(description["unreadable"] for description in described.values()):
+        tell("Error: some episodes cannot be read. `rollreg check` lists the causes.")
+        raise click.exceptions.Exit(1)
+
+
+def _describe(dataset: Dataset) -> dict[str, Any]:
+    lengths = [len(episode) for episode in dataset.episodes if episode.readable]
+    return {
+        "episodes": len(dataset.episodes),
+        "unreadable": [episode.id for episode in dataset.episodes if not episode.readable],
+        "steps": sum(lengths),
+        "shortest": min(lengths, default=0),
+        "longest": max(lengths, default=0),
+        "bytes": values_size({None: dataset}, Plan()),
+        "fields": {
+            name: {"shape": spec.shape, "dtype": spec.dtype.name, "kind": spec.kind}
+            for name, spec in dataset.specs.items()
+        },
+        "meta": dataset.meta,
+        "episode_meta": dataset.episodes[0].meta if dataset.episodes else {},
+    }
+
+
+def _say_description(split: str | None, dataset: Dataset, facts: dict[str, Any]) -> None:
+    say()
+    say(
+        ("" if split is None else f"split {split}: ")
+        + f"{facts['episodes']:,} episodes of {facts['shortest']:,} to {facts['longest']:,} steps; "
+        + f"{facts['steps']:,} steps, {size_text(facts['bytes'])} decoded"
+    )
+    sections = {
+        "fields": dataset.specs,
+        "metadata": facts["meta"],
+        "metadata of the first episode": facts["episode_meta"],
+    }
+    for title, entries in sections.items():
+        if entries:
+            say(title)
+            say_table(((key, _brief(value)) for key, value in entries.items()), indent="  ")
+
+
+def _brief(value: object) -> str:
+    text = " ".join(str(value).split())
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+
+
+@click.command()
+@click.argument("source")
+@click.option("--deep", is_flag=True, help="Also read all the data, for checksums and NaN.")
+@reader_options
+@json_option
+def check(
+    source: str, deep: bool, format: str | None, options: dict[str, Any], as_json: bool
+) -> None:
+    """List every fault of a source, and exit with 1 if there is one."""
+    faults = api.check(source, format, deep=deep, **options)
+    if as_json:
+        say_json([asdict(fault) for fault in faults])
+    else:
+        for fault in faults:
+            say(fault)
+        files = len(Counter(fault.file for fault in faults))
+        clean = "No faults." + ("" if deep else " --deep also verifies checksums and values.")
+        say(f"{len(faults)} faults in {files} files." if faults else clean)
+    if faults:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("source")
+@fields_option
+@click.option(
+    "-q",
+    "--quantile",
+    "levels",
+    multiple=True,
+    type=click.FloatRange(0, 1),
+    help="Also this quantile, such as 0.99. It reads the data again.",
+)
+@reader_options
+@json_option
+def stats(
+    source: str,
+    fields: list[str],
+    levels: list[float],
+    format: str | None,
+    options: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Show each field's statistics, per dimension or per channel."""
+    results: dict[str, dict[str, Any]] = {}
+    for name, found in statistics.stats(
+        api.open(source, format, **options), fields or None
+    ).items():
+        results[name] = {key: getattr(found, key) for key in ("count", "mean", "std", "min", "max")}
+        if levels:
+            results[name] |= zip((f"q{q:g}" for q in levels), found.quantile(levels), strict=True)
+        results[name]["nonfinite"] = found.nonfinite
+    if as_json:
+        say_json(results)
+        return
+    for name, result in results.items():
+        say(name)
+        shown = ((key, np.ravel(values)) for key, values in result.items())
+        say_table(((key, _numbers(v)) for key, v in shown if key != "nonfinite" or v.any()), "  ")
+
+
+def _numbers(values: Any) -> str:
+    texts = [f"{value:10{'d' if values.dtype.kind == 'i' else '.5g'}}" for value in values[:16]]
+    return " ".join(texts) + (f" ... ({len(values)} in all)" if len(values) > 16 else "")

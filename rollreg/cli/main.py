@@ -1,0 +1,69 @@
+"""The `rollreg` command: finding subcommands, and turning errors into messages."""
+
+import warnings
+from typing import Any
+
+import click
+
+from rollreg import __version__
+from rollreg.api import default_registry
+from rollreg.cli import cache, converting, datasets, demo, formats, inspecting, new_plugin, show
+from rollreg.cli.output import tell
+from rollreg.errors import RollregError, UsageError
+from rollreg.registry.claims import Claim, Claims
+
+
+class _Commands(click.Group):
+    def _of_plugins(self) -> Claims[click.Command]:
+        claims = [
+            Claim(str(command.name), command, plugin)
+            for plugin in default_registry._plugins()
+            for command in plugin.commands
+        ]
+        return Claims("command", claims, [])
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *self._of_plugins()})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self.commands.get(cmd_name) or self._of_plugins().get(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tell(f"Warning: {message}")
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise  # click ends quietly, as `rollreg check | head` should.
+            except (RollregError, OSError) as error:
+                tell(f"Error: {error}")
+                ctx.exit(2 if isinstance(error, UsageError) else 1)
+            except KeyboardInterrupt:
+                tell("Interrupted.")
+                ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rollreg")
+def main() -> None:
+    """Open, check and convert robot-learning and RL rollouts.
+
+    A SOURCE is a path, a zip, a URL or a dataset's name. Bad data exits with 1, and bad usage
+    with 2.
+    """
+
+
+for _command in (
+    cache.cache,
+    converting.convert,
+    datasets.datasets,
+    demo.demo,
+    formats.formats,
+    formats.sample,
+    inspecting.check,
+    inspecting.info,
+    inspecting.stats,
+    new_plugin.new_plugin,
+    show.show,
+):
+    main.add_command(_command)

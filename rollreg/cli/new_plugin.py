@@ -1,0 +1,49 @@
+"""`rollreg new-plugin`."""
+
+import re
+import shlex
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+import click
+
+from rollreg.api import default_registry
+from rollreg.cli.formats import new_folder
+from rollreg.cli.output import say
+from rollreg.errors import UsageError
+
+_FILES = {
+    "plugin_project": "pyproject.toml",
+    "plugin_readme": "README.md",
+    "plugin_module": "src/$module/__init__.py",
+    "plugin_tests": "tests/test_$module.py",
+}
+
+
+@click.command("new-plugin")
+@click.argument("name")
+@click.argument("folder", required=False, type=click.Path(path_type=Path))
+def new_plugin(name: str, folder: Path | None) -> None:
+    """Write an installable package with a working format called NAME, and its tests.
+
+    FOLDER is rollreg-NAME by default.
+    """
+    if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
+        raise UsageError(f"a plugin's name is like my-lab, in lower case, not {name!r}")
+    module = f"rollreg_{name.replace('-', '_')}"
+    if name in default_registry.formats() or any(
+        p.name == name for p in default_registry._plugins()
+    ):
+        raise UsageError(f"an installed plugin or format is called {name!r}: choose another name")
+    folder = folder or Path(f"rollreg-{name}")
+    with new_folder(folder) as draft:
+        for template, target in _FILES.items():
+            text = (resources.files("rollreg.cli") / f"{template}.template").read_text("utf-8")
+            path = draft / Template(target).substitute(module=module)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(Template(text).substitute(name=name, module=module), "utf-8")
+    say(f"Wrote {folder}. Next:")
+    say(f"  pip install -e {shlex.quote(f'{folder.absolute()}[test]')}")
+    say(f"  pytest {shlex.quote(str(folder.absolute()))}")
+    say(f"Then put your own parser into {folder}/src/{module}/__init__.py")

@@ -1,0 +1,53 @@
+"""Options that several commands share."""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def parse_pairs(
+    context: click.Context, parameter: click.Parameter, pairs: list[str]
+) -> dict[str, Any]:
+    """Turn `key=value` options into a dict. A value is JSON if it can be, and else text."""
+    options = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or not key:
+            raise click.BadParameter(f"expected key=value, not {pair!r}")
+        try:
+            value = _WORDS[text.lower()] if text.lower() in _WORDS else json.loads(text)
+        except ValueError:
+            value = text
+        options[key.replace("-", "_")] = value
+    return options
+
+
+def parse_names(context: click.Context, parameter: click.Parameter, lists: list[str]) -> list[str]:
+    """Turn one or more comma-separated lists into one."""
+    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
+
+
+def reader_options(command: F) -> F:
+    """Add `--format` and `-o`, which the command receives as `format` and `options`."""
+    command = click.option(
+        "-o",
+        "--option",
+        "options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=parse_pairs,
+        help="An option of the reader, such as split=training.",
+    )(command)
+    return click.option("--format", help="The source's format, if it cannot be told.")(command)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+fields_option = click.option(
+    "--fields", multiple=True, metavar="A,B", callback=parse_names, help="Only these fields."
+)

@@ -1,0 +1,52 @@
+"""Printing. Text from users' files is never taken for markup or for terminal commands."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+import numpy as np
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: object) -> str:
+    """A value on one line, with control characters spelt out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def say(line: object = "") -> None:
+    """Print a line of the result."""
+    click.echo(printable(line))
+
+
+def tell(message: object) -> None:
+    """Print an error, a warning or a note, on stderr."""
+    click.echo("\n".join(map(printable, str(message).split("\n"))), err=True)
+
+
+def say_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    """Print rows in aligned columns. Nothing is cut off."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def say_json(value: object) -> None:
+    """Print strict JSON: NaN and infinity become null."""
+    click.echo(json.dumps(_plain(value), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)

@@ -1,0 +1,1 @@
+"""Running any writer safely: in parts, resumably, and with output that is whole or absent."""

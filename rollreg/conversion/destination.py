@@ -1,0 +1,80 @@
+"""What may be written where."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rollreg.conversion import receipt
+from rollreg.errors import OutputError, UsageError
+from rollreg.sources.locating import is_url
+from rollreg.sources.source import is_litter
+from rollreg.support.names import abridged
+from rollreg.writer import Splits
+
+
+def resolve_destination(dest: str | os.PathLike[str]) -> Path:
+    """The real path, so that a link leads to the new output as it did to the old."""
+    if is_url(dest):
+        raise UsageError(f"cannot write to {dest}: convert to a local path, and upload that")
+    return Path(dest).expanduser().resolve()
+
+
+def require_usable(dest: Path, splits: Splits, single_file: bool) -> None:
+    """Refuse a destination that holds the source, or that a rename cannot replace."""
+    for place in _source_places(splits):
+        if Path(place).resolve().is_relative_to(dest):
+            raise OutputError(f"{dest} is or contains the source {place}: choose another place")
+    if dest.exists() and (not dest.is_file() if single_file else not dest.is_dir()):
+        needed = "file" if single_file else "folder"
+        raise OutputError(f"{dest} exists, and is not a {needed} as this output is")
+    if os.path.ismount(dest) or Path.cwd().is_relative_to(dest):
+        raise OutputError(
+            f"{dest} is a mount point or holds the working folder, so it cannot be swapped for "
+            "the finished output: name a new folder inside it"
+        )
+
+
+def _source_places(splits: Splits) -> set[str]:
+    places = set()
+    for dataset in splits.values():
+        if dataset.origin:
+            places.add(str(dataset.origin.source))
+        first_rows = dataset._table.starts[dataset._table.lengths > 0]
+        for field in dataset._fields.values():
+            places.update(map(str, field.column.files(first_rows)))
+    return {place for place in places if not is_url(place)}
+
+
+def files_in(folder: Path) -> Iterator[str]:
+    """The relative path of all that is below a folder and is not a folder. Links count."""
+    for parent, folders, names in os.walk(folder):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        yield from (os.path.relpath(os.path.join(parent, name), folder) for name in names + links)
+
+
+def _is_litter(path: str) -> bool:
+    return any(map(is_litter, path.split(os.sep)))
+
+
+def is_occupied(dest: Path) -> bool:
+    """Whether there is something to lose. An empty folder is not."""
+    return not all(map(_is_litter, files_in(dest))) if dest.is_dir() else dest.exists()
+
+
+def require_replaceable(dest: Path, overwrite: bool) -> None:
+    """Refuse to replace output unasked, or a folder that has other people's files in it."""
+    if not is_occupied(dest):
+        return
+    if dest.is_dir():
+        found = receipt.Receipt.read(dest)
+        own = {receipt.NAME, *found.sizes} if found else set()
+        if foreign := sorted(f for f in files_in(dest) if f not in own and not _is_litter(f)):
+            raise OutputError(
+                f"{dest} exists and holds files that rollreg did not write, which even --overwrite "
+                f"never deletes: {abridged(foreign)}. Move them, or choose another folder"
+            )
+    if not overwrite:
+        raise OutputError(
+            f"{dest} exists, and is not the finished result of this conversion. "
+            "Pass --overwrite (overwrite=True) to replace it"
+        )

@@ -1,0 +1,63 @@
+"""Dividing a conversion into parts, and telling whether a part's input has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rollreg.dataset.dataset import Dataset
+from rollreg.dataset.reading import sample_cost
+from rollreg.errors import DataError
+from rollreg.sources.source import Source
+from rollreg.support.digest import digest
+from rollreg.writer import Plan, Splits
+
+# Large enough that a part's fixed costs vanish, and small enough that a crash loses little.
+PART_BYTES = 64 << 20
+MIN_PARTS, MAX_PARTS = 4, 4096
+
+
+@dataclass(frozen=True)
+class Task:
+    """The episodes that one part is made of, with the fields that are written."""
+
+    number: int
+    split: str | None
+    dataset: Dataset
+    positions: list[int]
+
+    def fingerprint(self) -> str:
+        """Changes with the episodes, the view, or any file that they are read from."""
+        table = self.dataset._table
+        rows = table.rows()
+        identities: list[object] = []
+        files: dict[Source, None] = {}
+        for field in self.dataset._fields.values():
+            files |= dict.fromkeys(field.column.files(rows))
+            try:
+                identities.append(digest(field.column._identity(rows)))
+            except DataError as error:  # Writing will meet it too, and knows what to do.
+                identities.append(str(error))
+        stamps = "\n".join(f"{file} {file.stamp()}" for file in files)
+        return digest(table.ids, table.lengths, table.metas, identities, stamps)
+
+
+def divide(splits: Splits, plan: Plan) -> list[Task]:
+    """The parts depend on the data alone, never on the number of workers."""
+    tasks: list[Task] = []
+    for split, whole in splits.items():
+        dataset = whole if plan.fields is None else whole.select(*plan.fields)
+        for positions in _groups(dataset, plan.any_order):
+            tasks.append(Task(len(tasks), split, dataset.subset(positions), positions))
+    return tasks
+
+
+def _groups(dataset: Dataset, any_order: bool) -> Iterator[list[int]]:
+    table = dataset._table
+    order = table.on_one_line().argsort(kind="stable") if any_order else np.arange(len(table))
+    wanted = -(-int(table.lengths.sum()) * sample_cost(dataset._fields) // PART_BYTES)
+    # A power of two shares out evenly among workers, and stays put when a bad file is mended.
+    count = min(max(1 << max(wanted - 1, 0).bit_length(), MIN_PARTS), MAX_PARTS, len(table))
+    return (group.tolist() for group in np.array_split(order, count))

@@ -1,0 +1,40 @@
+"""Checking what is to be converted, before anything is written."""
+
+from collections.abc import Mapping
+
+from rollreg.dataset.dataset import Dataset
+from rollreg.errors import FaultList, UsageError
+from rollreg.format import NAME
+from rollreg.writer import Plan, Splits
+
+
+def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:
+    """The splits to write. They have the same fields, and each has episodes."""
+    splits: Splits = dict(data.items()) if isinstance(data, Mapping) else {None: data}
+    if not splits or not all(isinstance(dataset, Dataset) for dataset in splits.values()):
+        raise UsageError("convert takes a Dataset, or a dict of them by split: use rr.open first")
+    for name, dataset in splits.items():
+        dataset._require_steps("convert")
+        if isinstance(data, Mapping) and not (isinstance(name, str) and NAME.fullmatch(name)):
+            raise UsageError(f"a split's name has only letters, digits and _.+-, not {name!r}")
+        what = "the dataset" if name is None else f"the split {name!r}"
+        if not dataset.episodes or not dataset.specs:
+            raise UsageError(f"{what} has no episodes or no fields, so there is nothing to write")
+        if differing := sorted(dataset.specs.keys() ^ next(iter(splits.values())).specs.keys()):
+            raise UsageError(f"{what} differs from the first in the fields {', '.join(differing)}")
+    return splits
+
+
+def values_size(splits: Splits, plan: Plan) -> int:
+    """The bytes of the values to be written. A shape that varies is taken from one step."""
+    total = 0
+    for dataset in splits.values():
+        table = dataset._table
+        for name in plan.fields or dataset.specs:
+            column = dataset._fields[name].column
+            step = column.spec.nbytes
+            if column.spec.varies:
+                with FaultList().catch():
+                    step = column.read(table.starts[table.lengths > 0][:1]).nbytes
+            total += step * int(table.lengths.sum())
+    return total

@@ -1,0 +1,74 @@
+"""The note in an output that says which files rollreg wrote, and from what."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from rollreg.errors import DataError, Fault
+from rollreg.sources.files import LocalReader
+from rollreg.sources.zip_directory import find_directory
+
+NAME = ".rollreg.json"
+VERSION = 1
+_MAX_COMMENT = 0xFFFF
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A folder has it as a hidden file, and a zip as its comment. Other single files have none.
+
+    Attributes:
+        fingerprint: Of the input, the view and the options.
+        skipped: The numbers of the episodes that were left out, counted through all splits.
+        faults: Why they were.
+        sizes: Of each file in a folder.
+    """
+
+    fingerprint: str
+    skipped: list[int]
+    faults: list[Fault]
+    sizes: dict[str, int]
+
+    def text(self) -> str:
+        """As JSON."""
+        return json.dumps({"version": VERSION, **asdict(self)})
+
+    @classmethod
+    def read(cls, output: Path) -> Receipt | None:
+        """An output's receipt, if it has one."""
+        try:
+            if output.is_dir():
+                fields = json.loads((output / NAME).read_bytes())
+            else:
+                with LocalReader(output) as file:
+                    fields = json.loads(find_directory(file).comment)
+            faults = [Fault(**fault) for fault in fields["faults"]]
+            return cls(fields["fingerprint"], fields["skipped"], faults, dict(fields["sizes"]))
+        except (OSError, DataError, ValueError, TypeError, KeyError):
+            return None
+
+    def embed(self, path: Path) -> None:
+        """Make it the comment of a zip file. Any other file is left alone."""
+        try:
+            with LocalReader(path) as file:
+                old = find_directory(file).comment
+        except DataError:
+            return
+        comment = self.text().encode()
+        if len(comment) > _MAX_COMMENT:
+            comment = replace(self, fingerprint="", skipped=[], faults=[]).text().encode()
+        with path.open("r+b") as archive:
+            archive.seek(-len(old) - 2, os.SEEK_END)
+            archive.write(len(comment).to_bytes(2, "little") + comment)
+            archive.truncate()
+
+
+def sizes_match(folder: Path, sizes: dict[str, int]) -> bool:
+    """Whether these files are all there, each with its size."""
+    try:
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except OSError:
+        return False

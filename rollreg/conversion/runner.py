@@ -1,0 +1,210 @@
+"""The course of a conversion, from its plan to its published output."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+from concurrent.futures import BrokenExecutor, Executor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from rollreg.conversion import destination
+from rollreg.conversion.parts import Task, divide
+from rollreg.conversion.receipt import Receipt, sizes_match
+from rollreg.conversion.report import Report
+from rollreg.conversion.scheduling import run_all
+from rollreg.conversion.staging import Staging
+from rollreg.conversion.verifying import require_equal
+from rollreg.conversion.worker import Record, part_of, write_part
+from rollreg.errors import DataError, FaultList, OutputError, RollregError
+from rollreg.format import Format
+from rollreg.registry.registry import Resolved
+from rollreg.sources.locating import locate
+from rollreg.support.digest import digest
+from rollreg.support.progress import ProgressOption, progress_bar
+from rollreg.support.threads import ordered_map
+from rollreg.writer import Plan, Splits, Writer
+
+_JOB_VERSION = 1  # Raise this when parts of an older release could not be resumed.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """One conversion whose plan has no refusals. The attributes are those of `rollreg.convert`."""
+
+    splits: Splits
+    dest: Path
+    format: Format
+    options: Mapping[str, Any]
+    writer: Writer
+    plan: Plan
+    executor: Executor | None
+    workers: int | None
+    overwrite: bool
+    skip_bad: bool
+    verify: bool
+    progress: ProgressOption
+
+    @cached_property
+    def _tasks(self) -> list[Task]:
+        return divide(self.splits, self.plan)
+
+    @cached_property
+    def _job(self) -> str:
+        """The fingerprint of all but the episodes themselves, which each part has of its own."""
+        views = [
+            (name, data.origin and sorted(data.origin.options.items()), data.meta)
+            for name, data in self.splits.items()
+        ]
+        parts = [(task.split, task.positions) for task in self._tasks]
+        specs = [(name, str(spec)) for name, spec in self._tasks[0].dataset.specs.items()]
+        return digest(
+            _JOB_VERSION, self.format.name, sorted(self.options.items()), views, specs, parts
+        )
+
+    @cached_property
+    def _first_numbers(self) -> dict[str | None, int]:
+        """The number of each split's first episode, counting through all the splits."""
+        counts = (len(data.episodes) for data in self.splits.values())
+        return dict(zip(self.splits, accumulate(counts, initial=0), strict=False))
+
+    def run(self) -> Report:
+        """Do whatever is left to do."""
+        staging = Staging(self.dest, self._job)
+        try:
+            with staging.claimed():
+                return self._already_done(staging) or self._convert(staging)
+        except RollregError:
+            raise
+        except (OSError, BrokenExecutor) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise OutputError(
+                f"cannot write {self.dest}: {cause}. Run the same command again to resume"
+            ) from error
+
+    def _already_done(self, staging: Staging) -> Report | None:
+        found = Receipt.read(self.dest)
+        if self.overwrite or found is None or (found.faults and not self.skip_bad):
+            return None
+        current = digest(self._job, list(ordered_map(Task.fingerprint, self._tasks)))
+        if found.fingerprint != current or not sizes_match(self.dest, found.sizes):
+            return None
+        if self.verify:
+            self._verify(self.dest, found)
+        if not staging.has_other_job():
+            staging.discard()
+        return self._report(found, written=0)
+
+    def _convert(self, staging: Staging) -> Report:
+        destination.require_replaceable(self.dest, self.overwrite)
+        records = self._reusable_parts(staging)
+        resumed = set(records)
+        self._write_missing_parts(staging, records)
+        note = self._receipt(records)
+        if not staging.is_assembled:
+            parts = [
+                part_of(task, record.kept, staging.part(task.number), record.summary)
+                for task in self._tasks
+                if (record := records[task.number]).kept
+            ]
+            if self.splits.keys() - {part.split for part in parts}:
+                staging.discard()
+                FaultList(note.faults).raise_if_any()
+            layout = self.writer.assemble(parts, staging.fresh_scratch())
+            staging.commit_layout(layout, note, self.plan.single_file)
+        staging.gather_output()
+        if self.verify:
+            try:
+                self._verify(staging.output, note)
+            except DataError:
+                staging.discard()
+                raise
+        destination.require_replaceable(self.dest, self.overwrite)  # Hours may have passed.
+        staging.publish()
+        written = sum(len(r.kept) for number, r in records.items() if number not in resumed)
+        return self._report(note, written)
+
+    def _reusable_parts(self, staging: Staging) -> dict[int, Record]:
+        found = {t.number: r for t in self._tasks if (r := Record.read(staging.part(t.number)))}
+        now = ordered_map(lambda number: self._tasks[number].fingerprint(), found)
+        changed = {
+            n for n, current in zip(found, now, strict=True) if found[n].fingerprint != current
+        }
+        # A part with bad episodes is expected to change: that is what mending them does.
+        if staging.has_other_job() or any(not found[number].faults for number in changed):
+            if not self.overwrite:
+                raise OutputError(
+                    f"an unfinished conversion to {self.dest} was made from other input: the "
+                    "source, view or options have changed. Pass --overwrite (overwrite=True) to "
+                    "start again"
+                )
+            staging.discard()
+            return {}
+        usable = {
+            number: record
+            for number, record in found.items()
+            if number not in changed
+            and (self.skip_bad or not record.faults)
+            and (staging.is_assembled or sizes_match(staging.part(number), record.sizes))
+        }
+        if staging.is_assembled and len(usable) < len(self._tasks):
+            staging.discard()
+            return {}
+        return usable
+
+    def _write_missing_parts(self, staging: Staging, records: dict[int, Record]) -> None:
+        staging.prepare()
+        calls = []
+        for task in self._tasks:
+            if task.number not in records:
+                shutil.rmtree(target := staging.part(task.number), ignore_errors=True)
+                calls.append(
+                    (task.number, partial(write_part, self.writer, task, target, self.skip_bad))
+                )
+        total = sum(len(task.positions) for task in self._tasks)
+        with progress_bar(f"Writing {self.dest.name}", total, self.progress) as advance:
+            if records:
+                advance(sum(len(self._tasks[number].positions) for number in records))
+            for number in run_all(calls, self.executor, self.workers):
+                record = Record.read(staging.part(number))
+                if record is None:
+                    raise OutputError(
+                        f"a worker's files are not in {staging.root}: workers need to share it"
+                    )
+                records[number] = record
+                advance(len(self._tasks[number].positions))
+
+    def _receipt(self, records: Mapping[int, Record]) -> Receipt:
+        ordered = [records[task.number] for task in self._tasks]
+        skipped = [
+            self._first_numbers[task.split] + task.positions[index]
+            for task, record in zip(self._tasks, ordered, strict=True)
+            for index in set(range(len(task.positions))) - set(record.kept)
+        ]
+        fingerprint = digest(self._job, [record.fingerprint for record in ordered])
+        return Receipt(fingerprint, sorted(skipped), [f for r in ordered for f in r.faults], {})
+
+    def _verify(self, output: Path, note: Receipt) -> None:
+        written, skipped = Resolved(locate(output), self.format, {}), set(note.skipped)
+        for split, data in self.splits.items():
+            first = self._first_numbers[split]
+            kept = data.subset([i for i in range(len(data.episodes)) if first + i not in skipped])
+            require_equal(
+                kept, replace(written, options={"split": split}).open(), self.plan, self.progress
+            )
+
+    def _report(self, note: Receipt, written: int) -> Report:
+        total = sum(len(data.episodes) for data in self.splits.values())
+        found = Receipt.read(self.dest)
+        size = sum(found.sizes.values()) if found and found.sizes else self.dest.stat().st_size
+        return Report(
+            written=written,
+            resumed=total - len(note.skipped) - written,
+            skipped=len(note.skipped),
+            faults=note.faults,
+            size=size,
+            notes=list(self.plan.notes),
+        )

@@ -1,0 +1,185 @@
+"""The hidden folder beside the destination in which output is made.
+
+    lock            held by the run that is at work
+    parts-<job>/    a folder for each committed part, and drafts
+    scratch/        what the writer adds in assembling them
+    moves.json      which file goes where; once this exists, the output is as good as whole
+    output          the files, moved into place
+    old             what the destination held, for the moment between two renames
+
+Every step can be repeated, so a run that is killed anywhere is finished by the next.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from rollreg.conversion import receipt
+from rollreg.conversion.destination import files_in
+from rollreg.conversion.receipt import Receipt
+from rollreg.errors import FormatError, OutputError
+from rollreg.support.digest import digest
+from rollreg.support.durable import sync, sync_all, write_atomically
+from rollreg.support.locks import BusyError, locked
+
+_LONGEST_NAME = 200
+
+
+class Staging:
+    """The unfinished work on one destination."""
+
+    def __init__(self, dest: Path, job: str) -> None:
+        short = len(os.fsencode(dest.name)) < _LONGEST_NAME
+        self.root = dest.with_name(f".{dest.name if short else digest(dest.name)}.rollreg")
+        self.output = self.root / "output"
+        self._dest, self._parts = dest, self.root / f"parts-{job}"
+        self._moves, self._old = self.root / "moves.json", self.root / "old"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other runs out, and clear up after a killed one. With no work to keep, vanish."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.root / "lock", wait=False))
+            except BusyError:
+                raise OutputError(f"another run is writing {self._dest}: wait for it") from None
+            try:
+                self._settle_old_output()
+                self._drop_leftovers()
+                yield
+            finally:
+                if not self.has_parts() and not self._old.exists():
+                    self.discard()
+                    (self.root / "lock").unlink()
+                    with suppress(OSError):  # The next run may have moved in already.
+                        self.root.rmdir()
+
+    def part(self, number: int) -> Path:
+        """Where a part is, once it is committed."""
+        return self._parts / f"{number:06d}"
+
+    def prepare(self) -> None:
+        """Make the folder that parts are written in."""
+        self._parts.mkdir(exist_ok=True)
+        sync(self.root, self.root.parent)
+
+    def has_parts(self) -> bool:
+        """Whether any job has committed a part."""
+        return any(self.root.glob("parts-*/[0-9]*"))
+
+    def has_other_job(self) -> bool:
+        """Whether the parts here were made with other options or of another view."""
+        return any(part.parent != self._parts for part in self.root.glob("parts-*/[0-9]*"))
+
+    @property
+    def is_assembled(self) -> bool:
+        """Whether the parts' files may have left their folders for the output."""
+        return self._moves.exists()
+
+    def discard(self) -> None:
+        """Forget all unfinished work. The parts go first: without them, the rest is ignored."""
+        for folder in self.root.glob("parts-*"):
+            folder.rename(self.root / f"discarded-{os.urandom(4).hex()}")
+        self._moves.unlink(missing_ok=True)
+        for path in self.root.iterdir():
+            if path.name not in ("lock", self._old.name):
+                _remove(path)
+
+    def _drop_leftovers(self) -> None:
+        for draft in self.root.glob("parts-*/draft-*"):
+            _remove(draft)
+        if not self.has_parts() or (self.is_assembled and not self._moves_can_finish()):
+            self.discard()
+
+    def fresh_scratch(self) -> Path:
+        """An empty folder for the writer to assemble in."""
+        scratch = self.root / "scratch"
+        _remove(scratch)
+        scratch.mkdir()
+        return scratch
+
+    def commit_layout(self, layout: Mapping[str, Path], note: Receipt, single_file: bool) -> None:
+        """Put the writer's new files and the receipt on disk, and record where all files go."""
+        self._require_contained(layout, single_file)
+        scratch, files = self.root / "scratch", dict(layout)
+        if single_file:
+            if not files[""].is_relative_to(scratch):  # A part's file has to stay as it is.
+                files[""] = Path(shutil.copyfile(files[""], scratch / receipt.NAME))
+            note.embed(files[""])
+        else:
+            sizes = {name: path.stat().st_size for name, path in sorted(layout.items())}
+            files[receipt.NAME] = scratch / receipt.NAME
+            files[receipt.NAME].write_text(replace(note, sizes=sizes).text())
+        fresh = [path for path in files.values() if path.is_relative_to(scratch)]
+        sync_all(fresh)
+        sync(*{path.parent for path in fresh})
+        moves = {name: str(path.relative_to(self.root)) for name, path in files.items()}
+        write_atomically(self._moves, json.dumps(moves))
+
+    def _require_contained(self, layout: Mapping[str, Path], single_file: bool) -> None:
+        if single_file != ("" in layout) or len(set(layout.values())) < len(layout):
+            raise FormatError("the writer's files do not fit its plan, or one is listed twice")
+        for name, path in layout.items():
+            inside = not PurePosixPath(name).is_absolute() and ".." not in PurePosixPath(name).parts
+            if not inside or not path.resolve().is_relative_to(self.root):
+                raise FormatError(
+                    f"the writer wants to move {path} to {name!r}, outside its folders"
+                )
+
+    def _pending_moves(self) -> list[tuple[Path, Path]]:
+        moves = json.loads(self._moves.read_bytes())
+        pairs = [(self.root / origin, self.output / name) for name, origin in moves.items()]
+        return [(origin, target) for origin, target in pairs if not target.is_file()]
+
+    def _moves_can_finish(self) -> bool:
+        return all(origin.exists() for origin, _ in self._pending_moves())
+
+    def gather_output(self) -> None:
+        """Move each file to its place in `output`."""
+        for origin, target in self._pending_moves():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            origin.rename(target)
+        sync(self.root, *(Path(folder) for folder, _, _ in os.walk(self.output)))
+
+    def publish(self) -> None:
+        """Swap the output in, and only then delete what it replaces."""
+        if self._dest.is_dir():
+            self._dest.rename(self._old)
+        try:
+            self.output.rename(self._dest)
+            sync(self._dest.parent)
+        finally:
+            self._settle_old_output()
+        self.discard()
+
+    def _settle_old_output(self) -> None:
+        """Put it back if nothing replaced it. Else delete what rollreg wrote, and keep the rest."""
+        if not self._old.exists():
+            return
+        if not self._dest.exists():
+            self._old.rename(self._dest)
+            return
+        found = Receipt.read(self._old)
+        for name in set(files_in(self._old)) - {receipt.NAME}:
+            if found and name in found.sizes:
+                (self._old / name).unlink()
+                continue
+            target = self._dest / name
+            while os.path.lexists(target):
+                target = target.with_name(f"{target.name}.old")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (self._old / name).rename(target)
+        shutil.rmtree(self._old)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,104 @@
+"""Writing and committing one part. This is all that runs on other machines."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from rollreg.columns.step_files import sharing_steps
+from rollreg.conversion.parts import Task
+from rollreg.errors import DataError, Fault, FaultList
+from rollreg.support.durable import sync, sync_all
+from rollreg.writer import Part, Writer
+
+FILES, _RECORD = "files", "part.json"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What is known of a committed part.
+
+    Attributes:
+        fingerprint: Of its input.
+        kept: Which of its task's episodes it holds.
+        faults: Why it lacks the others.
+        summary: What the writer returned.
+        sizes: Of its files.
+    """
+
+    fingerprint: str
+    kept: list[int]
+    faults: list[Fault]
+    summary: Any
+    sizes: dict[str, int]
+
+    @classmethod
+    def read(cls, folder: Path) -> Record | None:
+        """The record in a part's folder, or None if there is no sound one."""
+        try:
+            fields = json.loads((folder / _RECORD).read_bytes())
+            return cls(**fields | {"faults": [Fault(**fault) for fault in fields["faults"]]})
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+
+
+def part_of(task: Task, kept: list[int], folder: Path, summary: Any = None) -> Part:
+    """What a writer sees of a task."""
+    positions = [task.positions[i] for i in kept]
+    return Part(task.split, task.dataset.subset(kept), positions, folder / FILES, summary)
+
+
+def write_part(writer: Writer, task: Task, target: Path, skip_bad: bool) -> None:
+    """Make the folder `target` appear with the part in it, whole and on disk.
+
+    Each attempt has a draft folder to itself, so a cluster may run the same task twice.
+    """
+    draft = Path(tempfile.mkdtemp(prefix="draft-", dir=target.parent))
+    try:
+        fingerprint = task.fingerprint()
+        kept, faults = list(range(len(task.positions))), FaultList()
+        try:
+            summary = _attempt(writer, task, kept, draft)
+        except DataError:
+            if not skip_bad:
+                raise
+            kept = [i for i in kept if _is_sound(writer, task, i, draft, faults)]
+            summary = _attempt(writer, task, kept, draft)
+        files = sorted(path for path in draft.rglob("*") if path.is_file())
+        sizes = {str(path.relative_to(draft)): path.stat().st_size for path in files}
+        record = Record(fingerprint, kept, list(faults), summary, sizes)
+        (draft / _RECORD).write_text(json.dumps(asdict(record)))
+        draft.chmod(target.parent.stat().st_mode)
+        sync_all([*files, draft / _RECORD])
+        sync(*sorted({draft, *(path.parent for path in files)}))
+        try:
+            draft.rename(target)
+        except OSError:
+            if Record.read(target) is None:  # Else another attempt was first.
+                raise
+        sync(target.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _attempt(writer: Writer, task: Task, kept: list[int], draft: Path) -> Any:
+    part = part_of(task, kept, draft)
+    shutil.rmtree(part.folder, ignore_errors=True)
+    part.folder.mkdir()
+    if not kept:
+        return None
+    part.dataset._table.require_readable(range(len(kept)))
+    with sharing_steps():
+        return writer.write_part(part)
+
+
+def _is_sound(writer: Writer, task: Task, index: int, draft: Path, faults: FaultList) -> bool:
+    """Write an episode alone, since the writer may be what objects to it."""
+    with faults.catch(episode=task.dataset.episodes[index].id):
+        _attempt(writer, task, [index], draft)
+        return True
+    return False

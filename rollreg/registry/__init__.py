@@ -1,0 +1,1 @@
+"""Finding plugins, formats and named datasets."""

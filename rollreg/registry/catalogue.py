@@ -1,0 +1,124 @@
+"""Named datasets in TOML files: the user's catalogue, and a project's `rollreg.toml`."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from rollreg.errors import DataError, OutputError, UsageError
+from rollreg.format import NamedDataset
+from rollreg.sources.locating import is_url, locate
+from rollreg.support.durable import write_atomically
+from rollreg.support.locks import locked
+from rollreg.support.names import unknown_name
+
+VERSION = 1
+PROJECT_FILE = "rollreg.toml"
+_KEYS = {"source": str, "format": str, "options": dict}
+
+
+def user_catalogue() -> Path:
+    """The user's own file, which need not exist."""
+    return platformdirs.user_config_path("rollreg") / "datasets.toml"
+
+
+def project_catalogue() -> Path | None:
+    """The nearest `rollreg.toml`, from the working folder upwards."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    return next((f / PROJECT_FILE for f in folders if os.path.isfile(f / PROJECT_FILE)), None)
+
+
+def read_catalogue(path: Path | None) -> list[NamedDataset]:
+    """The entries of a file. A relative source counts from the file's folder."""
+    if path is None or not os.path.exists(path):
+        return []
+    try:
+        document = tomllib.loads(locate(path).read_text())
+        if (version := document.get("version", VERSION)) != VERSION:
+            raise ValueError(f"it has version {version!r}: upgrade rollreg")
+        for key in document.keys() - {"version", "datasets"}:
+            raise unknown_name("key", key, ["version", "datasets"])
+        if not isinstance(entries := document.get("datasets", {}), dict):
+            raise ValueError("expected tables like [datasets.NAME]")
+        return [_entry(name, table, path) for name, table in entries.items()]
+    except ValueError as error:
+        raise DataError(f"not a valid catalogue: {error}", path) from error
+
+
+def _entry(name: str, table: Any, path: Path) -> NamedDataset:
+    if not isinstance(table, dict):
+        raise ValueError(f"expected a table [datasets.{name}]")
+    for key, value in table.items():
+        if key not in _KEYS:
+            raise unknown_name(f"key of {name!r}:", key, _KEYS)
+        if not isinstance(value, _KEYS[key]):
+            raise ValueError(f"the {key} of {name!r} must be a {_KEYS[key].__name__}")
+    if (source := table.get("source")) is None:
+        raise ValueError(f"{name!r} has no source")
+    if not is_url(source):
+        source = str(path.parent / os.path.expanduser(source))
+    return NamedDataset(name, source, table.get("format"), table.get("options", {}), str(path))
+
+
+@contextmanager
+def _editing(path: Path) -> Iterator[Any]:
+    """Yield a file's table of datasets, and then save the file with its comments."""
+    import tomlkit
+
+    path = path.resolve()  # A link to a shared file stays a link.
+    lock = path.with_name(f".{path.name}.lock")
+    try:
+        with locked(lock, wait=True):
+            try:
+                read_catalogue(path)
+                text = locate(path).read_text() if path.exists() else f"version = {VERSION}\n"
+                document = tomlkit.parse(text)
+                yield document.setdefault("datasets", tomlkit.table(is_super_table=True))
+                write_atomically(path, tomlkit.dumps(document))
+            finally:
+                lock.unlink()
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def add_entry(path: Path, dataset: NamedDataset, *, overwrite: bool) -> None:
+    """Add a dataset to a file."""
+    entry: Mapping[str, Any] = {
+        "source": str(dataset.source),
+        "format": dataset.format,
+        "options": {key: value for key, value in dataset.options.items() if value is not None},
+    }
+    with _editing(path) as datasets:
+        if dataset.name in datasets and not overwrite:
+            raise UsageError(
+                f"{path} already names {dataset.name!r}: pass --overwrite to change it"
+            )
+        datasets[dataset.name] = {key: value for key, value in entry.items() if value}
+
+
+def remove_entry(path: Path, name: str) -> None:
+    """Remove a dataset from a file. Its data is not touched."""
+    import tomlkit
+
+    with _editing(path) as datasets:
+        if name not in datasets:
+            raise unknown_name(f"dataset in {path}:", name, datasets)
+        # TOML counts the comments above the next table as the end of this one.
+        lines = tomlkit.dumps({name: datasets[name]}).rstrip().splitlines()
+        following: list[str] = []
+        while lines and (not lines[-1].strip() or lines[-1].lstrip().startswith("#")):
+            following.insert(0, lines.pop().strip())
+        names = list(datasets)
+        del datasets[name]
+        successor = names[names.index(name) + 1 :][:1]
+        comments = "".join(f"{line}\n" for line in following if line)
+        if comments and successor:
+            datasets[successor[0]].trivia.indent += comments
+        elif comments:
+            datasets.add(tomlkit.ws(comments))
