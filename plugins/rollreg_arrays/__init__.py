@@ -1,0 +1,44 @@
+"""Plain arrays: npz files, and rollreg's own store for shuffled training."""
+
+from functools import partial
+from pathlib import Path
+
+import rollreg as rr
+from rollreg.support import toy_episodes
+from rollreg_arrays import npz_reader, npz_writer, packed_reader, packed_writer
+
+
+def _write_sample(format: str, folder: Path) -> None:
+    rr.convert(rr.from_episodes(toy_episodes(), kinds={"depth": "image"}), folder, format)
+
+
+@rr.hookimpl
+def rollreg_formats() -> list[rr.Format]:
+    """The `npz` and `packed` formats."""
+    return [
+        rr.Format(
+            name="npz",
+            summary="An npz file for each episode, or one with an array for each",
+            api=1,
+            layout="a folder of .npz files, or one such file",
+            generic=True,
+            sniff=npz_reader.is_npz,
+            splits=npz_reader.list_splits,
+            open=npz_reader.open_npz,
+            check=npz_reader.check_npz,
+            writer=npz_writer.NpzWriter,
+            sample=partial(_write_sample, "npz"),
+        ),
+        rr.Format(
+            name="packed",
+            summary="rollreg's own store, for fast shuffled training",
+            api=1,
+            layout="rollreg's packed.json, here or in a folder for each split",
+            sniff=packed_reader.is_packed,
+            splits=packed_reader.list_splits,
+            open=packed_reader.open_packed,
+            check=packed_reader.check_packed,
+            writer=packed_writer.PackedWriter,
+            sample=partial(_write_sample, "packed"),
+        ),
+    ]

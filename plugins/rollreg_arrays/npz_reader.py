@@ -1,0 +1,131 @@
+"""Reading the `npz` format."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import rollreg as rr
+from rollreg.codecs import NpzMember, from_json, list_npz, scan_npz
+from rollreg.columns import NpzEpisodes
+from rollreg.support import ordered_map
+from rollreg_arrays.manifest import Manifest, splits_with
+
+MANIFEST = "rollreg-npz.json"
+SINGLE_FIELD = "features"
+COMMENT_KEY = "rollreg"
+
+_Members = Mapping[str, NpzMember] | rr.DataError
+
+
+def list_splits(source: rr.Source) -> list[str]:
+    """The splits that rollreg wrote."""
+    return splits_with(source, MANIFEST)
+
+
+def is_npz(source: rr.Source) -> bool:
+    """Whether it is an npz file, or has some."""
+    if source.is_file():
+        return source.suffix == ".npz"
+    return any(file.suffix == ".npz" for file in source.iterdir()) or bool(list_splits(source))
+
+
+def open_npz(
+    source: rr.Source, *, split: str | None = None, void_dtype: str | None = None
+) -> rr.Dataset:
+    """Open a folder with a file for each episode, or one file with an array for each.
+
+    Args:
+        source: The folder or file. A single file gives the one field `features`.
+        split: Which folder within it.
+        void_dtype: "bfloat16", if that is what arrays of dtype `|V2` hold.
+    """
+    if source.is_file():
+        return _open_file(source, void_dtype)
+    folder = source / (split or "")
+    if (folder / MANIFEST).exists():
+        return _open_written(folder)
+    files = folder.glob("*.npz")
+    if not files:
+        raise rr.DataError("expected .npz files", folder)
+    members, metas = _scan(files)
+    group = NpzEpisodes(files, members, void_dtype=void_dtype)
+    return rr.Dataset(
+        group.columns(), group.lengths, ids=[f.stem for f in files], episode_meta=metas
+    )
+
+
+def _scan(files: list[rr.Source]) -> tuple[list[_Members], list[dict[str, Any]]]:
+    def scan(file: rr.Source) -> tuple[_Members, dict[str, Any]]:
+        try:
+            return scan_npz(file)
+        except rr.DataError as error:
+            return error, {}
+
+    found = list(ordered_map(scan, files, None if files and files[0].is_remote else 0))
+    return [members for members, _ in found], [meta for _, meta in found]
+
+
+def _open_written(folder: rr.Source) -> rr.Dataset:
+    manifest = Manifest(folder / MANIFEST, "npz")
+    files = [folder / entry["file"] for entry in manifest.episodes]
+    group = NpzEpisodes(
+        files,
+        _scan(files)[0],
+        lengths=manifest.lengths,
+        required=manifest.specs,
+        void_dtype="bfloat16",
+        known=manifest.specs,
+    )
+    return manifest.dataset(group.columns())
+
+
+def _open_file(source: rr.Source, void_dtype: str | None) -> rr.Dataset:
+    with source.reader() as file:
+        members = list_npz(file)
+    if not members:
+        raise rr.DataError("expected an array for each episode, found none", source)
+    notes = [_note(member, source) for member in members.values()]
+    group = NpzEpisodes(
+        [source] * len(members),
+        [{SINGLE_FIELD: member} for member in members.values()],
+        void_dtype=void_dtype or ("bfloat16" if notes[0] else None),
+    )
+    metas = [note.get("meta", {}) for note in notes]
+    meta = notes[0].get("dataset_meta")
+    return rr.Dataset(group.columns(), group.lengths, ids=members, episode_meta=metas, meta=meta)
+
+
+def _note(member: NpzMember, source: rr.Source) -> dict[str, Any]:
+    """What rollreg wrote into a member's zip comment, if it did."""
+    if not member.comment.startswith(b'{"%s"' % COMMENT_KEY.encode()):
+        return {}
+    try:
+        return dict(from_json(json.loads(member.comment)))
+    except (ValueError, LookupError, TypeError) as error:
+        raise rr.DataError(
+            f"corrupt: an episode's metadata is damaged ({error})", source
+        ) from error
+
+
+def check_npz(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:
+    """The files that a manifest does not list; without one, those whose arrays are unlike most."""
+    folder = source / (split or "")
+    files = folder.glob("*.npz")
+    if (folder / MANIFEST).exists():
+        listed = {entry["file"] for entry in Manifest(folder / MANIFEST, "npz").episodes}
+        stray = (file for file in files if file.name not in listed)
+        yield from (
+            rr.Fault(str(f), None, None, f"stray: {MANIFEST} does not list it") for f in stray
+        )
+        return
+    kinds: dict[str, dict[rr.Source, rr.Spec]] = {}
+    for file, members in zip(files, _scan(files)[0], strict=True):
+        for name, member in () if isinstance(members, rr.DataError) else members.items():
+            kinds.setdefault(name, {})[file] = rr.Spec(member.header.shape[1:], member.header.dtype)
+    for name, specs in kinds.items():
+        usual = Counter(specs.values()).most_common(1)[0][0]
+        for file in (file for file, spec in specs.items() if spec != usual):
+            yield rr.Fault(
+                str(file), file.stem, name, f"has steps of {specs[file]}, but most have {usual}"
+            )

@@ -1,0 +1,148 @@
+"""Writing the `npz` format."""
+
+import json
+import re
+import shutil
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.codecs import array_bytes, npy_header, to_json
+from rollreg_arrays.manifest import VERSION, by_split, describe, unstorable_metadata, write_manifest
+from rollreg_arrays.npz_reader import COMMENT_KEY, MANIFEST, SINGLE_FIELD
+
+_FILE_NAME = re.compile(r"\w[\w .+-]{0,60}", re.ASCII)
+_BAD_MEMBER_NAME = re.compile(r"^/|[\\\0\ud800-\udfff]|(^|/)(\._|(\.\.?|__MACOSX|\.DS_Store)/)")
+_MAX_COMMENT = 0xFFFF
+
+
+class NpzWriter(rr.Writer):
+    """A folder with a file for each episode; or, for one field, a file with an array for each.
+
+    Args:
+        single_file: By default, whether the destination's name ends in `.npz`.
+        compress: Whether to deflate the arrays.
+    """
+
+    def __init__(self, *, single_file: bool | None = None, compress: bool = False) -> None:
+        self._single = single_file
+        self._method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+
+    def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
+        self._single = dest.suffix == ".npz" if self._single is None else bool(self._single)
+        refusals, data = unstorable_metadata(splits), next(iter(splits.values()))
+        if not self._single:
+            refusals += _bad_names("field", data.specs, "rename it")
+            return rr.Plan(refusals=refusals)
+        field, ids = next(iter(data.specs)), [episode.id for episode in data.episodes]
+        if len(splits) > 1 or len(data.specs) > 1:
+            refusals.append(
+                "a single file holds one field of one split: choose it with --fields and "
+                "-o split=, or name a folder"
+            )
+        elif len(set(ids)) < len(ids):
+            refusals.append(
+                "episodes share an id, which is their key in a single file: name a folder"
+            )
+        elif (
+            not refusals and max(len(_comment(e, data.meta)) for e in data.episodes) > _MAX_COMMENT
+        ):
+            refusals.append("a single file holds 64 kB of metadata for each episode: name a folder")
+        refusals += _bad_names("episode", ids, "name a folder")
+        notes = [f"{field!r} reads back as {SINGLE_FIELD!r}"] * (field != SINGLE_FIELD)
+        return rr.Plan(
+            fields={field: SINGLE_FIELD}, refusals=refusals, notes=notes, single_file=True
+        )
+
+    def write_part(self, part: rr.Part) -> None:
+        for position, episode in zip(part.positions, part.dataset.episodes, strict=True):
+            with (part.folder / f"{position}.part").open("wb") as file:
+                if self._single:
+                    (field,) = part.dataset.specs
+                    _write_array(file, episode, field, (c[field] for c in episode.chunks()))
+                else:
+                    self._write_archive(file, episode)
+
+    def _write_archive(self, file: IO[bytes], episode: rr.Episode) -> None:
+        first = next(episode.chunks(), {})
+        with zipfile.ZipFile(file, "w") as archive:
+            for field in episode:
+                whole = field in first and len(first[field]) == len(episode)
+                chunks = [first[field]] if whole else (c[field] for c in episode.chunks([field]))
+                with archive.open(self._member(field), "w", force_zip64=True) as member:
+                    _write_array(member, episode, field, chunks)
+
+    def _member(self, name: str, comment: bytes = b"") -> zipfile.ZipInfo:
+        info = zipfile.ZipInfo(
+            f"{name}.npy"
+        )  # With a fixed date, so that the bytes are repeatable.
+        info.compress_type, info.comment = self._method, comment
+        return info
+
+    def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
+        if self._single:
+            return {"": self._join(parts, scratch / "joined.part")}
+        layout = {}
+        for number, (folder, own) in enumerate(by_split(parts)):
+            manifest = describe("npz", own)
+            files = [
+                part.folder / f"{position}.part" for part in own for position in part.positions
+            ]
+            names = _file_names([entry["id"] for entry in manifest["episodes"]])
+            for entry, name, file in zip(manifest["episodes"], names, files, strict=True):
+                entry["file"], layout[str(folder / name)] = name, file
+            layout[str(folder / MANIFEST)] = write_manifest(manifest, scratch / f"{number}.part")
+        return layout
+
+    def _join(self, parts: Sequence[rr.Part], path: Path) -> Path:
+        meta = parts[0].dataset.meta
+        with zipfile.ZipFile(path, "w") as archive:
+            for part in parts:
+                for position, episode in zip(part.positions, part.dataset.episodes, strict=True):
+                    info, meta = self._member(episode.id, _comment(episode, meta)), {}
+                    with (
+                        (part.folder / f"{position}.part").open("rb") as array,
+                        archive.open(info, "w", force_zip64=True) as member,
+                    ):
+                        shutil.copyfileobj(array, member, 1 << 20)
+        return path
+
+
+def _bad_names(what: str, names: Iterable[str], advice: str) -> list[str]:
+    bad = (name for name in names if _BAD_MEMBER_NAME.search(name))
+    return [f"the {what} {name!r} cannot name a member of a zip: {advice}" for name in bad]
+
+
+def _comment(episode: rr.Episode, dataset_meta: Mapping[str, Any]) -> bytes:
+    """A single file has no member but its arrays, so metadata goes where numpy does not look."""
+    note = {COMMENT_KEY: VERSION, "meta": episode.meta, "dataset_meta": dataset_meta}
+    return json.dumps(to_json(note)).encode()
+
+
+def _file_names(ids: list[str]) -> list[str]:
+    """The ids, if they suit any file system, and else numbers."""
+    usable = all(map(_FILE_NAME.fullmatch, ids)) and len(set(map(str.lower, ids))) == len(ids)
+    return [f"{name if usable else f'{number:07d}'}.npz" for number, name in enumerate(ids)]
+
+
+def _write_array(
+    file: IO[bytes], episode: rr.Episode, field: str, chunks: Iterable[rr.Array]
+) -> None:
+    remaining = iter(chunks)
+    first = next(remaining, None)
+    if first is None:
+        first = episode[field]
+    if first.dtype.hasobject:  # numpy's text has one width, which takes all of it to find.
+        texts = np.concatenate([first, *remaining])
+        if any(text.endswith("\0") for text in texts.flat):
+            problem = "numpy would cut the NUL from the end of a text: use the packed format"
+            raise rr.DataError(problem, episode=episode.id, field=field)
+        first = texts.astype(str)
+    file.write(npy_header((len(episode), *first.shape[1:]), first.dtype))
+    for chunk in chain([first], remaining):
+        file.write(array_bytes(chunk))

@@ -1,0 +1,125 @@
+"""The `calvin` format."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.codecs import list_npz, map_npy
+from rollreg.columns import Spans, StepFiles, per_episode
+from rollreg.support import unknown_name
+from rollreg_calvin import index
+
+SPLITS = ("training", "validation")
+PATTERN, _OLD_PATTERN = "episode_%07d.npz", "episode_%06d.npz"
+_VIEWS = ("language", "play")
+_FRAME_NAME = re.compile(r"episode_([0-9]{6,7})\.npz")
+_FRAMES_CONSULTED = 5
+
+PUBLISHED = {
+    "actions": rr.Spec((7,), "f8"),
+    "rel_actions": rr.Spec((7,), "f8"),
+    "robot_obs": rr.Spec((15,), "f8"),
+    "scene_obs": rr.Spec((24,), "f8"),
+    "rgb_static": rr.Spec((200, 200, 3), "u1", "image"),
+    "rgb_gripper": rr.Spec((84, 84, 3), "u1", "image"),
+    "rgb_tactile": rr.Spec((160, 120, 6), "u1", "image"),
+    "depth_static": rr.Spec((200, 200), "f4", "image"),
+    "depth_gripper": rr.Spec((84, 84), "f4", "image"),
+    "depth_tactile": rr.Spec((160, 120, 2), "f4", "image"),
+}
+
+
+def list_splits(source: rr.Source) -> list[str]:
+    """The splits below a dataset's root. A split's own folder has none."""
+    return [] if index.is_split(source) else [s for s in SPLITS if index.is_split(source / s)]
+
+
+def is_calvin(source: rr.Source) -> bool:
+    """Whether it is a split, or a root with one."""
+    return index.is_split(source) or bool(list_splits(source))
+
+
+def open_calvin(
+    source: rr.Source,
+    *,
+    split: str | None = None,
+    view: str = "language",
+    annotations: str = index.LANGUAGE_FOLDER,
+) -> rr.Dataset:
+    """Open one split.
+
+    Args:
+        source: The split's folder, or the root.
+        split: Which one below the root.
+        view: "language" has an episode for each annotated span, and "play" for each recording.
+        annotations: The folder that the language view takes its spans from.
+    """
+    if view not in _VIEWS:
+        raise unknown_name("view", view, _VIEWS)
+    folder = source / (split or "")
+    if view == "play":
+        episodes = index.read_play(folder)
+    else:
+        episodes = index.read_language(index.annotations_file(folder, annotations))
+    first, last = episodes.spans.T
+    lengths = last - first + 1
+    pattern, specs = _frame_layout(
+        folder, episodes.spans.T.reshape(-1)[:_FRAMES_CONSULTED].tolist()
+    )
+    frames = StepFiles(folder, pattern, specs, index.FRAME_LIMIT).columns()
+    columns: dict[str, rr.Column] = {n: Spans(c, first, lengths) for n, c in frames.items()}
+    columns["instruction"] = per_episode(np.array(episodes.instructions, object), lengths)
+    ids = [f"{number:07d}" for number in range(len(lengths))]
+    return rr.Dataset(
+        columns, lengths.tolist(), ids=ids, episode_meta=episodes.metas, stored_at=first
+    )
+
+
+def _frame_layout(folder: rr.Source, numbers: list[int]) -> tuple[str, dict[str, rr.Spec]]:
+    """How frames are named and what they hold. Unless that is as published, several frames vote."""
+    votes: Counter[tuple[str, tuple[tuple[str, rr.Spec], ...]]] = Counter()
+    for number in numbers:
+        for pattern in (PATTERN, _OLD_PATTERN):
+            with rr.FaultList().catch(), (folder / (pattern % number)).reader() as file:
+                specs = {
+                    name: rr.Spec(
+                        m.header.shape,
+                        m.header.dtype,
+                        "image" if len(m.header.shape) > 1 else "array",
+                    )
+                    for name, m in list_npz(file).items()
+                    if m.header.dtype.kind in "biuf"
+                }
+                if specs == PUBLISHED:
+                    return pattern, specs
+                votes[pattern, tuple(specs.items())] += 1
+                break
+    if not votes:  # The index still opens, and each episode names its own missing frames.
+        return PATTERN, PUBLISHED
+    pattern, members = max(votes, key=lambda layout: (votes[layout], len(layout[1])))
+    return pattern, dict(members)
+
+
+def check_calvin(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:
+    """Recorded lengths that disagree, and frames that no episode of either view has."""
+    folder = source / (split or "")
+    if not (folder / index.PLAY_INDEX).exists():
+        return
+    spans = index.read_play(folder).spans
+    if (file := folder / index.PLAY_LENGTHS).exists():
+        stated, actual = np.sort(map_npy(file), axis=None), np.sort(spans[:, 1] - spans[:, 0] + 1)
+        if not np.array_equal(stated, actual):
+            yield rr.Fault(str(file), None, None, f"the lengths disagree with {index.PLAY_INDEX}")
+    if (file := index.annotations_file(folder)).exists():
+        spans = np.concatenate([spans, index.read_language(file).spans])
+    used = np.zeros(index.FRAME_LIMIT, bool)
+    for first, last in spans.tolist():
+        used[first : last + 1] = True
+    stray = (
+        f for f in folder.iterdir() if (m := _FRAME_NAME.fullmatch(f.name)) and not used[int(m[1])]
+    )
+    for frame in sorted(stray):
+        yield rr.Fault(str(frame), None, None, "stray: no episode has this frame")

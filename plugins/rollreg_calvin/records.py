@@ -1,0 +1,126 @@
+"""Reading the `calvin-tfrecord` format."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+import rollreg as rr
+from rollreg import codecs
+from rollreg.columns import Access, Block, EpisodeGroup, Layout, survey
+
+TENSORS = ("action", "robot_obs", "rgb_static", "rgb_gripper")
+TEXT, LAST = "instruction", "terminate_episode"
+_NAME = re.compile(r"[0-9]+\.tfrecord(\.gz)?")
+_FOLDERS_TRIED = 100
+
+
+def _has_records(folder: rr.Source) -> bool:
+    return any(_NAME.fullmatch(file.name) for file in folder.iterdir())
+
+
+def list_splits(source: rr.Source) -> list[str]:
+    """The folders with records, unless the source has them itself."""
+    children = source.glob("*")
+    if len(children) > _FOLDERS_TRIED or any(_NAME.fullmatch(child.name) for child in children):
+        return []
+    return [child.name for child in children if _has_records(child)]
+
+
+def is_records(source: rr.Source) -> bool:
+    """Whether it is such a file, or has some."""
+    return bool(_NAME.fullmatch(source.name) or _has_records(source) or list_splits(source))
+
+
+def _files(source: rr.Source) -> list[rr.Source]:
+    if source.is_file():
+        return [source]
+    return [file for file in source.glob("*") if file.name.endswith((".tfrecord", ".tfrecord.gz"))]
+
+
+def open_records(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
+    """Open a folder of files, or one. Each is an episode."""
+    files = _files(source / (split or ""))
+    if not files:
+        raise rr.DataError("expected files named like 0000000.tfrecord", source)
+    group = _Records(files)
+    ids = [file.name.partition(".tfrecord")[0] for file in files]
+    return rr.Dataset(group.columns(), group.lengths, ids=ids)
+
+
+def check_records(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:
+    """Files that a consumer would read as episodes, though they are not numbered like one."""
+    for file in _files(source / (split or "")):
+        if file != source and not _NAME.fullmatch(file.name):
+            yield rr.Fault(str(file), None, None, "stray: it is not numbered like an episode")
+
+
+def _open(source: rr.Source) -> codecs.RangeReader:
+    with source.reader() as file:
+        gzipped = codecs.is_gzipped(file)
+    reader = (codecs.gunzipped(source) if gzipped else source).reader()
+    reader.name = str(source)
+    return reader
+
+
+def _step(file: codecs.RangeReader, offset: int, fields: Iterable[str]) -> dict[str, rr.Array]:
+    features = codecs.parse_example(codecs.read_record(file, offset), file.name)
+    step = {}
+    for name in fields:
+        items: Any = []
+        if name in features:
+            items = features[name].ints() if name == LAST else features[name].strings()
+        if len(items) != 1:
+            problem = f"expected one value in the record at offset {offset}, found {len(items)}"
+            raise rr.DataError(problem, file.name, field=name)
+        if name in TENSORS:
+            step[name] = codecs.parse_tensor(items[0], file.name)
+        else:
+            value = str(items[0], "utf-8", "surrogateescape") if name == TEXT else items[0]
+            step[name] = np.array(value, object if name == TEXT else np.int64)
+    return step
+
+
+class _Records(EpisodeGroup):
+    def __init__(self, files: list[rr.Source]) -> None:
+        self._files = files
+        self._offsets: dict[int, rr.Rows] = {}
+        super().__init__(survey([self._layout(i) for i in range(len(files))], uniform=True))
+
+    def _layout(self, episode: int) -> Layout | rr.DataError:
+        source = self._files[episode]
+        try:
+            with _open(source) as file:
+                offsets = self._offsets[episode] = codecs.record_offsets(file)
+                # A file that was cut between two records is valid, but lacks this mark.
+                last = _step(file, offsets[-1], (*TENSORS, TEXT, LAST)) if len(offsets) else {}
+        except rr.DataError as error:
+            return rr.DataError.of(*error.faults)
+        if not last or last[LAST] != 1:
+            return rr.DataError(f"truncated: expected a last record with {LAST} set", source)
+        return Layout(
+            source, {n: (len(offsets), rr.Spec.infer(v.shape, v.dtype)) for n, v in last.items()}
+        )
+
+    def access(self, field: str) -> Access:
+        return "step"
+
+    def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
+        return [self._files[episode]]
+
+    def episode_blocks(
+        self, episode: int, wanted: Mapping[str, rr.Rows]
+    ) -> Iterator[tuple[str, Block]]:
+        with _open(self._files[episode]) as file:
+            for step in np.unique(np.concatenate(list(wanted.values()))).tolist():
+                places = {name: np.flatnonzero(steps == step) for name, steps in wanted.items()}
+                needed = [name for name, put in places.items() if len(put)]
+                for name, value in _step(file, int(self._offsets[episode][step]), needed).items():
+                    spec, put = self.specs[name], places[name]
+                    if (value.shape, value.dtype) != (spec.shape, spec.dtype):
+                        problem = (
+                            f"expected {spec} in record {step}, found {value.dtype} {value.shape}"
+                        )
+                        raise rr.DataError(problem, file.name, field=name)
+                    yield name, Block(value[None], np.zeros_like(put), put)

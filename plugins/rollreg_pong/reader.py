@@ -1,0 +1,36 @@
+"""The `pong` format."""
+
+import rollreg as rr
+from rollreg.columns import NpyColumn
+from rollreg.transforms import Reshape
+
+
+def is_pong(source: rr.Source) -> bool:
+    """Whether it has the frames."""
+    return (source / "frames.npy").is_file()
+
+
+def open_pong(source: rr.Source) -> rr.Dataset:
+    """Open the stream as one episode."""
+    names = ["frames", "actions"] + ["rewards"] * (source / "rewards.npy").exists()
+    columns: dict[str, rr.Column] = {}
+    faults = rr.FaultList()
+    for name in names:
+        with faults.catch(field=name):
+            file = source / f"{name}.npy"
+            column = NpyColumn(file, "image" if name == "frames" else "array")
+            _validate(name, column, len(columns.get("frames", column)), file)
+            columns[name] = column
+    faults.raise_if_any()
+    single = {name: Reshape(()) for name, column in columns.items() if column.spec.shape == (1,)}
+    return rr.Dataset(columns).map(single)
+
+
+def _validate(name: str, column: rr.Column, frames: int, file: rr.Source) -> None:
+    spec = column.spec
+    found = f"found {spec.dtype} {(len(column), *spec.shape)}"
+    if name == "frames":
+        if spec.dtype != "uint8" or len(spec.shape) != 3:
+            raise rr.DataError(f"expected uint8 (N, H, W, C), {found}", file)
+    elif spec.shape not in ((), (1,)) or len(column) != frames or spec.kind == "text":
+        raise rr.DataError(f"expected a number for each of {frames} frames, {found}", file)

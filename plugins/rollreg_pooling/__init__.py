@@ -1,0 +1,34 @@
+"""Hidden states of a policy's rollouts, and pooling them into one vector for each step."""
+
+from typing import Any
+
+import rollreg as rr
+from rollreg_pooling import reader, sample
+from rollreg_pooling.pooling import pool_features, pool_rollout, pooled
+
+__all__ = ["pool_features", "pool_rollout", "pooled"]
+
+
+@rr.hookimpl
+def rollreg_formats() -> list[rr.Format]:
+    """The `rollouts` format."""
+    return [
+        rr.Format(
+            name="rollouts",
+            summary="A policy's token features, with a manifest",
+            api=1,
+            layout="a manifest.csv whose dir column names folders with a rollout.npz",
+            sniff=reader.is_rollouts,
+            open=reader.open_rollouts,
+            check=reader.stray_rollouts,
+            sample=sample.write_sample,
+        )
+    ]
+
+
+@rr.hookimpl
+def rollreg_commands() -> list[Any]:
+    """The `pool` command."""
+    from rollreg_pooling.command import pool
+
+    return [pool]

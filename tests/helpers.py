@@ -1,0 +1,54 @@
+"""What tests of several topics share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from click.testing import CliRunner
+
+import rollreg as rr
+from rollreg.cli.main import main
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def sample(format, folder):
+    """Write a format's sample into a new folder, and return the path to open."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return rr.formats()[format].sample(folder) or folder
+
+
+def cli(*arguments, code=0):
+    """Run the command line in this process. Any traceback fails the test."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def python(code, *arguments, **options):
+    """Run code in a new process, and return what it prints."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def episodes(dataset):
+    return [episode.read() for episode in dataset.episodes]
+
+
+def contents(path):
+    """The bytes of a file, or of every file below a folder."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return {str(file.relative_to(path)): file.read_bytes() for file in files if file.is_file()}
+
+
+def flip_bit(path, offset, bit=0):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1 << bit
+    path.write_bytes(data)
+
+
+def truncate(path, share=0.5):
+    data = path.read_bytes()
+    path.write_bytes(data[: int(len(data) * share)])
