@@ -1,0 +1,191 @@
+"""DQN Replay: true episodes from `rr.open`, and eorl's sampling from `OfflineDataset`."""
+
+import gzip
+import itertools
+
+import numpy as np
+import pytest
+
+import rollreg as rr
+from rollreg.testing import assert_same
+from rollreg_atari import OfflineDataset, expert_batch
+from tests.helpers import episodes, flip_bit, truncate
+
+FIELDS = {"observation": "u1", "action": "i4", "reward": "f4", "terminal": "u1"}
+LENGTHS = [9, 1, 14, 6, 20, 7]  # The last is unfinished.
+
+
+def save(file, array):
+    file.parent.mkdir(exist_ok=True)
+    with gzip.open(file, "wb") as stream:
+        np.save(stream, array)
+
+
+def stored(folder, number):
+    arrays = {}
+    for name in FIELDS:
+        with gzip.open(folder / f"$store$_{name}_ckpt.{number}.gz") as stream:
+            arrays[name] = np.load(stream)
+    return arrays
+
+
+def play(seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        {
+            "observation": rng.integers(0, 256, (steps, 6, 5), "u1"),
+            "action": rng.integers(0, 6, steps, "i4"),
+            "reward": rng.normal(size=steps).astype("f4"),
+            "terminal": ((np.arange(steps) == steps - 1) & (steps != LENGTHS[-1])).astype("u1"),
+        }
+        for steps in LENGTHS
+    ]
+
+
+def write_ring(folder, games, capacity, number=50):
+    """Add the games row by row to a ring that starts full of stale values."""
+    for name in FIELDS:
+        ring, added = np.ones((capacity, *games[0][name].shape[1:]), FIELDS[name]), 0
+        for row in itertools.chain(*([0, 0, 0, *game[name]] for game in games)):
+            ring[added % capacity], added = row, added + 1
+        save(folder / f"$store$_{name}_ckpt.{number}.gz", ring)
+    save(folder / f"add_count_ckpt.{number}.gz", np.array(added))
+    return folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_ring(tmp_path / "Pong", play(), 75)
+
+
+@pytest.mark.parametrize("capacity", [5, 8, 9, 10, 11, 25, 37, 56, 60, 71, 72, 74, 75, 76, 100])
+def test_episodes_are_the_steps_that_the_ring_still_holds(tmp_path, capacity):
+    games, wanted = play(), []
+    lost = max(0, sum(LENGTHS) + 3 * len(games) - capacity)
+    for game, steps in zip(games, LENGTHS, strict=True):
+        if (first := max(0, lost - 3)) < steps:
+            wanted.append({name: values[first:] for name, values in game.items()})
+        lost -= steps + 3
+    dataset = rr.open(write_ring(tmp_path, games, capacity))
+    assert_same(episodes(dataset), wanted)
+    assert [e.meta["unfinished"] for e in dataset.episodes] == [False] * (len(wanted) - 1) + [True]
+
+
+def test_checkpoints_sort_as_numbers(tmp_path):
+    for number in (9, 10):
+        write_ring(tmp_path, play(number), 75, number)
+    (tmp_path / "add_count_ckpt.10.gz").unlink()
+    assert_same(episodes(rr.open(tmp_path)), play(10))
+    assert_same(episodes(rr.open(tmp_path, checkpoint=9)), play(9))
+    found = OfflineDataset(tmp_path.name, 75, obs_only=True, root=tmp_path.parent, checkpoint=9)
+    assert_same(found.batch(4)[3, 0], play(9)[0]["observation"][0])
+    with pytest.raises(rr.UsageError, match="9, 10"):
+        rr.open(tmp_path, checkpoint=3)
+
+
+def test_a_changed_file_is_not_served_from_the_cache(folder):
+    assert_same(episodes(rr.open(folder)), play())
+    assert_same(episodes(rr.open(write_ring(folder, play(1), 75))), play(1))
+
+
+def test_the_real_checkpoint(real_data):
+    arrays = stored(folder := real_data / "atari/Pong", 50)
+    with gzip.open(folder / "add_count_ckpt.50.gz") as stream:
+        added, capacity = int(np.load(stream)), len(arrays["action"])
+    wanted, rows = [], []
+    for row in np.arange(max(0, added - capacity), added) % capacity:
+        if arrays["observation"][row].any():  # A real frame of Pong is never black.
+            rows.append(row)
+        if arrays["terminal"][row] or row == (added - 1) % capacity:
+            wanted.append({name: values[rows] for name, values in arrays.items()})
+            rows = []
+    assert len(wanted) > 2
+    assert_same(episodes(rr.open(folder)), wanted)
+
+
+def plain_batches(arrays, size, train_split, framestack, shuffle, stride, split):
+    rows = np.arange(len(arrays["action"]))[-size:]
+    rows = np.split(rows, [int(train_split * size)])[split == "test"]
+    starts = np.arange(0, len(rows) - framestack, stride)
+    if shuffle:
+        np.random.shuffle(starts := np.arange(len(rows) - framestack - 1))
+    starts = itertools.cycle(starts)
+    for count in (7, 1, 130, 7):
+        windows = np.array([rows[i : i + framestack] for i in itertools.islice(starts, count)])
+        scalars = (arrays[name][windows[:, -1]] for name in ("action", "reward", "terminal"))
+        yield arrays["observation"][windows], *scalars, arrays["observation"][windows + 1]
+
+
+def assert_samples_like_eorl(folder, size, obs_only=False, **options):
+    dataset = OfflineDataset("Pong", size, obs_only=obs_only, root=folder.parent, **options)
+    arrays, splits = stored(folder, 50), ("test", "train")
+    np.random.seed(3)
+    plain = [plain_batches(arrays, int(size), split=split, **options) for split in splits]
+    wanted = list(zip(*plain, strict=True))
+    np.random.seed(3)
+    for pair in wanted:
+        for split, batch in zip(splits, pair, strict=True):
+            assert_same(dataset.batch(len(batch[0]), split), batch[0] if obs_only else batch)
+
+
+@pytest.mark.parametrize("size", [75, 4e1])
+@pytest.mark.parametrize("framestack", [1, 4])
+@pytest.mark.parametrize(("shuffle", "stride"), [(False, 1), (False, 3), (True, 3)])
+@pytest.mark.parametrize("obs_only", [False, True])
+def test_batches_are_eorls(folder, size, framestack, shuffle, stride, obs_only):
+    options = {"framestack": framestack, "shuffle": shuffle, "stride": stride}
+    assert_samples_like_eorl(folder, size, obs_only, train_split=0.7, **options)
+
+
+def test_batches_of_the_real_checkpoint(real_data):
+    options = {"train_split": 0.9, "framestack": 4, "shuffle": True, "stride": 1}
+    assert_samples_like_eorl(real_data / "atari/Pong", 8000, **options)
+
+
+@pytest.mark.parametrize("obs_only", [False, True])
+def test_expert_batch_takes_the_next_training_batch(folder, obs_only):
+    dataset = OfflineDataset("Pong", 75, framestack=2, obs_only=obs_only, root=folder.parent)
+    frames, actions, *_ = stored(folder, 50).values()
+    stacks = np.stack([frames[:10], frames[1:11]], 1)
+    assert_same(expert_batch(dataset, 1e1), (stacks, actions[1:11]))
+    flat = frames[10:15].reshape(5, 30)
+    assert_same(expert_batch(dataset, 5, flatten=True), (flat, actions[11:16]))
+
+
+def test_it_is_quiet_on_request(folder, capsys):
+    OfflineDataset("Pong", 75, verbose=0, root=folder.parent)
+    assert capsys.readouterr() == ("", "")
+
+
+def test_sizes_that_do_not_fit_are_explained(folder):
+    with pytest.raises(rr.DataError, match="only 75 rows, but dataset_size is 500000"):
+        OfflineDataset("Pong", root=folder.parent)
+    with pytest.raises(rr.UsageError, match="train_split"):
+        OfflineDataset("Pong", 75, root=folder.parent).batch(4, "test")
+    with pytest.raises(rr.DataError, match=r"Seaquest.*observation_ckpt"):
+        OfflineDataset("Seaquest", root=folder.parent)
+
+
+@pytest.mark.parametrize("size", [None, 20])
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("action", lambda path: path.unlink(), ""),
+        ("observation", truncate, "truncated"),
+        ("observation", lambda path: flip_bit(path, 900), "corrupt"),
+        ("reward", lambda path: flip_bit(path, -6), "corrupt"),
+        ("reward", lambda path: path.write_bytes(b"<Error>AccessDenied</Error>"), ""),
+        ("terminal", lambda path: save(path, np.zeros(74, "u1")), r"expected \(75,\)"),
+        ("observation", lambda path: save(path, np.zeros((75, 30), "u1")), "expected uint8"),
+    ],
+)
+def test_a_bad_file_is_named_every_time(folder, name, damage, cause, size):
+    def read():
+        if size:
+            return OfflineDataset("Pong", size, root=folder.parent).batch(4)
+        return rr.open(folder)[0]
+
+    damage(folder / f"$store$_{name}_ckpt.50.gz")
+    for _ in range(2):
+        with pytest.raises(rr.DataError, match=rf"{name}_ckpt\.50\.gz.*{cause}"):
+            read()

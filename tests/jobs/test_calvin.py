@@ -1,0 +1,218 @@
+"""Reading CALVIN, and converting it to TFRecords."""
+
+import os
+import pickle
+import shutil
+import zipfile
+from functools import partial
+
+import numpy as np
+import pytest
+
+import rollreg as rr
+from rollreg.testing import assert_same
+from rollreg_calvin import write_tfrecords
+from tests.helpers import cli, contents, episodes, flip_bit, python, truncate
+from tests.jobs import calvin_data as data
+
+ANNOTATIONS = "lang_annotations/auto_lang_ann.npy"
+VIEWS = {"language": (data.SPANS, data.TEXTS), "play": (data.PLAY, ["", ""])}
+
+
+def expected(view="language", seed=0):
+    load = partial(data.frame, seed=seed)
+    return [data.episode(*pair, load) for pair in zip(*VIEWS[view], strict=True)]
+
+
+def assert_records(folder, wanted):
+    names = sorted(file.name for file in folder.glob("[!.]*"))
+    assert names == [f"{number:07d}.tfrecord" for number in range(len(wanted))]
+    assert_same(episodes(rr.open(folder)), list(map(data.as_records, wanted)))
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """The splits reuse frame numbers, with other content."""
+    root = tmp_path_factory.mktemp("calvin") / "task_D_D"
+    for seed, name in enumerate(["training", "validation"]):
+        data.write_split(root / name, seed)
+    found = {"root": root}
+    for name, method in {"zip": zipfile.ZIP_DEFLATED, "stored": zipfile.ZIP_STORED}.items():
+        with zipfile.ZipFile(root.with_name(f"{name}.zip"), "w", method) as archive:
+            for file, content in contents(root).items():
+                with archive.open(f"task_D_D/{file}", "w", force_zip64=True) as member:
+                    member.write(content)
+        found[name] = root.with_name(f"{name}.zip")
+    return found
+
+
+@pytest.fixture
+def split(tmp_path, sources):
+    return shutil.copytree(sources["root"] / "training", tmp_path / "training")
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("kind", ["root", "zip", "stored"])
+def test_both_splits_are_read_and_written(tmp_path, sources, kind, view):
+    assert rr.splits(sources[kind]) == ["training", "validation"]
+    write_tfrecords(sources[kind], tmp_path, view=view)
+    for seed, name in enumerate(["training", "validation"]):
+        assert_same(episodes(rr.open(sources[kind], split=name, view=view)), expected(view, seed))
+        assert_records(tmp_path / name, expected(view, seed))
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_the_command_converts_a_split_folder(tmp_path, split, view):
+    cli("convert", split, tmp_path / "out", "--to", "calvin-tfrecord", "-o", f"view={view}")
+    assert_records(tmp_path / "out", expected(view))
+
+
+def test_a_root_needs_a_split_to_open(sources):
+    with pytest.raises(rr.RollregError, match="training, validation"):
+        rr.open(sources["root"])
+
+
+def test_the_bytes_depend_on_nothing_but_the_data(tmp_path, sources, split):
+    write_tfrecords(split, tmp_path / "a", workers=0)
+    write_tfrecords(sources["zip"], tmp_path / "b", split="training", workers=3)
+    a, b = ([f.read_bytes() for f in sorted(tmp_path.glob(f"{n}/*.tfrecord"))] for n in "ab")
+    assert len(a) == len(data.SPANS)
+    assert a == b
+
+
+def test_it_imports_no_tensorflow(tmp_path, split):
+    code = "import sys, rollreg_calvin as c; c.write_tfrecords(*sys.argv[1:]); print(*sys.modules)"
+    assert "tensorflow" not in python(code, split, tmp_path / "out").split()
+
+
+def test_older_data_has_six_digits_and_annotations_beside_the_frames(tmp_path):
+    old = data.write_split(tmp_path / "old", pattern="episode_%06d.npz")
+    (old / ANNOTATIONS).rename(old / "auto_lang_ann.npy")
+    assert_same(episodes(rr.open(old)), expected())
+
+
+def test_other_annotations_are_read_only_when_named(split):
+    data.write_annotations(split / "lang_clip/auto_lang_ann.npy", [(101, 102)], ["other"])
+    assert len(rr.open(split).episodes) == len(data.SPANS)
+    found = episodes(rr.open(split, annotations="lang_clip"))
+    assert_same(found, [data.episode((101, 102), "other")])
+
+
+def test_shuffled_windows_hold_the_right_frames(split):
+    windows = rr.open(split).windows({"actions": range(3), "next": ("rgb_static", [1])})
+    order = np.random.default_rng(0).permutation(len(windows))
+    anchors = [n for first, last in data.SPANS for n in range(first, last - 1)]
+    for anchor, sample in zip(np.take(anchors, order), windows.__getitems__(order), strict=True):
+        frames = data.episode((anchor, anchor + 2), "")
+        assert_same(sample["actions"], frames["actions"])
+        assert_same(sample["next"], frames["rgb_static"][1:2])
+        assert_same(sample["rgb_static"], frames["rgb_static"][0])
+
+
+@pytest.mark.parametrize("by", ["episode", "step"])
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_split_shares_no_frame(tmp_path, split, by, packed):
+    dataset = rr.open(split).select("actions")
+    if packed:
+        rr.convert(dataset, tmp_path / "packed", "packed")
+        dataset = rr.open(tmp_path / "packed")
+    for seed, fraction in enumerate([0.2, 0.4, 0.5, 0.7, 0.9]):
+        sides = dataset.split(fraction, by=by, shuffle=bool(seed), seed=seed)
+        first, second = (set(side[:]["actions"][:, 0]) for side in sides)
+        assert first
+        assert second
+        assert not first & second
+        assert sum(map(len, sides)) == len(dataset)
+
+
+def test_the_real_index_files(real_data):
+    for name in ("training", "validation"):
+        folder = real_data / "calvin-index" / name
+        ((first, last),) = np.load(folder / "ep_start_end_ids.npy").tolist()
+        (episode,) = rr.open(folder.parent, split=name, view="play").episodes
+        assert len(episode) == last - first + 1 == np.load(folder / "ep_lens.npy")
+        with pytest.raises(rr.DataError, match=f"episode_{first:07d}.npz"):
+            episode["actions"]
+        scenes = folder / "scene_info.npy"
+        found = rr.codecs.read_pickled_npy(rr.locate(scenes))
+        assert found == np.load(scenes, allow_pickle=True).item()
+
+
+def resaved(**changes):
+    def damage(path):
+        np.savez(path, **{k: v for k, v in (data.frame(111) | changes).items() if v is not None})
+
+    return damage
+
+
+def flip_in(member):
+    def damage(path):
+        np.savez(path, **data.frame(111))
+        flip_bit(path, path.read_bytes().index(data.frame(111)[member].tobytes()) + 9)
+
+    return damage
+
+
+DAMAGE = {
+    "missing": (os.unlink, ""),
+    "truncated": (partial(truncate, share=0.3), "truncated"),
+    "empty": (partial(truncate, share=0), "truncated"),
+    "shape": (resaved(robot_obs=np.ones(14)), r"expected float64 \(15,\)"),
+    "dtype": (resaved(actions=np.ones(7, "i8")), r"expected float64 \(7,\)"),
+    "no member": (resaved(rgb_gripper=None), "rgb_gripper"),
+} | {f"bit of {member}": (flip_in(member), "CRC") for member in data.WRITTEN.values()}
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize(("damage", "cause"), DAMAGE.values(), ids=DAMAGE)
+def test_a_bad_frame_is_named_and_no_record_file_appears(tmp_path, split, damage, cause, zipped):
+    damage(split / "episode_0000111.npz")
+    source = shutil.make_archive(tmp_path / "z", "zip", split) if zipped else split
+    with pytest.raises(rr.DataError, match=rf"episode_0000111\.npz.*{cause}"):
+        write_tfrecords(source, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    assert not list(tmp_path.rglob("*.tfrecord"))
+
+
+class Calls:
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
+
+    def __reduce__(self):
+        return self.call
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 4])
+@pytest.mark.parametrize("route", ["mkdir", "eval", "save", "loads"])
+def test_a_pickle_that_would_run_code_is_refused(tmp_path, split, route, protocol):
+    mark = str(tmp_path / "ran.npy")
+    payload = {
+        "mkdir": Calls(os.mkdir, mark),
+        "eval": Calls(eval, f"open({mark!r}, 'w').close()"),
+        "save": Calls(np.save, mark, 1),
+        "loads": Calls(pickle.loads, pickle.dumps(Calls(os.mkdir, mark))),
+    }[route]
+    with (split / ANNOTATIONS).open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, dict(descr="|O", fortran_order=False, shape=()))
+        pickle.dump({"language": payload}, file, protocol)
+    with pytest.raises(rr.DataError, match=r"auto_lang_ann\.npy.*not allowed"):
+        rr.open(split)
+    assert not os.path.exists(mark)
+    np.load(split / ANNOTATIONS, allow_pickle=True)
+    assert os.path.exists(mark)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (os.unlink, 'view="play"'),
+        (truncate, "corrupt"),
+        (lambda file: np.save(file, {"language": {}}), "language/ann and info/indx"),
+        (partial(data.write_annotations, spans=[(9, 3)], texts=["a"]), "span 0"),
+        (partial(data.write_annotations, texts=["a"]), "each of 6 spans"),
+    ],
+)
+def test_bad_annotations_are_named(split, damage, cause):
+    damage(split / ANNOTATIONS)
+    with pytest.raises(rr.DataError, match=rf"auto_lang_ann\.npy.*{cause}"):
+        rr.open(split)
