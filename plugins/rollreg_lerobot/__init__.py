@@ -1,0 +1,39 @@
+"""LeRobot's datasets, without torch. pyarrow and av are imported when they are first needed."""
+
+from pathlib import Path
+
+import rollreg as rr
+from rollreg.support import toy_episodes
+from rollreg_lerobot import checking, reader, writer
+
+_SAMPLE_NAMES = {
+    "image": "observation.images.top",
+    "depth": "observation.depth",
+    "state": "observation.state",
+    "reward": "next.reward",
+    "instruction": "task",
+}
+
+
+def _write_sample(folder: Path) -> None:
+    data = rr.from_episodes(toy_episodes(), kinds={"depth": "image"})
+    rr.convert(data.rename(_SAMPLE_NAMES), folder, "lerobot", fps=10, robot_type="toy")
+
+
+@rr.hookimpl
+def rollreg_formats() -> list[rr.Format]:
+    """The `lerobot` format."""
+    return [
+        rr.Format(
+            name="lerobot",
+            summary="LeRobot v2.0, v2.1 and v3.0: parquet tables, with images or video",
+            api=1,
+            layout="meta/info.json, here or in a folder for each split",
+            sniff=reader.is_lerobot,
+            splits=reader.list_splits,
+            open=reader.open_lerobot,
+            check=checking.check_lerobot,
+            writer=writer.LeRobotWriter,
+            sample=_write_sample,
+        )
+    ]

@@ -1,0 +1,124 @@
+"""Turning a part's drafts into parquet tables, with LeRobot's counters."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import rollreg as rr
+from rollreg_lerobot.drafts import Draft, read_drafts
+from rollreg_lerobot.files import parquet, pyarrow
+from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP, Feature
+from rollreg_lerobot.layouts import Layout, Written
+from rollreg_lerobot.schema import Schema, timestamps
+from rollreg_lerobot.statistics import Summary, merge_into, suits_an_episode
+
+COUNTED = {
+    TIMESTAMP: Feature("values", rr.Spec((), np.float32)),
+    **dict.fromkeys(COUNTERS, Feature("values", rr.Spec((), np.int64))),
+}
+
+# Reading a step decodes its whole row group, and each group adds to the file's footer.
+_GROUP_BYTES, _GROUP_BATCHES = 1 << 20, 256
+
+
+@dataclass
+class Numbering:
+    """The work on one part. It keeps one row group in memory.
+
+    Attributes:
+        part: The part.
+        number: Its place among the parts of its split.
+        episode: The number of its first episode.
+        step: The `index` of its first step.
+        tasks: The number of each text.
+        schema: Of the split.
+        layout: Where files go.
+        listing: A new file, which gets a JSON line with each episode's `Written`.
+        totals: After `run`, the summary of each feature.
+        videos: After `run`, the part's file for each path in the dataset.
+    """
+
+    part: rr.Part
+    number: int
+    episode: int
+    step: int
+    tasks: Mapping[str, int]
+    schema: Schema
+    layout: Layout
+    listing: Path
+    totals: dict[str, Summary] = field(default_factory=dict)
+    videos: dict[str, Path] = field(default_factory=dict)
+
+    def run(self, root: Path) -> None:
+        """Write the part's tables into the dataset's folder."""
+        images = {self.schema.names[n]: {"_type": "Image"} for n in self.schema.stored("image")}
+        # Without this, LeRobot 0.3 does not decode the images.
+        metadata = {"huggingface": json.dumps({"info": {"features": images}})}
+        for name, batches in groupby(self._batches(), lambda pair: pair[0]):
+            _write_table(root / name, (batch for _, batch in batches), metadata)
+
+    def _batches(self) -> Iterator[tuple[str, Any]]:
+        """Yield each record batch, after the name of its file."""
+        start = self.step
+        with self.listing.open("w") as listing:
+            for number, draft in enumerate(read_drafts(self.part), self.episode):
+                tasks: dict[str, None] = {}
+                for batch in self._numbered(draft, number, start, tasks):
+                    yield self.layout.table(self.number, number), batch
+                stats = {
+                    name: summary.entry()
+                    for name, summary in draft.summaries.items()
+                    if suits_an_episode(name, summary.shape)
+                }
+                written = Written(number, self.number, start, draft.length, list(tasks), stats)
+                listing.write(json.dumps(written) + "\n")
+                merge_into(self.totals, draft.summaries)
+                self.videos |= {self.layout.video(c, number): f for c, f in draft.videos.items()}
+                start += draft.length
+
+    def _numbered(
+        self, draft: Draft, number: int, start: int, tasks: dict[str, None]
+    ) -> Iterator[Any]:
+        """Yield an episode's batches. On the way, add to its summaries and its `tasks`."""
+        done = 0
+        for batch in draft.batches:
+            steps, texts = np.arange(done, done + len(batch)), batch[TASK].to_pylist()
+            counters = {
+                TIMESTAMP: timestamps(steps, self.schema.fps),
+                "frame_index": steps,
+                "episode_index": np.full(len(steps), number),
+                "index": start + steps,
+                "task_index": np.array([self.tasks[text] for text in texts], np.int64),
+            }
+            tasks |= dict.fromkeys(texts)
+            merge_into(draft.summaries, {n: Summary.of(v, COUNTED[n]) for n, v in counters.items()})
+            columns = {name: batch[name] for name in batch.schema.names if name != TASK}
+            yield pyarrow().record_batch(columns | counters)
+            done += len(steps)
+
+
+def _write_table(path: Path, batches: Iterator[Any], metadata: Mapping[str, str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pending = [next(batches)]
+    schema, size = pending[0].schema.with_metadata(metadata), pending[0].nbytes
+    # A dictionary would make one value of all the NaNs.
+    options = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": True}
+    with parquet().ParquetWriter(path, schema, **options) as writer:
+
+        def flush() -> None:
+            table = pyarrow().Table.from_batches(pending, schema)
+            groups = max(1, size // _GROUP_BYTES)
+            writer.write_table(table, row_group_size=-(-len(table) // groups))
+
+        for batch in batches:
+            if size >= _GROUP_BYTES or len(pending) >= _GROUP_BATCHES:
+                flush()
+                pending, size = [], 0
+            pending.append(batch)
+            size += batch.nbytes
+        flush()

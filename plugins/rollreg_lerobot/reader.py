@@ -1,0 +1,138 @@
+"""Opening a LeRobot dataset."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.columns import ArrayColumn
+from rollreg_lerobot.files import open_parquet
+from rollreg_lerobot.index import Entry, Tasks, read_episodes
+from rollreg_lerobot.info import INFO, TASK, Feature, Info
+from rollreg_lerobot.sidecar import has_no_split, read_sidecar
+from rollreg_lerobot.tables import Tables
+from rollreg_lerobot.values import leaf_dtype, stored_spec
+from rollreg_lerobot.video import VideoColumn
+
+UNASSIGNED = "unassigned"
+
+_FOLDERS_TRIED, _TABLES_TRIED = 100, 3
+
+
+def is_lerobot(source: rr.Source) -> bool:
+    """Whether it is a dataset, or has one in a folder for each split."""
+    if (source / INFO).is_file():
+        return b'"codebase_version"' in (source / INFO).read_bytes()
+    return bool(_split_folders(source))
+
+
+def _split_folders(source: rr.Source) -> list[str]:
+    children = islice(source.iterdir(), _FOLDERS_TRIED)
+    return sorted(c.name for c in children if not c.name.startswith(".") and (c / INFO).is_file())
+
+
+def dataset_folder(source: rr.Source, split: str | None) -> rr.Source:
+    """The folder that has the split's `meta`."""
+    return source if (source / INFO).exists() else source / (split or "")
+
+
+def list_splits(source: rr.Source) -> list[str]:
+    """The splits that `info.json` names, or else the folders that are datasets."""
+    if not (source / INFO).exists():
+        return _split_folders(source)
+    info = Info(source)
+    if len(names := list(info.content.get("splits") or ())) > 1:
+        return list(_positions(info, read_episodes(info)))
+    return [] if has_no_split(source) else names
+
+
+def _positions(info: Info, entries: Sequence[Entry]) -> dict[str, list[int]]:
+    """Each split's episodes. Those of no split get one, so that a conversion loses none."""
+    splits = {
+        name: [position for position, entry in enumerate(entries) if entry.number in numbers]
+        for name, numbers in info.ranges().items()
+    }
+    if rest := set(range(len(entries))).difference(*splits.values()):
+        splits[UNASSIGNED] = sorted(rest.union(splits.get(UNASSIGNED, ())))
+    return {name: positions for name, positions in splits.items() if positions}
+
+
+def open_lerobot(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
+    """Open a dataset. Its fields are its features, and `task` as text.
+
+    Args:
+        source: The folder that has `meta/info.json`, or one with such a folder for each split.
+        split: Which split.
+    """
+    info = Info(dataset_folder(source, split))
+    entries = read_episodes(info)
+    for name, what in info.unreadable.items():
+        message = f"{info.root}: {name!r} is left out, since rollreg cannot read a feature {what}"
+        warnings.warn(message, rr.RollregWarning, stacklevel=2)
+    labels: dict[str, Any] = {
+        "ids": [entry.number for entry in entries],
+        "episode_meta": [entry.meta for entry in entries],
+        "meta": info.meta(),
+    }
+    features = _as_stored(info, entries)
+    if kept := read_sidecar(info.root, entries):
+        features = _restored(features, kept.specs)
+        labels = kept.labels | {"meta": info.meta() | kept.labels["meta"] | {"fps": info.fps}}
+    data = rr.Dataset(_columns(info, features, entries), [e.length for e in entries], **labels)
+    # A lone split's range is often out of date, and LeRobot ignores it.
+    if info.root == source and len(info.content.get("splits") or ()) > 1 and split is not None:
+        return data.subset(_positions(info, entries)[split])
+    return data
+
+
+def _as_stored(info: Info, entries: Sequence[Entry]) -> dict[str, Feature]:
+    """The features with the dtypes that the tables have, which are not always as declared."""
+    features = dict(info.features)
+    for file in islice(dict.fromkeys(entry.table for entry in entries), _TABLES_TRIED):
+        with rr.FaultList().catch(), open_parquet(file) as table:  # Reading it raises the fault.
+            for column in table.schema_arrow:
+                feature, dtype = features.get(column.name), leaf_dtype(column.type)
+                if feature and feature.storage == "values" and dtype is not None:
+                    spec = rr.Spec.infer(feature.spec.fixed_shape, dtype)
+                    features[column.name] = feature._replace(spec=spec)
+            break
+    return features
+
+
+def _restored(features: dict[str, Feature], specs: dict[str, rr.Spec]) -> dict[str, Feature]:
+    """Give the features the specs that they were written from, unless they have changed since."""
+    restored = dict(features)
+    for name, spec in specs.items():
+        if not spec.nbytes:
+            restored[name] = Feature("values", spec)
+        elif (found := features.get(name)) and stored_spec(spec) == replace(
+            found.spec, kind="array"
+        ):
+            restored[name] = found._replace(spec=spec)
+    return restored
+
+
+def _columns(
+    info: Info, features: dict[str, Feature], entries: Sequence[Entry]
+) -> dict[str, rr.Column]:
+    lengths = [entry.length for entry in entries]
+    features = features | {TASK: Feature("values", rr.Spec((), object))}
+    in_tables = {"frame_index": Feature("values", rr.Spec((), np.int64))} | {
+        name: feature for name, feature in features.items() if feature.storage != "video"
+    }
+    tables, columns = Tables(info, in_tables, entries, Tasks(info)).columns(), {}
+    for name, (storage, spec) in features.items():
+        column: rr.Column
+        if storage == "video":
+            clips = [entry.clips[name] for entry in entries]
+            column = VideoColumn(name, spec, info.fps, clips, lengths, tables["frame_index"])
+        elif not spec.nbytes:  # Parquet has no column for steps without values.
+            column = ArrayColumn(np.empty((sum(lengths), *spec.fixed_shape), spec.dtype), spec.kind)
+        else:
+            column = tables[name]
+        columns[name] = column
+    return columns
