@@ -5,14 +5,21 @@ Each gives right data, or a `DataError` that names the file.
 
 from rollreg.codecs.example import Feature, encode_example, parse_example
 from rollreg.codecs.gzipped import gunzipped, is_gzipped
-from rollreg.codecs.images import decode_image, encode_png, image_format
+from rollreg.codecs.images import decode_image, decode_images, encode_png, image_format, image_shape
 from rollreg.codecs.json_values import from_json, read_json, to_json
 from rollreg.codecs.npy import NpyHeader, array_bytes, map_npy, npy_header, read_npy_header
 from rollreg.codecs.npz import NpzMember, list_npz, scan_npz
 from rollreg.codecs.pickles import read_pickled_npy
 from rollreg.codecs.tables import TableRow, read_table
 from rollreg.codecs.tensors import parse_tensor, tensor_prefix
-from rollreg.codecs.tfrecord import frame_record, read_record, record_offsets, write_pieces
+from rollreg.codecs.tfrecord import (
+    frame_record,
+    map_record,
+    read_record,
+    record_offsets,
+    walk_records,
+    write_pieces,
+)
 from rollreg.sources.cache import cached_file
 from rollreg.sources.files import Bytes, RangeReader
 
@@ -26,15 +33,18 @@ __all__ = [
     "array_bytes",
     "cached_file",
     "decode_image",
+    "decode_images",
     "encode_example",
     "encode_png",
     "frame_record",
     "from_json",
     "gunzipped",
     "image_format",
+    "image_shape",
     "is_gzipped",
     "list_npz",
     "map_npy",
+    "map_record",
     "npy_header",
     "parse_example",
     "parse_tensor",
@@ -47,5 +57,6 @@ __all__ = [
     "scan_npz",
     "tensor_prefix",
     "to_json",
+    "walk_records",
     "write_pieces",
 ]

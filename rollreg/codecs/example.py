@@ -38,20 +38,27 @@ class Feature(NamedTuple):
             return self._items(_BYTES, wire.DELIMITED)
 
     def floats(self) -> Array:
-        """The items of a float_list, as float32."""
+        """The items of a float_list, as float32. They may be a view of the record."""
         with _parsing(self.file, self.key):
-            return np.frombuffer(b"".join(self._items(_FLOATS, wire.FIXED32)), "<f4")
+            runs = self._items(_FLOATS, wire.FIXED32)
+            if any(len(run) % 4 for run in runs):
+                raise ValueError("a float is cut short")
+            return np.frombuffer(runs[0] if len(runs) == 1 else b"".join(runs), "<f4")
 
     def ints(self) -> Array:
         """The items of an int64_list."""
         with _parsing(self.file, self.key):
-            return wire.decode_varints(b"".join(self._items(_INTS, wire.VARINT)))
+            runs = self._items(_INTS, wire.VARINT)
+            if any(run and run[-1] >= 0x80 for run in runs):
+                raise ValueError("a number does not end")
+            return wire.decode_varints(b"".join(runs))
 
     def _items(self, wanted: int, unpacked: int) -> list[memoryview]:
         items = []
-        for found, _, values in wire.fields(self.message):
-            if found != wanted:
-                raise ValueError(f"expected {_LIST_NAMES[wanted]}, found {_LIST_NAMES.get(found)}")
+        for found, outer, values in wire.fields(self.message):
+            if found != wanted or outer != wire.DELIMITED:
+                other = _LIST_NAMES.get(found, f"field {found}")
+                raise ValueError(f"expected {_LIST_NAMES[wanted]}, found {other}")
             for number, kind, item in wire.fields(values):
                 if number != 1 or kind not in (wire.DELIMITED, unpacked):
                     raise ValueError(f"a {_LIST_NAMES[wanted]} holds something else")

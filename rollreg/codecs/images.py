@@ -1,17 +1,22 @@
 """PNG and JPEG images."""
 
 import io
+import struct
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rollreg.errors import DataError, UsageError
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array
 
 MAX_PIXELS = 1 << 26
-_PNG_BIT_DEPTH, _PNG_COLOUR_TYPE = 24, 25
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_PNG_HEADER = struct.Struct(">12x4sIIBB")  # "IHDR", width, height, bit depth and colour type.
+_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
+_PNG_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
 
 def image_format(data: Bytes) -> Literal["png", "jpeg"] | None:
@@ -19,6 +24,31 @@ def image_format(data: Bytes) -> Literal["png", "jpeg"] | None:
     if data[:8] == b"\x89PNG\r\n\x1a\n":
         return "png"
     return "jpeg" if data[:3] == b"\xff\xd8\xff" else None
+
+
+def image_shape(data: Bytes, file: object) -> tuple[int, int, int]:
+    """The (H, W, C) that `decode_image` gives by default, from the header. Errors name `file`."""
+    kind = image_format(data)
+    if kind is None:
+        raise DataError("expected a PNG or JPEG image", file)
+    try:
+        if kind == "png":
+            chunk, width, height, _, colour = _PNG_HEADER.unpack_from(data)
+            if chunk != b"IHDR":
+                raise ValueError("it does not come first")
+            channels = _PNG_CHANNELS[colour]
+        else:
+            import simplejpeg
+
+            height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+            channels = 1 if space == "Gray" else 3
+    except (ValueError, KeyError, struct.error) as error:
+        raise DataError(
+            f"the header of a {kind.upper()} image is damaged: {error}", file
+        ) from error
+    if height * width > MAX_PIXELS:
+        raise DataError(f"an image of {width} x {height} is over {MAX_PIXELS} pixels", file)
+    return height, width, channels
 
 
 def decode_image(data: Bytes, file: object, channels: int | None = None) -> Array:
@@ -31,44 +61,77 @@ def decode_image(data: Bytes, file: object, channels: int | None = None) -> Arra
         file: What errors name.
         channels: Convert 8-bit images to this many channels. By default, keep what is stored.
     """
-    kind = image_format(data)
-    if kind is None:
-        raise DataError("expected a PNG or JPEG image", file)
+    stored, kind = image_shape(data, file)[2], str(image_format(data))
     try:
-        return _decode_png(data, channels) if kind == "png" else _decode_jpeg(data, channels)
+        return (_decode_png if kind == "png" else _decode_jpeg)(data, channels or stored)
     except Exception as error:  # Pillow raises SyntaxError, among others.
         raise DataError(f"cannot decode a {kind.upper()} image: {error}", file) from error
 
 
-def _decode_jpeg(data: Bytes, channels: int | None) -> Array:
+def decode_images(
+    images: Sequence[Bytes], shape: Sequence[int], dtype: DTypeLike, file: object
+) -> Array:
+    """Decode PNG or JPEG images into one array (images, H, W, C), converting their channels.
+
+    Args:
+        images: The encoded images.
+        shape: (H, W, C). An image of another size is refused before it is decoded.
+        dtype: uint8, or uint16 for 16-bit grey PNGs. An image of the other is refused.
+        file: What errors name.
+    """
+    shape = tuple(shape)
+    if images:  # A wrong shape must not be what sizes the array.
+        _require_size(images[0], shape, file)
+    out = np.empty((len(images), *shape), dtype)
+    may_be_jpeg = out.dtype == np.uint8 and shape[2] in _JPEG_SPACES
+    for data, pixels in zip(images, out, strict=True):
+        if may_be_jpeg and _decoded_in_place(data, pixels):
+            continue
+        _require_size(data, shape, file)
+        found = decode_image(data, file, shape[2])
+        if (found.dtype, found.shape) != (out.dtype, shape):
+            problem = f"expected an image of {out.dtype} {shape}, found {found.dtype} {found.shape}"
+            raise DataError(problem, file)
+        pixels[:] = found
+    return out
+
+
+def _require_size(data: Bytes, shape: tuple[int, ...], file: object) -> None:
+    if (found := image_shape(data, file))[:2] != shape[:2]:
+        raise DataError(f"expected an image of {shape}, found {found}", file)
+
+
+def _decoded_in_place(data: Bytes, pixels: Array) -> bool:
+    """The usual case, a sound JPEG of the right size, needs no copy and no look at its header."""
+    if data[:2] != b"\xff\xd8":
+        return False
+    try:
+        return _decode_jpeg(data, pixels.shape[2], pixels).shape == pixels.shape
+    except ValueError:
+        return False
+
+
+def _decode_jpeg(data: Bytes, channels: int, out: Array | None = None) -> Array:
     import simplejpeg
 
-    height, width, stored, _ = simplejpeg.decode_jpeg_header(data)
-    _refuse_huge(height, width)
-    space = {1: "GRAY", 3: "RGB", 4: "RGBA"}[channels or (1 if stored == "Gray" else 3)]
-    pixels: Array = simplejpeg.decode_jpeg(data, space, fastdct=False, fastupsample=False)
+    pixels: Array = simplejpeg.decode_jpeg(
+        data, _JPEG_SPACES[channels], fastdct=False, fastupsample=False, buffer=out
+    )
     return pixels
 
 
-def _decode_png(data: Bytes, channels: int | None) -> Array:
+def _decode_png(data: Bytes, channels: int) -> Array:
     from PIL import PngImagePlugin
 
-    deep = data[_PNG_BIT_DEPTH] == 16
-    if deep and data[_PNG_COLOUR_TYPE] != 0:
+    *_, depth, colour = _PNG_HEADER.unpack_from(data)
+    if depth == 16 and colour:
         raise ValueError("16-bit colour would be cut to 8 bits")
     PngImagePlugin.PngImageFile(io.BytesIO(data)).verify()  # Decoding skips the pixels' CRCs.
     with PngImagePlugin.PngImageFile(io.BytesIO(data)) as image:
-        _refuse_huge(image.height, image.width)
-        if deep:
+        if depth == 16:
             return np.atleast_3d(np.asarray(image).astype(np.uint16))
-        natural = {"1": "L", "P": "RGB"}.get(image.mode, image.mode)
-        mode = _MODES[channels] if channels else natural
+        mode = _PNG_MODES[channels]
         return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
-
-
-def _refuse_huge(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise ValueError(f"{width} x {height} is over the limit of {MAX_PIXELS} pixels")
 
 
 def encode_png(pixels: Array) -> bytes:
@@ -78,8 +141,8 @@ def encode_png(pixels: Array) -> bytes:
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]
     grey = pixels.ndim == 2 and pixels.dtype in (np.uint8, np.uint16)
-    colour = pixels.ndim == 3 and pixels.dtype == np.uint8 and pixels.shape[2] in _MODES
-    if not (grey or colour):
+    colour = pixels.ndim == 3 and pixels.dtype == np.uint8 and pixels.shape[2] in _PNG_MODES
+    if not (grey or colour) or not pixels.size:
         raise UsageError(f"a PNG cannot hold {pixels.dtype} {pixels.shape}")
     Image.fromarray(pixels).save(stream := io.BytesIO(), "PNG", compress_level=1)
     return stream.getvalue()

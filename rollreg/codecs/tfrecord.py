@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -30,13 +30,23 @@ def _payload_size(file: RangeReader, offset: int) -> int:
     return int(size)
 
 
-def record_offsets(file: RangeReader) -> Rows:
-    """Where each record starts. Only the lengths are read."""
-    offsets, offset = [], 0
+def walk_records(file: RangeReader) -> Iterator[int]:
+    """Yield where each record starts, up to any damage. Only the lengths are read."""
+    offset = 0
     while offset < file.size:
-        offsets.append(offset)
-        offset += _HEAD.size + _payload_size(file, offset) + _TAIL.size
-    return np.array(offsets, np.int64)
+        size = _payload_size(file, offset)
+        yield offset
+        offset += _HEAD.size + size + _TAIL.size
+
+
+def record_offsets(file: RangeReader) -> Rows:
+    """Where each record starts."""
+    return np.fromiter(walk_records(file), np.int64)
+
+
+def map_record(file: RangeReader, offset: int) -> memoryview:
+    """The payload of a record that has been verified before. Only what is used of it is read."""
+    return file.map(offset + _HEAD.size, _payload_size(file, offset))
 
 
 def read_record(file: RangeReader, offset: int) -> memoryview:

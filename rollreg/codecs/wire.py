@@ -33,6 +33,12 @@ def delimited(number: int, pieces: Sequence[Bytes]) -> list[Bytes]:
 
 def read_varint(data: memoryview, at: int) -> tuple[int, int]:
     """The number at `at`, and the position after it."""
+    if at + 1 < len(data):  # Nearly every length is this short.
+        low, high = data[at], data[at + 1]
+        if low < 0x80:
+            return low, at + 1
+        if high < 0x80:
+            return low & 0x7F | high << 7, at + 2
     value = 0
     for count, byte in enumerate(data[at : at + _MAX_VARINT]):
         value |= (byte & 0x7F) << 7 * count
@@ -64,9 +70,9 @@ def fields(message: memoryview) -> Iterator[tuple[int, int, memoryview]]:
 def decode_varints(data: bytes) -> Array:
     """Consecutive numbers, as int64."""
     raw = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(raw < 0x80) + 1
-    if len(ends) == len(raw):
+    if data.isascii():
         return raw.astype(np.int64)
+    ends = np.flatnonzero(raw < 0x80) + 1
     sizes = np.diff(ends, prepend=0)
     if raw[-1] >= 0x80 or sizes.max() > _MAX_VARINT:
         raise ValueError("a number does not end")
