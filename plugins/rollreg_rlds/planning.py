@@ -1,0 +1,120 @@
+"""Choosing the feature that holds each field, and each key of metadata, without loss."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.codecs import to_json
+from rollreg_rlds.index import PLAIN_DTYPES
+from rollreg_rlds.schema import DTYPES, METADATA, STEPS, TEXT, Encoding, Leaf
+
+FLAGS = ("is_first", "is_last")
+_WORTH_PACKING = 256  # More whole numbers than this are too slow and large as an int64_list.
+
+
+def field_names(specs: Mapping[str, rr.Spec]) -> dict[str, str]:
+    """The name under which each field is written. A `/` nests, so no name may begin another."""
+    tidy = {name: _tidy(name) for name in specs}
+    paths = [*tidy.values()]
+    own_flags = {name for name in FLAGS if specs.get(name) == rr.Spec((), bool)}
+    taken = set(FLAGS) - own_flags
+    names = {}
+    for name in sorted(specs, key=lambda name: tidy[name] != name):
+        new = tidy[name]
+        if new.partition("/")[0] in FLAGS:
+            new = new.replace("/", "_")
+        while name not in own_flags and (new in taken or _encloses(new, paths)):
+            new += "_"
+            taken.update({new} & specs.keys())
+        names[name] = new
+        taken.add(new)
+    return {name: names[name] for name in specs}
+
+
+def _tidy(name: str) -> str:
+    return "/".join(part for part in as_utf8(name).split("/") if part) or "_"
+
+
+def _encloses(name: str, others: Iterable[str]) -> bool:
+    return any(other.startswith(f"{name}/") for other in others)
+
+
+def field_leaf(name: str, specs: Iterable[rr.Spec]) -> Leaf | str:
+    """The feature for a field that has these specs in the splits, or why there is none."""
+    spec, *others = specs
+    for other in others:
+        wider = spec.widen(other)
+        if wider is None or other.dtype != spec.dtype:
+            return f"is {spec} in one split and {other} in another"
+        spec = wider
+    if spec.dtype not in DTYPES.values():
+        return f"is {spec.dtype}, which TensorFlow lacks"
+    if spec.kind == "text" and (spec.varies or 0 in spec.shape):
+        return f"is {spec}, but text needs one shape that is not empty"
+    return Leaf(STEPS + name, spec.dtype, spec.shape, _encoding(spec), depth=1)
+
+
+def _encoding(spec: rr.Spec) -> Encoding:
+    if spec.kind == "image" and not spec.channels_first and len(spec.shape) == 3:
+        channels = {"uint8": (1, 3, 4), "uint16": (1,)}.get(spec.dtype.name, ())
+        if spec.shape[2] in channels and 0 not in spec.shape:
+            return "image"
+    size = math.prod(spec.fixed_shape)
+    if spec.kind == "image":
+        return "zlib"
+    # A list has to have items of one size, and holds only float32 and int64 exactly.
+    exact = spec.dtype in (TEXT, np.float32) or (
+        spec.dtype.kind in "biu" and spec.dtype != np.uint64 and size <= _WORTH_PACKING
+    )
+    return "none" if exact and size else "bytes"
+
+
+def metadata_leaves(splits: rr.Splits, dropped: Collection[str]) -> dict[str, Leaf]:
+    """The features for those keys that every episode has, as numbers or text of one kind."""
+    common: dict[str, rr.Spec | None] | None = None
+    for data in splits.values():
+        for episode in (episode for episode in data.episodes if episode.readable):
+            own = {key: _metadata_spec(value) for key, value in episode.meta.items()}
+            common = own if common is None else {k: s for k, s in common.items() if own.get(k) == s}
+    specs = {
+        key: spec
+        for key, spec in (common or {}).items()
+        if spec and key not in dropped and isinstance(key, str) and key == _tidy(key)
+    }
+    return {
+        key: Leaf(METADATA + key, spec.dtype, spec.shape, _encoding(spec))
+        for key, spec in specs.items()
+        if not _encloses(key, specs) and not key.startswith((STEPS, METADATA))
+    }
+
+
+def _metadata_spec(value: Any) -> rr.Spec | None:
+    if isinstance(value, str):
+        return rr.Spec((), TEXT) if value == as_utf8(value) else None
+    if type(value) in PLAIN_DTYPES:
+        fits = not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
+        return rr.Spec((), PLAIN_DTYPES[type(value)]) if fits else None
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject or not value.size:
+        return None
+    return rr.Spec(value.shape, value.dtype) if value.dtype in DTYPES.values() else None
+
+
+def as_utf8(text: str) -> str:
+    """Text with `?` for each character that UTF-8, and so a protobuf string, cannot hold."""
+    return text.encode(errors="replace").decode()
+
+
+def unstorable_metadata(splits: rr.Splits, dropped: Collection[str]) -> list[str]:
+    """A refusal for each key of metadata whose value neither a feature nor JSON can keep."""
+    refusals = {}
+    for data in splits.values():
+        for meta in (data.meta, *(episode.meta for episode in data.episodes)):
+            for key in (key for key in meta if key not in dropped):
+                try:
+                    to_json([key, meta[key]])
+                except rr.UsageError as error:
+                    refusals[key] = f"metadata {key!r}: {error}: drop it with drop_meta={key!r}"
+    return list(refusals.values())

@@ -1,0 +1,124 @@
+"""Reading the `rlds` format."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import rollreg as rr
+from rollreg.support import ordered_map, progress_bar, whole_number
+from rollreg_rlds import info, schema
+from rollreg_rlds.columns import Entry, Records
+from rollreg_rlds.index import Record, ShardIndex, index_shard
+from rollreg_rlds.sidecar import read_sidecar
+
+DESCRIPTIONS = "field_descriptions"
+_MOST_MISSING = 10**6  # Each missing episode takes memory, and their number is only a claim.
+
+
+def as_names(option: str | Iterable[str] | None) -> list[str]:
+    """An option that takes one name or several."""
+    return [option] if isinstance(option, str) else list(option or ())
+
+
+def list_splits(
+    source: rr.Source, *, config: str | None = None, version: str | None = None
+) -> list[str]:
+    """The splits that `dataset_info.json` lists."""
+    return list(info.read_info(info.find_folder(source, config, version)).splits)
+
+
+def open_rlds(
+    source: rr.Source,
+    *,
+    split: str,
+    config: str | None = None,
+    version: str | None = None,
+    shards: int | Sequence[int] | None = None,
+    ignore: str | Sequence[str] | None = None,
+    pad: bool = False,
+) -> rr.Dataset:
+    """Open one split. The first time, this reads its shards through, to index them.
+
+    Args:
+        source: The folder with `dataset_info.json`, or one up to two levels above it.
+        split: Its name.
+        config: The folder above the version's, if there are several.
+        version: Such as "1.0.0"; by default the highest.
+        shards: Only so many shards from the front, or only those with these numbers.
+        ignore: Features to leave out, such as those of a kind that rollreg cannot read.
+        pad: Pad every field that has an unknown dimension to its largest, and add its mask. By
+            default that is done only to fields whose shape varies within an episode.
+    """
+    folder = info.find_folder(source, config, version)
+    about, splits = info.read_info(folder)
+    leaves = schema.read_schema(folder / schema.FILE, as_names(ignore))
+    fields, files = [leaf for leaf in leaves if leaf.in_steps], splits[split]
+    firsts = list(accumulate((shard.episodes for shard in files), initial=0))
+    own = read_sidecar(folder, split, firsts[-1])
+    chosen = _chosen(shards, len(files))
+    entries = _entries([files[number] for number in chosen], leaves)
+    positions = [i for number in chosen for i in range(firsts[number], firsts[number + 1])]
+    metas = [record.meta if isinstance(record, Record) else {} for _, record in entries]
+    group = Records(fields, entries, own.kinds if own else {}, bool(pad))
+    labels: dict[str, Any]
+    if own is None:
+        described = {leaf.name: leaf.description for leaf in fields if leaf.description}
+        meta = about | ({DESCRIPTIONS: described} if described else {})
+        labels = {"ids": positions, "episode_meta": metas, "meta": meta}
+    else:
+        kept = [own.episodes[i] for i in positions]
+        labels = {
+            "ids": [label.id for label in kept],
+            "episode_meta": [meta | label.meta for meta, label in zip(metas, kept, strict=True)],
+            "stored_at": [label.stored_at for label in kept],
+            "meta": own.meta,
+        }
+    return rr.Dataset(group.columns(), group.lengths, **labels)
+
+
+def _chosen(shards: int | Sequence[int] | None, count: int) -> Sequence[int]:
+    if not isinstance(shards, Iterable):
+        return range(count if shards is None else min(count, whole_number("shards", shards, 1)))
+    numbers = [whole_number("a shard's number", number) for number in shards]
+    if any(number >= count for number in numbers):
+        raise rr.UsageError(f"there is no shard {max(numbers)}: the split has {count}, from 0")
+    return numbers
+
+
+def _entries(shards: Sequence[info.Shard], leaves: Sequence[schema.Leaf]) -> list[Entry]:
+    """Every episode that the shards should hold. A bad one raises when it is read, not now."""
+    faults = rr.FaultList()
+
+    def index(shard: info.Shard) -> ShardIndex:
+        with faults.catch():
+            return index_shard(shard, leaves)
+        return ShardIndex([])
+
+    indexes = []
+    with progress_bar(
+        "Indexing shards", len(shards), None if len(shards) > 4 else False
+    ) as advance:
+        for found in ordered_map(index, shards):
+            indexes.append(found)
+            advance(1)
+    records = [record for found in indexes for record in found.records]
+    missing = sum(shard.episodes for shard in shards) - len(records)
+    if faults or missing > _MOST_MISSING or not any(isinstance(r, Record) for r in records):
+        errors = [*records, *(found.cut_short for found in indexes)]
+        faults += (fault for e in errors if isinstance(e, rr.DataError) for fault in e.faults)
+        rr.FaultList(sorted(set(faults), key=str)).raise_if_any()
+    entries: list[Entry] = []
+    for (file, count), (own, cause) in zip(shards, indexes, strict=True):
+        entries += ((file, r) for r in own + ([cause] * (count - len(own)) if cause else []))
+    return entries
+
+
+def stray_shards(
+    source: rr.Source, *, config: str | None = None, version: str | None = None
+) -> Iterator[rr.Fault]:
+    """The TFRecord files that no split lists."""
+    folder = info.find_folder(source, config, version)
+    listed = {shard.file for shards in info.read_info(folder).splits.values() for shard in shards}
+    for file in folder.glob("*.tfrecord*"):
+        if file not in listed:
+            yield rr.Fault(str(file), None, None, f"stray: {info.FILE} does not list it")

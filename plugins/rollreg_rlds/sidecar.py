@@ -1,0 +1,77 @@
+"""The file in which rollreg keeps what RLDS has no place for. TFDS ignores it."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import rollreg as rr
+from rollreg.codecs import from_json, read_json, to_json
+from rollreg.support import whole_number
+
+FILE = "rollreg-rlds.json"
+VERSION = 1
+
+
+class Label(NamedTuple):
+    """An episode's id, its place among the stored steps, and metadata that is not a feature."""
+
+    id: str
+    stored_at: int
+    meta: dict[str, Any]
+
+
+class Sidecar(NamedTuple):
+    """What is kept of one split. `kinds` has a spec for each field, of which the kind counts."""
+
+    meta: dict[str, Any]
+    kinds: dict[str, rr.Spec]
+    episodes: list[Label]
+
+
+def describe(
+    data: rr.Dataset, names: Mapping[str, str], dropped: Collection[str], features: Collection[str]
+) -> dict[str, Any]:
+    """A split's entry.
+
+    Args:
+        data: The episodes that were written.
+        names: The name under which each field was.
+        dropped: The keys of metadata to leave out.
+        features: The keys of episodes' metadata that the records hold.
+    """
+
+    def without(meta: Mapping[str, Any], *keys: str) -> Any:
+        return to_json({key: value for key, value in meta.items() if key not in keys})
+
+    return {
+        "meta": without(data.meta, *dropped),
+        "kinds": {names[name]: [s.kind, s.channels_first] for name, s in data.specs.items()},
+        "episodes": [
+            [episode.id, at, without(episode.meta, *dropped, *features)]
+            for episode, at in zip(data.episodes, data.episodes.stored_at.tolist(), strict=True)
+        ],
+    }
+
+
+def read_sidecar(folder: rr.Source, split: str, episodes: int) -> Sidecar | None:
+    """The entry of a split with so many episodes, if rollreg wrote that split."""
+    file = folder / FILE
+    if not file.exists():
+        return None
+    content = read_json(file)
+    try:
+        if (version := content["version"]) != VERSION:
+            raise rr.DataError(f"has format version {version!r}: upgrade rollreg to read it", file)
+        if (entry := content["splits"].get(split)) is None:
+            return None
+        labels = [
+            Label(str(name), whole_number("a position", at), dict(from_json(meta)))
+            for name, at, meta in entry["episodes"]
+        ]
+        kinds = {name: rr.Spec((), bool, *kind) for name, kind in entry["kinds"].items()}
+        meta = dict(from_json(entry["meta"]))
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise rr.DataError(f"damaged: {error!r}", file) from error
+    if len(labels) != episodes:
+        problem = f"names {len(labels)} episodes of {split!r}, which has {episodes}. If the shards "
+        raise rr.DataError(problem + "were changed on purpose, delete this file", file)
+    return Sidecar(meta, kinds, labels)
