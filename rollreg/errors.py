@@ -77,6 +77,13 @@ class MissingFileError(DataError, FileNotFoundError):
     """A file or folder does not exist."""
 
 
+class FetchError(RollregError):
+    """A server cannot be reached, refuses, or breaks off.
+
+    It is not a `DataError`, since the data may be sound: no episode is skipped for it.
+    """
+
+
 class FormatError(RollregError):
     """No single working format fits a source or a name."""
 

@@ -74,6 +74,7 @@ class Download(RangeReader):
                 return
             with open(os.open(self._partial, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
                 file.truncate(self.size + self._blocks)
+                stop = self._read_ahead(file.fileno(), first, stop)
                 marks = os.pread(file.fileno(), stop - first, self.size + first)
                 show = None if marks.count(_MISSING) > 16 else False
                 label = f"Downloading {self._source.name}"
@@ -93,6 +94,16 @@ class Download(RangeReader):
                     file.truncate(self.size)
                     os.fsync(file.fileno())
                     self._partial.rename(self._whole)
+
+    def _read_ahead(self, descriptor: int, first: int, stop: int) -> int:
+        """Where to stop instead, so that requests double in size while a file is read in order."""
+        gap = os.pread(descriptor, stop - first, self.size + first).find(_MISSING)
+        if gap < 0:
+            return stop
+        reach = min(first + gap, _BLOCKS_PER_REQUEST)
+        before = os.pread(descriptor, reach, self.size + first + gap - reach)
+        run = len(before) - len(before.rstrip(_PRESENT))
+        return min(max(stop, first + gap + run), self._blocks)
 
     def _is_complete(self, descriptor: int) -> bool:
         starts = range(0, self._blocks, _BLOCK)

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rollreg.errors import DataError, MissingFileError, RollregError, UsageError
+from rollreg.errors import DataError, FetchError, MissingFileError, RollregError, UsageError
 from rollreg.sources.download import Download
 from rollreg.sources.source import Source
 from rollreg.sources.tree import Status, Tree
@@ -19,8 +19,15 @@ from rollreg.support.extras import require
 T = TypeVar("T")
 
 _EXTRAS = {"hf": ("huggingface_hub", "hub"), "s3": ("s3fs", "s3"), "s3a": ("s3fs", "s3")}
+_LOGINS = {
+    "hf": "Log in with `hf auth login`, and accept the dataset's terms if it has any",
+    "s3": "Set AWS credentials, or FSSPEC_S3_ANON=true for a public bucket",
+}
 # What different stores call the thing that changes with a file's content, best first.
-_VERSION_KEYS = ("blob_id", "ETag", "etag", "md5Hash", "mtime", "LastModified", "created")
+_VERSION_KEYS = (
+    *("blob_id", "xet_hash", "ETag", "etag", "md5Hash"),
+    *("mtime", "LastModified", "Last-Modified", "created"),
+)
 _PAUSES = (0.2, 1.0)  # Seconds before the second and third attempt.
 
 
@@ -29,6 +36,7 @@ class RemoteTree(Tree):
     """One scheme's files. It remembers what it has looked up, so each `locate` looks afresh."""
 
     scheme: str
+    _commits: dict[tuple[str, ...], str] = field(default_factory=dict, compare=False, repr=False)
     _known: dict[str, Status | None] = field(default_factory=dict, compare=False, repr=False)
     _listings: dict[str, list[str]] = field(default_factory=dict, compare=False, repr=False)
 
@@ -38,19 +46,22 @@ class RemoteTree(Tree):
         return f"{self.scheme}://{path}"
 
     def status(self, path: str) -> Status | None:
-        if path not in self._known and posixpath.dirname(path) not in self._listings:
+        if path not in self._known and self._may_have_more(posixpath.dirname(path)):
             try:
                 self._known[path] = _status(self._ask(path, lambda fs, name: fs.info(name)))
             except MissingFileError:
                 self._known[path] = None
         return self._known.get(path)
 
+    def _may_have_more(self, folder: str) -> bool:
+        status = self._known.get(folder, Status(is_dir=True))
+        return folder not in self._listings and status is not None and status.is_dir
+
     def names(self, path: str) -> Iterator[str]:
         if path not in self._listings:
             entries = self._ask(path, _list)
-            self._known.update(
-                {f"{path}/{name}": _status(entry) for name, entry in entries.items()}
-            )
+            for name, entry in entries.items():
+                self._known.setdefault(f"{path}/{name}", _status(entry))
             self._listings[path] = list(entries)
         return iter(self._listings[path])
 
@@ -65,6 +76,11 @@ class RemoteTree(Tree):
     def _fetch(self, path: str, offset: int, size: int) -> bytes:
         def read(fs: Any, name: str) -> bytes:
             with fs.open(name, "rb", cache_type="none") as file:
+                now = getattr(file, "details", {})
+                # Else the cached copy would have blocks of two versions.
+                if now.get("ETag") and _status(now) != self.status(path):
+                    url = self.describe(path)
+                    raise FetchError(f"{url} has changed on the server: open the dataset again")
                 file.seek(offset)
                 data = bytes(file.read(size))
             if len(data) != size:
@@ -82,13 +98,19 @@ class RemoteTree(Tree):
                 return request(*self._connect(url))
             except RollregError:
                 raise
-            except FileNotFoundError as error:
-                raise MissingFileError("missing: the server has no such file", url) from error
             except Exception as error:  # Each store's client has errors of its own.
-                if isinstance(error, PermissionError) or (pause := next(pauses, None)) is None:
-                    cause = f"{type(error).__name__}: {error}"
-                    raise DataError(f"cannot be fetched: {cause}", url) from error
-                time.sleep(pause)
+                code = _http_code(error)
+                if code == 404:
+                    raise MissingFileError("missing: the server has no such file", url) from error
+                if code in (401, 403):
+                    advice = _LOGINS.get(self.scheme, "Check your credentials")
+                elif (pause := next(pauses, None)) is not None:
+                    time.sleep(pause)
+                    continue
+                else:
+                    advice = "Try again: what has arrived is kept"
+                cause = " ".join(f"{type(error).__name__}: {error}".split())
+                raise FetchError(f"{url} cannot be fetched ({cause}). {advice}") from error
 
     def _connect(self, url: str) -> tuple[Any, str]:
         """fsspec keeps a client for each process, so this is cheap, and safe after a fork."""
@@ -97,16 +119,42 @@ class RemoteTree(Tree):
         if self.scheme in _EXTRAS:
             require(*_EXTRAS[self.scheme])
         try:
-            fsspec.get_filesystem_class(self.scheme)
+            kind = fsspec.get_filesystem_class(self.scheme)
         except (ImportError, ValueError) as error:
-            raise UsageError(f"cannot open {url}: {error}") from error
-        fs, name = fsspec.core.url_to_fs(url)
+            raise UsageError(f"cannot open {url}: {error}. Try hf://, s3:// or a path") from error
+        # `url_to_fs` would take a "::" in a file's name for a link to another store.
+        fs, name = kind(**kind._get_kwargs_from_urls(url)), kind._strip_protocol(url)
         if not self._known:
             fs.invalidate_cache()
-        return fs, name
+        return fs, self._at_one_commit(fs, name) if self.scheme == "hf" else name
+
+    def _at_one_commit(self, fs: Any, name: str) -> str:
+        """A Hub path at the commit that its branch first had, so a push mixes no versions."""
+        hub = require(*_EXTRAS["hf"])
+        if name.count("/") < 1 + name.startswith("datasets/"):
+            raise UsageError(f"a dataset on the Hub is hf://datasets/OWNER/NAME, not hf://{name}")
+        place = fs.resolve_path(name)
+        if not hasattr(place, "repo_id"):  # A bucket has no commits.
+            return name
+        if (key := (place.repo_type, place.repo_id, place.revision)) not in self._commits:
+            about = hub.HfApi(endpoint=fs.endpoint, token=fs.token).repo_info(
+                place.repo_id, repo_type=place.repo_type, revision=place.revision
+            )
+            self._commits.setdefault(key, about.sha)
+        prefix = hub.constants.REPO_TYPES_URL_PREFIXES.get(place.repo_type, "")
+        return f"{prefix}{place.repo_id}@{self._commits[key]}/{place.path_in_repo}".rstrip("/")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteTree, (self.scheme,)
+        return RemoteTree, (self.scheme, self._commits)
+
+
+def _http_code(error: Exception) -> object:
+    """The HTTP status that an error stands for, if any."""
+    if isinstance(error, FileNotFoundError):
+        return 404
+    if isinstance(error, PermissionError) or type(error).__name__ == "NoCredentialsError":
+        return 403
+    return getattr(getattr(error, "response", None), "status_code", getattr(error, "status", None))
 
 
 def _list(fs: Any, folder: str) -> dict[str, Mapping[str, Any]]:

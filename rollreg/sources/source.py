@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import fnmatch
 import io
+import os
 import posixpath
 import re
 from collections.abc import Iterator
 from functools import total_ordering
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from rollreg.errors import DataError, MissingFileError, UsageError
@@ -24,7 +25,7 @@ def is_litter(name: str) -> bool:
 
 @total_ordering
 class Source:
-    """A read-only file or folder, with the methods of `pathlib.Path`.
+    """A read-only file or folder, with the commonest methods of `pathlib.Path`.
 
     Make one with `rollreg.locate`. It is hashable, sorts by its path and pickles as its path.
     A missing or unreadable file raises `DataError`. Listings leave out macOS's litter.
@@ -35,9 +36,9 @@ class Source:
     def __init__(self, tree: Tree, path: str) -> None:
         self._tree, self._path = tree, path
 
-    def __truediv__(self, name: str) -> Source:
+    def __truediv__(self, name: str | PurePath) -> Source:
         """Go down by one or more names. They often come from data, so they may not lead out."""
-        path = name
+        path = name = os.fspath(name)
         if "/" in name or name in ("", ".", ".."):
             parts = [part for part in name.split("/") if part not in ("", ".")]
             if name.startswith("/") or ".." in parts:
