@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -84,3 +85,5 @@ class NamedDataset:
 
     def __post_init__(self) -> None:
         _require_name(self.name)
+        if not isinstance(self.source, str | os.PathLike) or not isinstance(self.options, Mapping):
+            raise UsageError(f"{self.name!r} needs a path or a URL, and its options as a dict")

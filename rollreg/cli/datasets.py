@@ -1,6 +1,7 @@
 """`rollreg datasets`."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,18 @@ def _file(project: bool) -> Path:
     return catalogue.user_catalogue()
 
 
+def _as_pairs(options: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in options.items())
+
+
 @click.group(invoke_without_command=True)
 @json_option
 @click.pass_context
 def datasets(context: click.Context, as_json: bool) -> None:
-    """List, add or remove named datasets."""
+    """List, add or remove named datasets.
+
+    Without a command, it lists each name and where it comes from.
+    """
     if context.invoked_subcommand:
         return
     named = default_registry.datasets()
@@ -39,13 +47,7 @@ def datasets(context: click.Context, as_json: bool) -> None:
         say_json({name: vars(dataset) for name, dataset in named.items()})
     elif named:
         rows = [
-            (
-                name,
-                d.source,
-                d.format or "",
-                " ".join(map("{0[0]}={0[1]}".format, d.options.items())),
-                d.origin,
-            )
+            (name, d.source, d.format or "", _as_pairs(d.options), d.origin)
             for name, d in named.items()
         ]
         say_table([("NAME", "SOURCE", "FORMAT", "OPTIONS", "ORIGIN"), *rows])
@@ -69,14 +71,13 @@ def add(
 ) -> None:
     """Give a source a name, by which it opens from any folder."""
     file = _file(project)
+    if format is not None:
+        _ = default_registry.formats()[format]
     if not is_url(source):  # Checking a URL would need the network.
-        for split in (
-            default_registry._resolve(locate(source), format, options).each_split().values()
-        ):
+        for split in default_registry._resolve(Path(source), format, options).each_split().values():
             split.reader()
-        source = (
-            os.path.relpath(str(locate(source)), file.parent) if project else str(locate(source))
-        )
+        path = str(locate(source))
+        source = os.path.relpath(path, file.parent) if project else path
     catalogue.add_entry(file, NamedDataset(name, source, format, options), overwrite=overwrite)
     say(f"Added {name} to {file}")
     if (winner := default_registry.datasets()[name].origin) != str(file):
@@ -88,8 +89,12 @@ def add(
 @_project_option
 def remove(name: str, project: bool) -> None:
     """Forget a name. The data is not touched."""
-    file, found = _file(project), default_registry.datasets()[name]
+    file = _file(project)
     if not any(entry.name == name for entry in catalogue.read_catalogue(file)):
-        raise UsageError(f"{name!r} is defined by {found.origin}, not {file}: see --project")
+        origin = default_registry.datasets()[name].origin
+        raise UsageError(
+            f"{name!r} is defined by {origin}, not by {file}. --project edits a project's "
+            "rollreg.toml; a plugin's names go when it is uninstalled"
+        )
     catalogue.remove_entry(file, name)
     say(f"Removed {name} from {file}")

@@ -1,11 +1,14 @@
 """Commands about formats: `formats` and `sample`."""
 
+import inspect
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,35 +16,80 @@ from rollreg.api import default_registry
 from rollreg.cli.options import json_option
 from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.errors import OutputError, UsageError
-from rollreg.registry.options import option_names
+from rollreg.format import Format
+from rollreg.registry.claims import Claim
+from rollreg.registry.options import REQUIRED, option_defaults
 
 
 @click.command()
+@click.argument("name", required=False)
 @json_option
-def formats(as_json: bool) -> None:
-    """List the formats, and any plugin that could not be loaded."""
-    listed, problems = default_registry._format_claims().listed, default_registry.problems()
+def formats(name: str | None, as_json: bool) -> None:
+    """List the formats, or one format's options.
+
+    The list ends with any plugin that could not be loaded, and the cause.
+    """
+    claims, problems = default_registry._format_claims(), default_registry.problems()
+    chosen = name and claims[name]
+    described = {
+        key: _describe(claim)
+        for key, claim in claims.listed.items()
+        if not chosen or claim.value is chosen
+    }
     if as_json:
-        described = {
-            name: {
-                "summary": format.summary,
-                "read": format.open is not None,
-                "write": format.writer is not None,
-                "reader_options": option_names(format.open, skip=1),
-                "writer_options": option_names(format.writer, skip=0),
-                "distribution": plugin and plugin.distribution,
-            }
-            for name, (_, format, plugin) in listed.items()
-        }
         say_json({"formats": described, "problems": [asdict(problem) for problem in problems]})
-        return
-    rows = [("FORMAT", "CAN", "FROM", "SUMMARY")]
-    for name, (_, format, plugin) in listed.items():
-        can = ["read"] * bool(format.open) + ["write"] * bool(format.writer)
-        rows.append((name, ", ".join(can), (plugin and plugin.distribution) or "", format.summary))
-    say_table(rows)
-    for problem in problems:
-        say(f"Not loaded: {problem}")
+    elif chosen:
+        _say_details(chosen)
+    else:
+        rows = [
+            (key, ", ".join(filter(f.get, ("read", "write"))), f["distribution"], f["summary"])
+            for key, f in described.items()
+        ]
+        say_table([("FORMAT", "CAN", "FROM", "SUMMARY"), *rows])
+        for problem in problems:
+            say(f"Not loaded: {problem}")
+
+
+def _describe(claim: Claim[Format]) -> dict[str, Any]:
+    format = claim.value
+    return {
+        "summary": format.summary,
+        "layout": format.layout,
+        "read": format.open is not None,
+        "write": format.writer is not None,
+        "reader_options": list(option_defaults(format.open, skip=1)),
+        "writer_options": list(option_defaults(format.writer, skip=0)),
+        "distribution": (claim.plugin and claim.plugin.distribution) or "",
+    }
+
+
+def _say_details(format: Format) -> None:
+    say(f"{format.name}: {format.summary}")
+    if format.layout:
+        say(f"Recognised by: {format.layout}")
+    for title, function, skip in (
+        ("Reading (-o)", format.open, 1),
+        ("Writing (-w)", format.writer, 0),
+    ):
+        if function:
+            options = option_defaults(function, skip=skip).items()
+            listed = (
+                f"{key} (required)" if default is REQUIRED else f"{key}={default!r}"
+                for key, default in options
+            )
+            say()
+            say(f"{title}: {', '.join(listed) or 'no options'}")
+            for line in _argument_notes(function, dict(options)):
+                say(line)
+
+
+def _argument_notes(function: object, names: Container[str]) -> Iterator[str]:
+    """What the `Args` section of a docstring says about these parameters."""
+    for entry in re.finditer(
+        r"^    (\w+): .*(\n        .*)*", inspect.getdoc(function) or "", re.M
+    ):
+        if entry[1] in names:
+            yield from (line[2:] for line in entry[0].splitlines())
 
 
 @contextmanager

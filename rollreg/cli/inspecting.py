@@ -1,6 +1,5 @@
 """Commands that describe a source: `info`, `check` and `stats`."""
 
-from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -26,8 +25,7 @@ _LONGEST_VALUE = 100
 def info(source: str, format: str | None, options: dict[str, Any], as_json: bool) -> None:
     """Show a source's format, episodes, fields and metadata."""
     resolved = api.default_registry._resolve(source, format, options)
-    found = resolved.format
-    why = "chosen by name" if format else f"found {found.layout or 'files that it recognises'}"
+    found, why = resolved.format, resolved.why
     datasets = {name: split.open() for name, split in resolved.each_split().items()}
     described = {name: _describe(dataset) for name, dataset in datasets.items()}
     if as_json:
@@ -61,11 +59,12 @@ def _describe(dataset: Dataset) -> dict[str, Any]:
 
 
 def _say_description(split: str | None, dataset: Dataset, facts: dict[str, Any]) -> None:
+    lengths = " to ".join(f"{n:,}" for n in sorted({facts["shortest"], facts["longest"]}))
     say()
     say(
         ("" if split is None else f"split {split}: ")
-        + f"{facts['episodes']:,} episodes of {facts['shortest']:,} to {facts['longest']:,} steps; "
-        + f"{facts['steps']:,} steps, {size_text(facts['bytes'])} decoded"
+        + f"{_counted(facts['episodes'], 'episode')} of {lengths} steps; "
+        + f"{facts['steps']:,} steps in all, {size_text(facts['bytes'])} decoded"
     )
     sections = {
         "fields": dataset.specs,
@@ -76,6 +75,10 @@ def _say_description(split: str | None, dataset: Dataset, facts: dict[str, Any])
         if entries:
             say(title)
             say_table(((key, _brief(value)) for key, value in entries.items()), indent="  ")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _brief(value: object) -> str:
@@ -98,9 +101,9 @@ def check(
     else:
         for fault in faults:
             say(fault)
-        files = len(Counter(fault.file for fault in faults))
+        files = _counted(len({fault.file for fault in faults}), "file")
         clean = "No faults." + ("" if deep else " --deep also verifies checksums and values.")
-        say(f"{len(faults)} faults in {files} files." if faults else clean)
+        say(f"{_counted(len(faults), 'fault')} in {files}." if faults else clean)
     if faults:
         raise click.exceptions.Exit(1)
 

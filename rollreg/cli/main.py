@@ -11,6 +11,7 @@ from rollreg.cli import cache, converting, datasets, demo, formats, inspecting, 
 from rollreg.cli.output import tell
 from rollreg.errors import RollregError, UsageError
 from rollreg.registry.claims import Claim, Claims
+from rollreg.support.names import suggestion
 
 
 class _Commands(click.Group):
@@ -20,10 +21,22 @@ class _Commands(click.Group):
             for plugin in default_registry._plugins()
             for command in plugin.commands
         ]
-        return Claims("command", claims, [])
+        return Claims("command", claims)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*self.commands, *self._of_plugins()})
+        added = (
+            claim.full_names()[0] if name in self.commands else name
+            for name, claim in self._of_plugins().listed.items()
+        )
+        return sorted({*self.commands, *added})
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if not (ctx.resilient_parsing or name.startswith("-") or self.get_command(ctx, name)):
+            ctx.fail(f"No such command {name!r}.{suggestion(name, self.list_commands(ctx))}")
+        return super().resolve_command(ctx, args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return self.commands.get(cmd_name) or self._of_plugins().get(cmd_name)

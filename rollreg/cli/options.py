@@ -28,6 +28,15 @@ def parse_pairs(
     return options
 
 
+def _parse_reader_pairs(
+    context: click.Context, parameter: click.Parameter, pairs: list[str]
+) -> dict[str, Any]:
+    options = parse_pairs(context, parameter, pairs)
+    if taken := sorted(options.keys() & {"self", "source", "format", "deep"}):
+        raise click.BadParameter(f"{taken[0]} is not an option of the reader")
+    return options
+
+
 def parse_names(context: click.Context, parameter: click.Parameter, lists: list[str]) -> list[str]:
     """Turn one or more comma-separated lists into one."""
     return [name.strip() for names in lists for name in names.split(",") if name.strip()]
@@ -41,10 +50,12 @@ def reader_options(command: F) -> F:
         "options",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=parse_pairs,
-        help="An option of the reader, such as split=training.",
+        callback=_parse_reader_pairs,
+        help="An option of the reader, such as split=training. `rollreg formats NAME` lists them.",
     )(command)
-    return click.option("--format", help="The source's format, if it cannot be told.")(command)
+    return click.option(
+        "--format", metavar="FORMAT", help="The source's format, if its files do not tell."
+    )(command)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

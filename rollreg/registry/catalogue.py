@@ -13,6 +13,7 @@ import platformdirs
 
 from rollreg.errors import DataError, OutputError, UsageError
 from rollreg.format import NamedDataset
+from rollreg.registry.toml_edits import with_table
 from rollreg.sources.locating import is_url, locate
 from rollreg.support.durable import write_atomically
 from rollreg.support.locks import locked
@@ -66,59 +67,46 @@ def _entry(name: str, table: Any, path: Path) -> NamedDataset:
     return NamedDataset(name, source, table.get("format"), table.get("options", {}), str(path))
 
 
-@contextmanager
-def _editing(path: Path) -> Iterator[Any]:
-    """Yield a file's table of datasets, and then save the file with its comments."""
-    import tomlkit
+def add_entry(path: Path, dataset: NamedDataset, *, overwrite: bool) -> None:
+    """Add a dataset to a file."""
+    options = {key: value for key, value in dataset.options.items() if value is not None}
+    entry = {"source": str(dataset.source), "format": dataset.format, "options": options}
+    with _editing(path) as names:
+        if dataset.name in names and not overwrite:
+            raise UsageError(
+                f"{path} already names {dataset.name!r}: pass --overwrite to change it"
+            )
+        _save(path, dataset.name, {key: value for key, value in entry.items() if value})
 
-    path = path.resolve()  # A link to a shared file stays a link.
-    lock = path.with_name(f".{path.name}.lock")
+
+def remove_entry(path: Path, name: str) -> None:
+    """Remove a dataset from a file. Its data is not touched."""
+    with _editing(path) as names:
+        if name not in names:
+            raise unknown_name(f"dataset in {path}:", name, names)
+        _save(path, name, None)
+
+
+@contextmanager
+def _editing(path: Path) -> Iterator[list[str]]:
+    """Keep other editors out of a file, and yield the names in it."""
+    real = path.resolve()
+    lock = real.with_name(f".{real.name}.lock")
     try:
         with locked(lock, wait=True):
             try:
-                read_catalogue(path)
-                text = locate(path).read_text() if path.exists() else f"version = {VERSION}\n"
-                document = tomlkit.parse(text)
-                yield document.setdefault("datasets", tomlkit.table(is_super_table=True))
-                write_atomically(path, tomlkit.dumps(document))
+                yield [dataset.name for dataset in read_catalogue(path)]
             finally:
                 lock.unlink()
     except OSError as error:
         raise OutputError(f"cannot write {path}: {error.strerror}") from error
 
 
-def add_entry(path: Path, dataset: NamedDataset, *, overwrite: bool) -> None:
-    """Add a dataset to a file."""
-    entry: Mapping[str, Any] = {
-        "source": str(dataset.source),
-        "format": dataset.format,
-        "options": {key: value for key, value in dataset.options.items() if value is not None},
-    }
-    with _editing(path) as datasets:
-        if dataset.name in datasets and not overwrite:
-            raise UsageError(
-                f"{path} already names {dataset.name!r}: pass --overwrite to change it"
-            )
-        datasets[dataset.name] = {key: value for key, value in entry.items() if value}
-
-
-def remove_entry(path: Path, name: str) -> None:
-    """Remove a dataset from a file. Its data is not touched."""
-    import tomlkit
-
-    with _editing(path) as datasets:
-        if name not in datasets:
-            raise unknown_name(f"dataset in {path}:", name, datasets)
-        # TOML counts the comments above the next table as the end of this one.
-        lines = tomlkit.dumps({name: datasets[name]}).rstrip().splitlines()
-        following: list[str] = []
-        while lines and (not lines[-1].strip() or lines[-1].lstrip().startswith("#")):
-            following.insert(0, lines.pop().strip())
-        names = list(datasets)
-        del datasets[name]
-        successor = names[names.index(name) + 1 :][:1]
-        comments = "".join(f"{line}\n" for line in following if line)
-        if comments and successor:
-            datasets[successor[0]].trivia.indent += comments
-        elif comments:
-            datasets.add(tomlkit.ws(comments))
+def _save(path: Path, name: str, entry: Mapping[str, Any] | None) -> None:
+    path = path.resolve()  # A link to a shared file stays a link.
+    text = path.read_bytes().decode("utf-8-sig") if path.exists() else f"version = {VERSION}\n"
+    try:
+        edited = with_table(text, ("datasets", name), entry).encode()
+    except ValueError as error:
+        raise OutputError(f"cannot change {name!r} in {path} ({error}): edit it by hand") from error
+    write_atomically(path, edited)

@@ -19,48 +19,50 @@ class Claim(NamedTuple, Generic[T]):
     value: T
     plugin: Plugin | None
 
+    def full_names(self) -> list[str]:
+        """The name behind that of its plugin, of its distribution, and of both."""
+        if self.plugin is None:
+            return []
+        plugin, package = self.plugin.name, self.plugin.distribution or "local"
+        return [f"{owner}:{self.name}" for owner in (plugin, package, f"{package}.{plugin}")]
+
 
 class Claims(Mapping[str, T]):
-    """Values by name. A contested name is listed as `plugin:name`, and fails if used bare."""
+    """Values by name. A contested name is listed as `plugin:name`, and fails if used bare.
+
+    Attributes:
+        listed: Each claim, under the first of its names that no other claim has.
+    """
 
     def __init__(
-        self, what: str, claims: Iterable[Claim[T]], problems: Sequence[PluginProblem]
+        self, what: str, claims: Iterable[Claim[T]], problems: Sequence[PluginProblem] = ()
     ) -> None:
         self._what, self._problems = what, problems
-        self._rivals: dict[str, list[Claim[T]]] = {}
-        for claim in sorted(claims, key=lambda claim: claim.name):
-            self._rivals.setdefault(claim.name, []).append(claim)
-        self.listed = {
-            f"{claim.plugin.name}:{name}" if len(rivals) > 1 and claim.plugin else name: claim
-            for name, rivals in self._rivals.items()
-            for claim in rivals
-        }
+        ordered = sorted(claims, key=lambda claim: claim.name)
+        self._meanings: dict[str, list[Claim[T]]] = {}
+        for claim in ordered:
+            for key in dict.fromkeys([claim.name, *claim.full_names()]):
+                self._meanings.setdefault(key, []).append(claim)
+        self.listed = {key: claim for claim in ordered for key in self._own_names(claim)[:1]}
 
-    def _candidates(self, key: str) -> list[Claim[T]]:
-        owner, _, name = str(key).rpartition(":")
-        return [
-            claim
-            for claim in self._rivals.get(name, [])
-            if not owner
-            or (claim.plugin and owner in (claim.plugin.name, claim.plugin.distribution))
-        ]
+    def _own_names(self, claim: Claim[T]) -> list[str]:
+        return [key for key in (claim.name, *claim.full_names()) if len(self._meanings[key]) == 1]
 
     def __getitem__(self, key: str) -> T:
-        candidates = self._candidates(key)
-        if not candidates:
+        if key not in self:
             broken = "".join(f"\nNot loaded: {problem}" for problem in self._problems)
             raise UnknownNameError(f"{unknown_name(self._what, key, self.listed)}{broken}")
-        if len(candidates) > 1:
+        if len(rivals := self._meanings[key]) > 1:
             choices = " or ".join(
-                f"'{plugin.name}:{name}' (from {plugin.distribution or 'this process'})"
-                for name, _, plugin in candidates
-                if plugin
+                f"{name!r} (from {(claim.plugin and claim.plugin.distribution) or 'this process'})"
+                for claim in rivals
+                for name in self._own_names(claim)[:1]
             )
             raise FormatError(f"several plugins claim the {self._what} {key!r}: choose {choices}")
-        return candidates[0].value
+        return rivals[0].value
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and bool(self._candidates(key))
+        return isinstance(key, str) and key in self._meanings
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.listed)

@@ -8,37 +8,49 @@ from rollreg.errors import UsageError
 from rollreg.support.names import unknown_name
 
 _Parameter = inspect.Parameter
+REQUIRED = _Parameter.empty
 
 
-def _parameters(function: Callable[..., Any], skip: int) -> dict[str, _Parameter] | None:
-    """The options of a function after its first `skip` arguments. None if it takes any."""
-    parameters = list(inspect.signature(function).parameters.values())
-    if any(parameter.kind is _Parameter.VAR_KEYWORD for parameter in parameters):
-        return None
-    named = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
-    return {parameter.name: parameter for parameter in parameters[skip:] if parameter.kind in named}
+def _parameters(function: Callable[..., Any], skip: int) -> tuple[dict[str, _Parameter], bool]:
+    """The options after a function's first `skip` arguments, and whether it takes any others."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # A compiled function need not have a signature.
+        return {}, True
+    kinds = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
+    named = {each.name: each for each in parameters[skip:] if each.kind in kinds}
+    return named, any(each.kind is _Parameter.VAR_KEYWORD for each in parameters)
 
 
-def option_names(function: Callable[..., Any] | None, *, skip: int) -> list[str]:
-    """The options that a function names."""
-    return list((function and _parameters(function, skip)) or ())
+def option_defaults(function: Callable[..., Any] | None, *, skip: int) -> dict[str, Any]:
+    """The options that a function names, each with its default or `REQUIRED`."""
+    parameters = _parameters(function, skip)[0] if function else {}
+    return {name: parameter.default for name, parameter in parameters.items()}
 
 
 def require_options(
-    function: Callable[..., Any], options: Mapping[str, Any], owner: str, *, skip: int
+    function: Callable[..., Any],
+    options: Mapping[str, Any],
+    owner: str,
+    *,
+    skip: int,
+    complete: bool = True,
 ) -> None:
-    """Refuse an option that the function lacks, and the lack of one that it needs."""
-    parameters = _parameters(function, skip)
-    if parameters is None:
-        return
-    for name in options.keys() - parameters.keys():
-        raise unknown_name(f"{owner} option", name, parameters)
+    """Refuse an option that the function lacks and, if `complete`, the lack of one it needs."""
+    parameters, takes_any = _parameters(function, skip)
+    for name in options:
+        if name not in parameters and not takes_any:
+            raise unknown_name(f"{owner} option", name, parameters)
     for name, parameter in parameters.items():
-        if parameter.default is _Parameter.empty and name not in options:
-            raise UsageError(f"{owner} needs the option {name!r}")
+        if complete and parameter.default is REQUIRED and name not in options:
+            flag = "-o" if skip else "-w"
+            raise UsageError(
+                f"{owner} needs the option {name!r}: pass {name}=..., "
+                f"or {flag} {name}=... on the command line"
+            )
 
 
 def accepted_options(function: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """Those options that a function of a source has parameters for."""
-    parameters = _parameters(function, 1)
-    return {k: v for k, v in options.items() if parameters is None or k in parameters}
+    parameters, takes_any = _parameters(function, 1)
+    return {key: value for key, value in options.items() if takes_any or key in parameters}

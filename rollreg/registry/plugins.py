@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pluggy
 
@@ -36,79 +36,109 @@ class PluginProblem:
 
 
 class Plugin:
-    """One plugin, with a pluggy manager to itself. Each hook is called once, when first needed."""
+    """One plugin, with a pluggy manager to itself. Each hook is called when first needed.
+
+    Attributes:
+        problems: Those met so far. A hook's faults show only once it has been called.
+    """
 
     def __init__(self, name: str, distribution: str | None, load: Callable[[], object]) -> None:
         self.name, self.distribution = name, distribution
         self.problems: list[PluginProblem] = []
+        self._results: dict[str, list[Any]] = {}
+        self._under_way: set[tuple[int, str]] = set()
         self._manager = pluggy.PluginManager(hooks.GROUP)
         self._manager.add_hookspecs(hooks)
         try:
-            module = load()
-            self._manager.register(module, name)
+            self._manager.register(module := load(), name)
+            self._report_misspelt_hooks(module)
         except (Exception, SystemExit) as error:
             self._report(f"failed to load: {type(error).__name__}: {error}")
-        else:
-            self._report_misspelt_hooks(module)
 
-    def _report(self, cause: str) -> None:
-        self.problems.append(PluginProblem(self.name, self.distribution, cause))
-
-    def _report_misspelt_hooks(self, module: object) -> None:
-        implemented = [caller.name for caller in self._manager.get_hookcallers(module) or ()]
-        for name in implemented:
-            if name not in _HOOKS:
-                self._report(str(unknown_name("hook", name, _HOOKS)))
-        for name in _HOOKS:
-            if hasattr(module, name) and name not in implemented:
-                self._report(f"{name} lacks the decorator @rollreg.hookimpl")
-        if not implemented and not self.problems:
-            self._report(f"implements none of the hooks {', '.join(_HOOKS)}")
-
-    def _call(self, hook: str, kind: type[T]) -> list[T]:
-        items: list[object] = []
-        try:
-            for result in getattr(self._manager.hook, hook)():
-                if isinstance(result, str) or not isinstance(result, Iterable):
-                    raise TypeError(
-                        f"expected a list of {kind.__name__}, not {type(result).__name__}"
-                    )
-                items += result
-        except (Exception, SystemExit) as error:
-            self._report(f"{hook} failed: {type(error).__name__}: {error}")
-            return []
-        if wrong := [type(item).__name__ for item in items if not isinstance(item, kind)]:
-            self._report(f"{hook} returned a {wrong[0]}; expected a list of {kind.__name__}")
-        return [item for item in items if isinstance(item, kind)]
-
-    @cached_property
+    @property
     def formats(self) -> list[Format]:
         """Its formats that were written for this version of the interface."""
-        formats = self._call("rollreg_formats", Format)
-        for format in formats:
-            if format.api != API_VERSION:
-                self._report(
-                    f"the format {format.name!r} wants plugin API {format.api!r}, "
-                    f"but this rollreg has API {API_VERSION}"
-                )
-        return [format for format in formats if format.api == API_VERSION]
+        return self._offered("rollreg_formats", Format)
 
-    @cached_property
+    @property
     def datasets(self) -> list[NamedDataset]:
         """Its named datasets."""
-        return self._call("rollreg_datasets", NamedDataset)
+        return self._offered("rollreg_datasets", NamedDataset)
 
-    @cached_property
+    @property
     def commands(self) -> list[click.Command]:
         """Its commands."""
         import click
 
-        return self._call("rollreg_commands", click.Command)
+        return self._offered("rollreg_commands", click.Command)
+
+    def all_problems(self) -> list[PluginProblem]:
+        """Call every hook, and return all that is wrong."""
+        _ = self.formats, self.datasets, self.commands
+        return self.problems
+
+    def _report(self, cause: str) -> None:
+        if (problem := PluginProblem(self.name, self.distribution, cause)) not in self.problems:
+            self.problems.append(problem)
+
+    def _report_misspelt_hooks(self, module: object) -> None:
+        implemented = [caller.name for caller in self._manager.get_hookcallers(module) or ()]
+        alike = [
+            n for n in dir(module) if n.startswith("rollreg_") and callable(getattr(module, n))
+        ]
+        for name in dict.fromkeys(implemented + alike):
+            if name not in _HOOKS:
+                self._report(str(unknown_name("hook", name, _HOOKS)))
+            elif name not in implemented:
+                self._report(f"{name} lacks the decorator @rollreg.hookimpl")
+        if not implemented and not self.problems:
+            self._report(f"implements none of the hooks {', '.join(_HOOKS)}")
+
+    def _offered(self, hook: str, kind: type[T]) -> list[T]:
+        if hook not in self._results:
+            # A hook may build on other plugins' formats. Meanwhile its own are not listed.
+            if (call := (threading.get_ident(), hook)) in self._under_way:
+                return []
+            self._under_way.add(call)
+            try:
+                self._results[hook] = self._usable(hook, self._call(hook, kind), kind)
+            finally:
+                self._under_way.remove(call)
+        return self._results[hook]
+
+    def _call(self, hook: str, kind: type) -> list[object]:
+        caller, items = getattr(self._manager.hook, hook), list[object]()
+        try:
+            for result in (caller() or [None]) if caller.get_hookimpls() else ():
+                if isinstance(result, str | Mapping) or not isinstance(result, Iterable):
+                    found = type(result).__name__
+                    raise TypeError(f"expected a list of {kind.__name__}, not {found}")
+                items += result
+        except (Exception, SystemExit) as error:
+            self._report(f"{hook} failed: {type(error).__name__}: {error}")
+            return []
+        return items
+
+    def _usable(self, hook: str, items: list[Any], kind: type[T]) -> list[T]:
+        usable: dict[str, T] = {}
+        for item in items:
+            name = getattr(item, "name", "")
+            if not isinstance(item, kind):
+                self._report(f"{hook} lists a {type(item).__name__}; expected a {kind.__name__}")
+            elif isinstance(item, Format) and item.api != API_VERSION:
+                self._report(
+                    f"the format {name!r} wants plugin API {item.api!r}, "
+                    f"but this rollreg has API {API_VERSION}"
+                )
+            elif usable.setdefault(name, item) is not item:
+                self._report(f"{hook} lists {name!r} twice; the first is used")
+        return list(usable.values())
 
 
 def installed_plugins() -> list[Plugin]:
     """Load every entry point, the built-in ones like any other."""
-    return [
+    plugins = (
         Plugin(point.name, point.dist.name if point.dist else None, point.load)
-        for point in sorted(entry_points(group=hooks.GROUP), key=lambda point: point.name)
-    ]
+        for point in entry_points(group=hooks.GROUP)
+    )
+    return sorted(plugins, key=lambda plugin: (plugin.name, plugin.distribution or ""))

@@ -1,27 +1,28 @@
 """Telling a source's format from its files."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 
-from rollreg.errors import FormatError
+from rollreg.errors import DataError, FetchError, FormatError
 from rollreg.format import Format
 from rollreg.sources.locating import locate
 from rollreg.sources.source import Source
 from rollreg.support.names import abridged
 
-_NEIGHBOURS_TRIED = 20
+_NEIGHBOURS_TRIED = 50
 
 
-def _fitting(
-    source: Source, formats: Mapping[str, Format], errors: dict[str, Exception]
-) -> list[str]:
+def _fitting(source: Source, formats: Mapping[str, Format], errors: dict[str, str]) -> list[str]:
     fits = []
     for name, format in formats.items():
         try:
             if format.sniff and format.open and format.sniff(source):
                 fits.append(name)
-        except Exception as error:  # One plugin's fault must not hide the other formats.
-            errors[name] = error
+        except FetchError:
+            raise  # Without an answer from this format, a wrong one might be chosen.
+        except (Exception, SystemExit) as error:  # One plugin's fault must not hide the others.
+            errors[name] = f"{type(error).__name__}: {error}"
     return [name for name in fits if not formats[name].generic] or fits
 
 
@@ -45,15 +46,16 @@ def unwrap(source: Source, format: Format) -> Source:
 
 def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
     """Where the data starts, and the name of the one format that fits it."""
-    errors: dict[str, Exception] = {}
-    for layer in _layers(source):
+    errors: dict[str, str] = {}
+    layers = _layers(source)
+    for layer in layers:
         names = _fitting(layer, formats, errors)
         if len(names) == 1:
             return layer, names[0]
         if names:
             raise FormatError(
-                f"{source} fits several formats: {', '.join(names)}. "
-                "Choose one with format=, or --format on the command line"
+                f"{source} fits several formats: {', '.join(names)}. Choose one with format=, or "
+                f"--format on the command line.{_nearby(layer, formats)}"
             )
     tried = [
         f"  {name}: {format.layout or format.summary}"
@@ -61,14 +63,32 @@ def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
         for name, format in formats.items()
         if format.sniff and format.open
     ]
-    heading = f"no format fits {source}.{_hint(source, formats)} These were tried:"
-    raise FormatError("\n".join([heading, *tried]))
+    hint = _nearby(layers[-1], formats) or _content(layers[-1])
+    heading = f"no format fits {source}.{hint} These were tried:"
+    advice = "Name one with format= or --format to see what it lacks, or see `rollreg new-plugin`."
+    raise FormatError("\n".join([heading, *tried, advice]))
 
 
-def _hint(source: Source, formats: Mapping[str, Format]) -> str:
+def misplaced(source: Source, format: Format) -> str:
+    """A sentence that points to the data, if a format was named for the folder next to it."""
+    formats = {format.name: format}
+    return "" if source.is_remote or _fitting(source, formats, {}) else _nearby(source, formats)
+
+
+def _nearby(source: Source, formats: Mapping[str, Format]) -> str:
     """Point to data one level down or up, which is the commonest slip."""
-    if source.is_remote:
-        return ""
-    neighbours = [*sorted(islice(source.iterdir(), _NEIGHBOURS_TRIED)), source.parent]
-    found = [f"{n} ({names[0]})" for n in neighbours if (names := _fitting(n, formats, {}))]
+    found = []
+    with suppress(DataError):  # A folder that cannot be listed has no hint to give.
+        below = [] if source.is_remote else sorted(islice(source.iterdir(), _NEIGHBOURS_TRIED))
+        for places in (below, [] if source.is_remote else [source.parent]):
+            found = [f"{p} ({names[0]})" for p in places if (names := _fitting(p, formats, {}))]
+            if found:
+                break
     return f" Did you mean {abridged(found, 3)}?" if found else ""
+
+
+def _content(source: Source) -> str:
+    if not source.is_dir():
+        return ""
+    names = sorted(child.name for child in islice(source.iterdir(), 7))
+    return f" It holds {', '.join(names[:6] + ['and more'] * len(names[6:])) or 'nothing'}."

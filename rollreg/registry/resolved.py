@@ -1,0 +1,106 @@
+"""Opening a source whose format is settled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rollreg.dataset.dataset import Dataset, Origin
+from rollreg.errors import DataError, FormatError, RollregError, UsageError
+from rollreg.format import Format
+from rollreg.registry.options import accepted_options, require_options
+from rollreg.registry.sniffing import misplaced
+from rollreg.sources.source import Source
+from rollreg.support.digest import digest
+from rollreg.support.names import unknown_name
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A source whose place, format and options are settled. `why` says how the format was."""
+
+    source: Source
+    format: Format
+    options: Mapping[str, Any]
+    why: str = "chosen by name"
+
+    def splits(self) -> list[str]:
+        """Its splits, if it has any."""
+        if self.format.splits is None:
+            return []
+        with self.blaming_the_source():
+            options = accepted_options(self.format.splits, self.options)
+            return list(self.format.splits(self.source, **options))
+
+    def each_split(self) -> dict[str | None, Resolved]:
+        """The chosen split under the key None, or else every split under its name."""
+        names = [] if self.options.get("split") is not None else self.splits()
+        each = {name: replace(self, options={**self.options, "split": name}) for name in names}
+        return dict(each.items()) if each else {None: self}
+
+    def reader(self) -> partial[Dataset]:
+        """The format's `open` with its arguments, which have been checked."""
+        format = self.format
+        if format.open is None:
+            raise UsageError(f"the format {format.name!r} can be written, but not read")
+        given = {key: value for key, value in self.options.items() if key != "split"}
+        # A misspelt `split` has to be pointed out before the lack of one is.
+        require_options(format.open, given, format.name, skip=1, complete=False)
+        options = given | self._split_option()
+        require_options(format.open, options, format.name, skip=1)
+        return partial(format.open, self.source, **options)
+
+    def open(self) -> Dataset:
+        """Open it, or the split of it that the options choose."""
+        try:
+            read = self.reader()
+            with self.blaming_the_source():
+                dataset = read()
+            format, options = self.format.name, read.keywords
+            if not isinstance(dataset, Dataset):
+                raise FormatError(f"{format} opened a {type(dataset).__name__}, not a Dataset")
+            if not dataset.episodes and not dataset.specs:
+                raise DataError(f"has no episodes in the format {format}", self.source)
+        except DataError as error:
+            first = error.faults[0]
+            hint = misplaced(self.source, self.format)
+            error.faults[0] = replace(first, message=f"{first.message}.{hint}") if hint else first
+            raise
+        # The same source is the same recording each time that it is opened, which `split` uses.
+        stream = int(digest(str(self.source), format, sorted(options.items()))[:15], 16)
+        table = dataset._table
+        table = replace(table, streams=np.full(len(table), stream), stored_at=table.on_one_line())
+        return dataset._view(table=table, origin=Origin(self.source, format, options))
+
+    def _split_option(self) -> dict[str, str]:
+        chosen, names = self.options.get("split"), self.splits()
+        if chosen is None and len(names) > 1:
+            raise UsageError(
+                f"{self.source} has several splits: {', '.join(names)}. Choose one with "
+                f"split={names[0]!r}, or -o split={names[0]} on the command line"
+            )
+        if chosen is None:
+            return {"split": names[0]} if names else {}
+        if self.format.splits and not names:
+            raise UsageError(f"{self.source} has no splits: leave out split={chosen!r}")
+        if self.format.splits and str(chosen) not in names:
+            raise unknown_name("split", chosen, names)
+        return {"split": str(chosen)}
+
+    @contextmanager
+    def blaming_the_source(self) -> Iterator[None]:
+        """A reader that trips over unexpected content still gives an error that names the data."""
+        try:
+            yield
+        except RollregError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise DataError(
+                f"cannot be read as {self.format.name}: {cause}", self.source
+            ) from error

@@ -1,0 +1,83 @@
+"""Changing one table of a TOML file, and leaving every other line and every comment as it is.
+
+tomlkit counts the comments above a table as part of the table before, and drops them with that
+one. So it only renders the new table here, and the old lines are found with `tomllib`.
+"""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Keys = tuple[str, ...]
+
+
+def with_table(text: str, keys: Keys, table: Mapping[str, Any] | None) -> str:
+    """Valid TOML with the table at `keys` set, or for None removed.
+
+    Raises:
+        ValueError: TOML cannot hold the table, or the text has it within an inline table.
+    """
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text += newline if text and not text.endswith("\n") else ""
+    new = "" if table is None else _rendered(keys, table).replace("\n", newline)
+    kept = []
+    for statement, place, is_header in _statements(text):
+        if place[: len(keys)] != keys:
+            kept.append(statement)
+            continue
+        kept.append(_comment(statement))
+        if is_header:
+            kept.append(new)
+            new = ""
+    spaced = not new or not kept or not kept[-1].strip()
+    result = "".join([*kept, "" if spaced else newline, new])
+    found = tomllib.loads(result)
+    for key in keys[:-1]:
+        found = found.get(key, {})
+    if (keys[-1] in found) != (table is not None):
+        raise ValueError("it is within an inline table")
+    return result
+
+
+def _rendered(keys: Keys, table: Mapping[str, Any]) -> str:
+    import tomlkit
+
+    def inline(value: Any) -> str:
+        (holder := tomlkit.array()).append(value)  # Within an array, tables are inline.
+        return holder.as_string()[1:-1]
+
+    lines = [f"[{'.'.join(tomlkit.key(key).as_string() for key in keys)}]"]
+    lines += (f"{tomlkit.key(key).as_string()} = {inline(value)}" for key, value in table.items())
+    return "\n".join([*lines, ""])
+
+
+def _parsed(text: str) -> dict[str, Any] | None:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return None
+
+
+def _statements(text: str) -> Iterator[tuple[str, Keys, bool]]:
+    """Each run of lines that parses alone, the keys that it sets, and whether it is a header."""
+    header: Keys = ()
+    statement = ""
+    for line in text.split("\n")[:-1]:
+        statement += f"{line}\n"
+        if (value := _parsed(statement)) is None:
+            continue
+        keys: Keys = ()
+        while isinstance(value, dict) and len(value) == 1:
+            ((key, value),) = value.items()
+            keys += (key,)
+        if statement.lstrip().startswith("["):
+            yield statement, (header := keys), True
+        else:
+            yield statement, header + keys if keys else (), False
+        statement = ""
+
+
+def _comment(statement: str) -> str:
+    """The comment that ends a statement, as a line of its own."""
+    marks = (at for at, character in enumerate(statement) if character == "#")
+    return next((statement[at:] for at in marks if _parsed(statement[:at]) is not None), "")
