@@ -16,11 +16,10 @@ import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg.api import default_registry
 from rollreg.dataset.reading import Batch
-from rollreg.registry.registry import Resolved
+from rollreg.registry.resolved import Resolved
 from rollreg.testing.parity import assert_same
-
-_SECONDS_FOR_A_CHILD = 120
 
 
 class FormatContract:
@@ -33,15 +32,18 @@ class FormatContract:
         format: The format or its name. By default it is told from the source.
         options: The reader's options.
         writer_options: The writer's options.
+        patience: The seconds after which a child process counts as hanging.
     """
 
     format: rr.Format | str | None = None
     options: Mapping[str, Any] = {}
     writer_options: Mapping[str, Any] = {}
+    patience: float = 120
 
     def _resolve(self, source: rr.Location) -> Resolved:
-        registry, name = rr.Registry(discover=not isinstance(self.format, rr.Format)), self.format
+        registry, name = default_registry, self.format
         if isinstance(name, rr.Format):
+            registry = rr.Registry(discover=False)
             registry.register(name)
             name = name.name
         return next(iter(registry._resolve(source, name, self.options).each_split().values()))
@@ -53,36 +55,38 @@ class FormatContract:
         """`sniff`, if there is one, accepts the source, and not an empty folder or file."""
         resolved, empty = self._resolve(source), tmp_path_factory.mktemp("empty")
         if sniff := resolved.format.sniff:
-            assert sniff(resolved.source)
-            assert not sniff(rr.locate(empty))
+            assert sniff(resolved.source), "sniff does not accept the source"
+            assert not sniff(rr.locate(empty)), "sniff accepts an empty folder"
             (empty / "unrelated").touch()
-            assert not sniff(rr.locate(empty / "unrelated"))
+            assert not sniff(rr.locate(empty / "unrelated")), "sniff accepts an empty file"
 
     def test_specs_describe_the_data(self, source: Path) -> None:
         """Each field of each episode has its spec's dtype and shape, and the episode's length."""
         dataset = self._open(source)
         assert dataset.specs
         assert len(dataset) == sum(map(len, dataset.episodes)) > 1
-        for name, field in dataset._fields.items():
-            column, spec = field.column, field.column.spec
+        for name, column in _columns(dataset).items():
             for episode in filter(len, dataset.episodes):
-                for block in column.blocks(episode._rows()):
-                    assert spec.holds(block.data), f"{name}: {block.data.dtype} {block.data.shape}"
-                    if spec.kind == "text":
-                        assert all(isinstance(t, str) for t in block.data[block.take].flat), name
+                _check_blocks(name, column, episode._rows())
                 assert len(episode[name]) == len(episode)
 
     def test_no_rows_give_empty_arrays(self, source: Path) -> None:
-        """Reading nothing is not an error."""
+        """Asking for nothing is not an error."""
         dataset = self._open(source)
         empty = {n: np.empty((0, *s.fixed_shape), s.dtype) for n, s in dataset.specs.items()}
         assert_same(dataset.take([]), empty)
+        for name, column in _columns(dataset).items():
+            rows = np.empty(0, np.int64)
+            assert_same(column.read(rows), empty[name])
+            assert all(isinstance(file, rr.Source) for file in column.files(rows))
 
     def test_repeated_and_unsorted_rows(self, source: Path) -> None:
         """A row is the same whichever others are read with it, and whichever fields."""
         dataset = _batchable(self._open(source))
         whole = _by_episode(dataset)
         for rows in _awkward_rows(len(dataset)):
+            for name, column in _columns(dataset).items():
+                _check_blocks(name, column, dataset._table.rows()[rows])
             assert_same(dataset.take(rows), {name: values[rows] for name, values in whole.items()})
             for name in whole:
                 assert_same(dataset.select(name).take(rows)[name], whole[name][rows])
@@ -94,13 +98,14 @@ class FormatContract:
         for index in (len(dataset), -len(dataset) - 1):
             with pytest.raises(IndexError):
                 dataset.take([index])
+        for column in _columns(dataset).values():
+            with pytest.raises(IndexError):
+                column.read([len(column)])
 
     def test_threads_read_the_same(self, source: Path) -> None:
         """Many threads at once get what one gets, even on the first read."""
-        expected, dataset = (
-            _by_episode(_batchable(self._open(source))),
-            _batchable(self._open(source)),
-        )
+        expected = _by_episode(_batchable(self._open(source)))
+        dataset = _batchable(self._open(source))
         requests = _awkward_rows(len(dataset)) * 8
         with ThreadPoolExecutor(8) as pool:
             for rows, batch in zip(requests, pool.map(dataset.take, requests), strict=True):
@@ -128,8 +133,10 @@ class FormatContract:
             child.start()
         sender.close()
         try:
-            assert receiver.poll(_SECONDS_FOR_A_CHILD), "the child hangs"
+            assert receiver.poll(self.patience), "the child hangs"
             assert_same(receiver.recv(), expected)
+        except EOFError:
+            raise AssertionError("the child died: see its output") from None
         finally:
             child.kill()
             child.join()
@@ -139,7 +146,7 @@ class FormatContract:
         copy = _copy(source, tmp_path_factory.mktemp("copy"))
         before = _contents(copy.parent, times=True)
         _episodes(self._open(copy))
-        assert _contents(copy.parent, times=True) == before
+        assert _contents(copy.parent, times=True) == before, "the source has changed"
 
     def test_it_reads_from_a_zip(self, source: Path, tmp_path_factory: Any) -> None:
         """It reads through `Source`, so archives and URLs work."""
@@ -151,10 +158,8 @@ class FormatContract:
 
     def test_what_it_writes_reads_back(self, source: Path, tmp_path_factory: Any) -> None:
         """If it has a writer, every field survives a round trip."""
-        resolved, out = (
-            self._resolve(source),
-            tmp_path_factory.mktemp("written") / Path(source).name,
-        )
+        resolved = self._resolve(source)
+        out = tmp_path_factory.mktemp("written") / Path(source).name
         if resolved.format.writer:
             dataset = resolved.open()
             report = rr.convert(dataset, out, resolved.format, verify=True, **self.writer_options)
@@ -181,7 +186,24 @@ class FormatContract:
             convert(resumed, workers=0, progress=interrupt)
         assert not (resumed / name).exists()
         assert convert(resumed).resumed > 0
-        assert _contents(resumed) == _contents(clean)
+        assert _contents(resumed) == _contents(clean), "the output differs from a clean run's"
+
+
+def _columns(dataset: rr.Dataset) -> dict[str, rr.Column]:
+    return {name: field.column for name, field in dataset._fields.items()}
+
+
+def _check_blocks(name: str, column: rr.Column, rows: rr.Rows) -> None:
+    """A row that no block holds would be read as whatever the memory held before."""
+    placed: list[int] = []
+    for data, take, put in column.blocks(rows):
+        assert column.spec.holds(data), f"{name}: {data.dtype} {data.shape} is not {column.spec}"
+        assert len(take) == len(put), f"{name}: take and put differ in length"
+        assert all(0 <= i < len(data) for i in take), f"{name}: take leads out of the block"
+        if column.spec.kind == "text":
+            assert all(isinstance(text, str) for text in data[take].flat), f"{name}: not all str"
+        placed += list(put)
+    assert sorted(placed) == list(range(len(rows))), f"{name}: the blocks miss or repeat a row"
 
 
 def _batchable(dataset: rr.Dataset) -> rr.Dataset:
