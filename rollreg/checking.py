@@ -8,7 +8,7 @@ import numpy as np
 from rollreg.dataset.episodes import Episode
 from rollreg.errors import Fault, FaultList
 from rollreg.registry.options import accepted_options
-from rollreg.registry.registry import Resolved
+from rollreg.registry.resolved import Resolved
 from rollreg.spec import is_float
 from rollreg.support.progress import progress_bar
 from rollreg.support.threads import ordered_map

@@ -59,7 +59,8 @@ class Writer(ABC):
     """Writes independent parts, and then says how they make up the output.
 
     The core owns threads, bad episodes, syncing, resuming and publishing. A writer just has to
-    give the same bytes for the same data. It is pickled after `plan`, for worker processes.
+    give the same bytes for the same data. After `plan`, it is pickled for worker processes, and
+    its attributes, which have to include its options, are hashed to tell whether a run may resume.
     """
 
     def plan(self, splits: Splits, dest: Path) -> Plan:

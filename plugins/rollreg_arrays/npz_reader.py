@@ -1,33 +1,36 @@
 """Reading the `npz` format."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import rollreg as rr
-from rollreg.codecs import NpzMember, from_json, list_npz, scan_npz
+from rollreg.codecs import NpzMember, list_npz, scan_npz
 from rollreg.columns import NpzEpisodes
 from rollreg.support import ordered_map
 from rollreg_arrays.manifest import Manifest, splits_with
+from rollreg_arrays.npz_notes import read_note
 
 MANIFEST = "rollreg-npz.json"
 SINGLE_FIELD = "features"
-COMMENT_KEY = "rollreg"
 
 _Members = Mapping[str, NpzMember] | rr.DataError
 
 
 def list_splits(source: rr.Source) -> list[str]:
-    """The splits that rollreg wrote."""
-    return splits_with(source, MANIFEST)
+    """The splits that rollreg wrote. Output within a folder of episodes is not a split of it."""
+    return [] if _has_archives(source) else splits_with(source, MANIFEST)
+
+
+def _has_archives(folder: rr.Source) -> bool:
+    return any(file.suffix == ".npz" and file.is_file() for file in folder.iterdir())
 
 
 def is_npz(source: rr.Source) -> bool:
     """Whether it is an npz file, or has some."""
     if source.is_file():
         return source.suffix == ".npz"
-    return any(file.suffix == ".npz" for file in source.iterdir()) or bool(list_splits(source))
+    return _has_archives(source) or bool(list_splits(source))
 
 
 def open_npz(
@@ -85,7 +88,7 @@ def _open_file(source: rr.Source, void_dtype: str | None) -> rr.Dataset:
         members = list_npz(file)
     if not members:
         raise rr.DataError("expected an array for each episode, found none", source)
-    notes = [_note(member, source) for member in members.values()]
+    notes = [read_note(member.comment, source) for member in members.values()]
     group = NpzEpisodes(
         [source] * len(members),
         [{SINGLE_FIELD: member} for member in members.values()],
@@ -94,18 +97,6 @@ def _open_file(source: rr.Source, void_dtype: str | None) -> rr.Dataset:
     metas = [note.get("meta", {}) for note in notes]
     meta = notes[0].get("dataset_meta")
     return rr.Dataset(group.columns(), group.lengths, ids=members, episode_meta=metas, meta=meta)
-
-
-def _note(member: NpzMember, source: rr.Source) -> dict[str, Any]:
-    """What rollreg wrote into a member's zip comment, if it did."""
-    if not member.comment.startswith(b'{"%s"' % COMMENT_KEY.encode()):
-        return {}
-    try:
-        return dict(from_json(json.loads(member.comment)))
-    except (ValueError, LookupError, TypeError) as error:
-        raise rr.DataError(
-            f"corrupt: an episode's metadata is damaged ({error})", source
-        ) from error
 
 
 def check_npz(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:

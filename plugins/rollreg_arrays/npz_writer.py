@@ -1,24 +1,23 @@
 """Writing the `npz` format."""
 
-import json
 import re
 import shutil
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import array_bytes, npy_header, to_json
-from rollreg_arrays.manifest import VERSION, by_split, describe, unstorable_metadata, write_manifest
-from rollreg_arrays.npz_reader import COMMENT_KEY, MANIFEST, SINGLE_FIELD
+from rollreg.codecs import array_bytes, npy_header
+from rollreg_arrays.manifest import by_split, describe, unstorable_metadata, write_manifest
+from rollreg_arrays.npz_notes import MAX_SIZE, note_for
+from rollreg_arrays.npz_reader import MANIFEST, SINGLE_FIELD
 
 _FILE_NAME = re.compile(r"\w[\w .+-]{0,60}", re.ASCII)
 _BAD_MEMBER_NAME = re.compile(r"^/|[\\\0\ud800-\udfff]|(^|/)(\._|(\.\.?|__MACOSX|\.DS_Store)/)")
-_MAX_COMMENT = 0xFFFF
 
 
 class NpzWriter(rr.Writer):
@@ -49,9 +48,7 @@ class NpzWriter(rr.Writer):
             refusals.append(
                 "episodes share an id, which is their key in a single file: name a folder"
             )
-        elif (
-            not refusals and max(len(_comment(e, data.meta)) for e in data.episodes) > _MAX_COMMENT
-        ):
+        elif not refusals and max(len(note_for(e, data.meta)) for e in data.episodes) > MAX_SIZE:
             refusals.append("a single file holds 64 kB of metadata for each episode: name a folder")
         refusals += _bad_names("episode", ids, "name a folder")
         notes = [f"{field!r} reads back as {SINGLE_FIELD!r}"] * (field != SINGLE_FIELD)
@@ -78,9 +75,7 @@ class NpzWriter(rr.Writer):
                     _write_array(member, episode, field, chunks)
 
     def _member(self, name: str, comment: bytes = b"") -> zipfile.ZipInfo:
-        info = zipfile.ZipInfo(
-            f"{name}.npy"
-        )  # With a fixed date, so that the bytes are repeatable.
+        info = zipfile.ZipInfo(f"{name}.npy")  # Its date is fixed, so the bytes are repeatable.
         info.compress_type, info.comment = self._method, comment
         return info
 
@@ -104,7 +99,7 @@ class NpzWriter(rr.Writer):
         with zipfile.ZipFile(path, "w") as archive:
             for part in parts:
                 for position, episode in zip(part.positions, part.dataset.episodes, strict=True):
-                    info, meta = self._member(episode.id, _comment(episode, meta)), {}
+                    info, meta = self._member(episode.id, note_for(episode, meta)), {}
                     with (
                         (part.folder / f"{position}.part").open("rb") as array,
                         archive.open(info, "w", force_zip64=True) as member,
@@ -116,12 +111,6 @@ class NpzWriter(rr.Writer):
 def _bad_names(what: str, names: Iterable[str], advice: str) -> list[str]:
     bad = (name for name in names if _BAD_MEMBER_NAME.search(name))
     return [f"the {what} {name!r} cannot name a member of a zip: {advice}" for name in bad]
-
-
-def _comment(episode: rr.Episode, dataset_meta: Mapping[str, Any]) -> bytes:
-    """A single file has no member but its arrays, so metadata goes where numpy does not look."""
-    note = {COMMENT_KEY: VERSION, "meta": episode.meta, "dataset_meta": dataset_meta}
-    return json.dumps(to_json(note)).encode()
 
 
 def _file_names(ids: list[str]) -> list[str]:

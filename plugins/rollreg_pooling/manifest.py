@@ -11,6 +11,7 @@ from rollreg.codecs import TableRow, read_table
 NAME = "manifest.csv"
 ARCHIVE = "rollout.npz"
 _MAX_STEPS = 10**8
+_NUMBER = re.compile(r"\+?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?")
 
 
 class Entry(NamedTuple):
@@ -48,11 +49,11 @@ def _entry(row: TableRow, root: rr.Source) -> Entry:
     if folder == "." or folder.split("/")[0] in ("", "..") or re.match(r"[A-Za-z]:/", folder):
         problem = f"row {row.number}: dir must name a folder below the manifest's, not {given!r}"
         raise rr.DataError(problem, root / NAME)
-    whole = re.fullmatch(r"\+?([0-9]{1,9})(?:[.,]0*)?", count)
-    if not whole or int(whole[1]) > _MAX_STEPS:
+    number = float(count.replace(",", ".")) if _NUMBER.fullmatch(count) else -1.0
+    if not (0 <= number <= _MAX_STEPS and number.is_integer()):
         problem = f"row {row.number}: n_policy must be a number of steps, not {count!r}"
         raise rr.DataError(problem, root / NAME)
-    steps = int(whole[1])
+    steps = int(number)
     meta = row.cells | {"dir": folder, "n_policy": steps}
     return Entry(folder, _archive(root, folder), steps, row.number, meta)
 

@@ -120,7 +120,15 @@ def _cluster(address: str | None) -> Iterator[Executor | None]:
     except (OSError, ValueError) as error:
         raise OutputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
     with client:
-        yield client.get_executor(pure=False)
+        if not client.nthreads():
+            tell(f"Note: waiting for a worker to join {address}")
+        try:
+            yield client.get_executor(pure=False)
+        except distributed.KilledWorker as error:
+            raise OutputError(
+                "one part killed several workers, which may have too little memory. "
+                "Run the same command again to resume"
+            ) from error
 
 
 def _say_report(report: Report, dest: str, dry_run: bool) -> None:

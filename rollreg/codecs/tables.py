@@ -17,7 +17,8 @@ from rollreg.sources.source import Source
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 100
-_WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,30}))(?:[.,]0{1,2}|[.,]0{4,})?")
+_WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,400}))(?:[.,]0{1,2}|[.,]0{4,})?")
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _DECIMAL = re.compile(
     r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|nan|NaN"
 )
@@ -55,7 +56,7 @@ def read_table(
             rows.append(TableRow(number, {n: c for n, c in zip(names, padded, strict=False) if n}))
     faults.raise_if_any()
     for name in set(filter(None, names)) - set(text):
-        values = _typed([row.cells[name] for row in rows], decimal_comma=delimiter != ",")
+        values = _typed([row.cells[name] for row in rows], delimiter)
         for row, value in zip(rows, values, strict=True):
             row.cells[name] = value
     return rows
@@ -80,7 +81,7 @@ def _decode(source: Source) -> str:
 def _rows(content: str, delimiter: str, source: Source) -> Iterator[tuple[int, list[str]]]:
     number = 0
     # The extra line shows whether a quote was left open, which would swallow the rows after it.
-    lines = io.StringIO(content + "\n\n", newline="")
+    lines = io.StringIO(content + "\n\n", newline=None)
     cells: list[str] = []
     try:
         for number, cells in enumerate(
@@ -117,7 +118,10 @@ def _candidate_headers(
             yield number, list(map(_column_name, cells))
 
 
-def _typed(cells: Sequence[str], *, decimal_comma: bool) -> list[Any]:
+def _typed(cells: Sequence[str], delimiter: str) -> list[Any]:
+    # Semicolons go with decimal commas. Otherwise "1,234" alone could be either, and stays text.
+    decimal_comma = delimiter == ";" or any("," in c and not _GROUPED.fullmatch(c) for c in cells)
+
     def boolean(cell: str) -> bool | None:
         return {"true": True, "false": False}.get(cell.lower())
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from rollreg.conversion import receipt
-from rollreg.errors import OutputError, UsageError
+from rollreg.errors import DataError, OutputError, UsageError
 from rollreg.sources.locating import is_url
 from rollreg.sources.source import is_litter
 from rollreg.support.names import abridged
@@ -21,9 +22,14 @@ def resolve_destination(dest: str | os.PathLike[str]) -> Path:
 
 def require_usable(dest: Path, splits: Splits, single_file: bool) -> None:
     """Refuse a destination that holds the source, or that a rename cannot replace."""
-    for place in _source_places(splits):
-        if Path(place).resolve().is_relative_to(dest):
+    for place in _source_places(splits) if dest.exists() else ():
+        if (real := Path(place).resolve()).is_relative_to(dest):
             raise OutputError(f"{dest} is or contains the source {place}: choose another place")
+        if dest.is_relative_to(real) and dest.is_file() and not receipt.Receipt.read(dest):
+            raise OutputError(
+                f"{dest} exists within the source, and rollreg did not write it: "
+                "choose another name, or move that file"
+            )
     if dest.exists() and (not dest.is_file() if single_file else not dest.is_dir()):
         needed = "file" if single_file else "folder"
         raise OutputError(f"{dest} exists, and is not a {needed} as this output is")
@@ -32,6 +38,10 @@ def require_usable(dest: Path, splits: Splits, single_file: bool) -> None:
             f"{dest} is a mount point or holds the working folder, so it cannot be swapped for "
             "the finished output: name a new folder inside it"
         )
+    above = next(folder for folder in dest.parents if folder.exists())
+    if not above.is_dir() or not os.access(above, os.W_OK):
+        advice = "name a new folder inside it" if dest.is_dir() else "choose another place"
+        raise OutputError(f"{dest} is made in {above}, which is not a writable folder: {advice}")
 
 
 def _source_places(splits: Splits) -> set[str]:
@@ -41,7 +51,8 @@ def _source_places(splits: Splits) -> set[str]:
             places.add(str(dataset.origin.source))
         first_rows = dataset._table.starts[dataset._table.lengths > 0]
         for field in dataset._fields.values():
-            places.update(map(str, field.column.files(first_rows)))
+            with suppress(DataError):  # Writing will meet it too, and knows what to do.
+                places.update(map(str, field.column.files(first_rows)))
     return {place for place in places if not is_url(place)}
 
 

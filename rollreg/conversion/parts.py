@@ -35,13 +35,20 @@ class Task:
         identities: list[object] = []
         files: dict[Source, None] = {}
         for field in self.dataset._fields.values():
-            files |= dict.fromkeys(field.column.files(rows))
             try:
+                files |= dict.fromkeys(field.column.files(rows))
                 identities.append(digest(field.column._identity(rows)))
             except DataError as error:  # Writing will meet it too, and knows what to do.
                 identities.append(str(error))
-        stamps = "\n".join(f"{file} {file.stamp()}" for file in files)
+        stamps = "\n".join(map(_stamp, files))
         return digest(table.ids, table.lengths, table.metas, identities, stamps)
+
+
+def _stamp(file: Source) -> str:
+    try:
+        return f"{file} {file.stamp()}"
+    except DataError as error:
+        return str(error)
 
 
 def divide(splits: Splits, plan: Plan) -> list[Task]:

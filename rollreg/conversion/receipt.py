@@ -45,6 +45,8 @@ class Receipt:
             else:
                 with LocalReader(output) as file:
                     fields = json.loads(find_directory(file).comment)
+            if fields["version"] != VERSION:
+                return None
             faults = [Fault(**fault) for fault in fields["faults"]]
             return cls(fields["fingerprint"], fields["skipped"], faults, dict(fields["sizes"]))
         except (OSError, DataError, ValueError, TypeError, KeyError):

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Mapping
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 from rollreg.conversion import destination
 from rollreg.conversion.parts import Task, divide
 from rollreg.conversion.receipt import Receipt, sizes_match
 from rollreg.conversion.report import Report
 from rollreg.conversion.scheduling import run_all
+from rollreg.conversion.sharing import Shared
 from rollreg.conversion.staging import Staging
 from rollreg.conversion.verifying import require_equal
-from rollreg.conversion.worker import Record, part_of, write_part
+from rollreg.conversion.worker import Job, Record, part_of, write_part
 from rollreg.errors import DataError, FaultList, OutputError, RollregError
 from rollreg.format import Format
-from rollreg.registry.registry import Resolved
+from rollreg.registry.resolved import Resolved
 from rollreg.sources.locating import locate
 from rollreg.support.digest import digest
 from rollreg.support.progress import ProgressOption, progress_bar
@@ -38,7 +37,7 @@ class Conversion:
     splits: Splits
     dest: Path
     format: Format
-    options: Mapping[str, Any]
+    options: object = None
     writer: Writer
     plan: Plan
     executor: Executor | None
@@ -60,10 +59,9 @@ class Conversion:
             for name, data in self.splits.items()
         ]
         parts = [(task.split, task.positions) for task in self._tasks]
-        specs = [(name, str(spec)) for name, spec in self._tasks[0].dataset.specs.items()]
-        return digest(
-            _JOB_VERSION, self.format.name, sorted(self.options.items()), views, specs, parts
-        )
+        specs = {task.split: task.dataset.specs for task in self._tasks}
+        # The writer holds its options, and what its plan made of the data as a whole.
+        return digest(_JOB_VERSION, self.format.name, self.writer, views, specs, parts)
 
     @cached_property
     def _first_numbers(self) -> dict[str | None, int]:
@@ -79,8 +77,8 @@ class Conversion:
                 return self._already_done(staging) or self._convert(staging)
         except RollregError:
             raise
-        except (OSError, BrokenExecutor) as error:
-            cause = getattr(error, "strerror", None) or error
+        except (OSError, BrokenExecutor, CancelledError) as error:
+            cause = getattr(error, "strerror", None) or str(error) or "the parts were cancelled"
             raise OutputError(
                 f"cannot write {self.dest}: {cause}. Run the same command again to resume"
             ) from error
@@ -111,7 +109,8 @@ class Conversion:
                 if (record := records[task.number]).kept
             ]
             if self.splits.keys() - {part.split for part in parts}:
-                staging.discard()
+                if not parts:
+                    staging.discard()
                 FaultList(note.faults).raise_if_any()
             layout = self.writer.assemble(parts, staging.fresh_scratch())
             staging.commit_layout(layout, note, self.plan.single_file)
@@ -157,13 +156,11 @@ class Conversion:
 
     def _write_missing_parts(self, staging: Staging, records: dict[int, Record]) -> None:
         staging.prepare()
-        calls = []
+        job, calls = Shared(Job(self.writer, self._tasks, self.skip_bad), staging.job_file), []
         for task in self._tasks:
             if task.number not in records:
-                shutil.rmtree(target := staging.part(task.number), ignore_errors=True)
-                calls.append(
-                    (task.number, partial(write_part, self.writer, task, target, self.skip_bad))
-                )
+                staging.drop(target := staging.part(task.number))
+                calls.append((task.number, partial(write_part, job, task.number, target)))
         total = sum(len(task.positions) for task in self._tasks)
         with progress_bar(f"Writing {self.dest.name}", total, self.progress) as advance:
             if records:

@@ -2,6 +2,7 @@
 
     lock            held by the run that is at work
     parts-<job>/    a folder for each committed part, and drafts
+    job.pickle      the writer and the datasets' indexes, if other processes write the parts
     scratch/        what the writer adds in assembling them
     moves.json      which file goes where; once this exists, the output is as good as whole
     output          the files, moved into place
@@ -37,7 +38,8 @@ class Staging:
     def __init__(self, dest: Path, job: str) -> None:
         short = len(os.fsencode(dest.name)) < _LONGEST_NAME
         self.root = dest.with_name(f".{dest.name if short else digest(dest.name)}.rollreg")
-        self.output = self.root / "output"
+        self.output, self.job_file = self.root / "output", self.root / "job.pickle"
+        self._scratch = self.root / "scratch"
         self._dest, self._parts = dest, self.root / f"parts-{job}"
         self._moves, self._old = self.root / "moves.json", self.root / "old"
 
@@ -54,7 +56,10 @@ class Staging:
                 self._drop_leftovers()
                 yield
             finally:
-                if not self.has_parts() and not self._old.exists():
+                if self.has_parts():
+                    if not self.is_assembled:  # It may be what filled the disk.
+                        _remove(self._scratch)
+                elif not self._old.exists():
                     self.discard()
                     (self.root / "lock").unlink()
                     with suppress(OSError):  # The next run may have moved in already.
@@ -84,30 +89,38 @@ class Staging:
 
     def discard(self) -> None:
         """Forget all unfinished work. The parts go first: without them, the rest is ignored."""
-        for folder in self.root.glob("parts-*"):
-            folder.rename(self.root / f"discarded-{os.urandom(4).hex()}")
+        for folder in list(self.root.glob("parts-*")):
+            self._set_aside(folder)
         self._moves.unlink(missing_ok=True)
         for path in self.root.iterdir():
             if path.name not in ("lock", self._old.name):
                 _remove(path)
 
+    def drop(self, folder: Path) -> None:
+        """Delete a part or a draft, if it exists."""
+        with suppress(FileNotFoundError):
+            _remove(self._set_aside(folder))
+
+    def _set_aside(self, folder: Path) -> Path:
+        """Take a folder away in one step: a dead run's worker may still be writing in it."""
+        return folder.rename(self.root / f"discarded-{os.urandom(4).hex()}")
+
     def _drop_leftovers(self) -> None:
-        for draft in self.root.glob("parts-*/draft-*"):
-            _remove(draft)
+        for draft in list(self.root.glob("parts-*/draft-*")):
+            self.drop(draft)
         if not self.has_parts() or (self.is_assembled and not self._moves_can_finish()):
             self.discard()
 
     def fresh_scratch(self) -> Path:
         """An empty folder for the writer to assemble in."""
-        scratch = self.root / "scratch"
-        _remove(scratch)
-        scratch.mkdir()
-        return scratch
+        _remove(self._scratch)
+        self._scratch.mkdir()
+        return self._scratch
 
     def commit_layout(self, layout: Mapping[str, Path], note: Receipt, single_file: bool) -> None:
         """Put the writer's new files and the receipt on disk, and record where all files go."""
         self._require_contained(layout, single_file)
-        scratch, files = self.root / "scratch", dict(layout)
+        scratch, files = self._scratch, dict(layout)
         if single_file:
             if not files[""].is_relative_to(scratch):  # A part's file has to stay as it is.
                 files[""] = Path(shutil.copyfile(files[""], scratch / receipt.NAME))
@@ -149,6 +162,9 @@ class Staging:
 
     def publish(self) -> None:
         """Swap the output in, and only then delete what it replaces."""
+        if self._dest.exists():
+            with suppress(OSError):  # Not every file system has modes.
+                shutil.copymode(self._dest, self.output)
         if self._dest.is_dir():
             self._dest.rename(self._old)
         try:
@@ -162,7 +178,12 @@ class Staging:
         """Put it back if nothing replaced it. Else delete what rollreg wrote, and keep the rest."""
         if not self._old.exists():
             return
-        if not self._dest.exists():
+        if self.output.exists():
+            if self._dest.exists() and any(self._dest.iterdir()):
+                raise OutputError(
+                    f"{self._dest} was being replaced, and now holds something else. Move that "
+                    f"away, and the earlier output comes back from {self._old}"
+                )
             self._old.rename(self._dest)
             return
         found = Receipt.read(self._old)

@@ -43,7 +43,9 @@ def _first_difference(
     if len(copy) != len(source):
         return None, f"with {len(copy)} steps instead of {len(source)}"
     start = 0
-    for chunk in source.chunks(names):
+    # A copy that can only be decoded whole would be decoded again for each chunk of the source.
+    whole = any(copy._fields[name].column.access == "episode" for name in names.values())
+    for chunk in [source.read(names)] if whole and len(source) else source.chunks(names):
         stop = start + len(next(iter(chunk.values())))
         written = copy.read(names.values(), start, stop)
         for name, expected in chunk.items():

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
-import tempfile
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from rollreg.columns.step_files import sharing_steps
 from rollreg.conversion.parts import Task
+from rollreg.conversion.sharing import Shared
 from rollreg.errors import DataError, Fault, FaultList
 from rollreg.support.durable import sync, sync_all
 from rollreg.writer import Part, Writer
@@ -52,37 +54,58 @@ def part_of(task: Task, kept: list[int], folder: Path, summary: Any = None) -> P
     return Part(task.split, task.dataset.subset(kept), positions, folder / FILES, summary)
 
 
-def write_part(writer: Writer, task: Task, target: Path, skip_bad: bool) -> None:
+@dataclass(frozen=True)
+class Job:
+    """What a worker needs in order to write any of the parts."""
+
+    writer: Writer
+    tasks: Sequence[Task]
+    skip_bad: bool
+
+
+def write_part(shared: Shared[Job], number: int, target: Path) -> None:
     """Make the folder `target` appear with the part in it, whole and on disk.
 
     Each attempt has a draft folder to itself, so a cluster may run the same task twice.
     """
-    draft = Path(tempfile.mkdtemp(prefix="draft-", dir=target.parent))
+    job = shared.get()
+    (draft := target.with_name(f"draft-{os.urandom(8).hex()}")).mkdir()
     try:
-        fingerprint = task.fingerprint()
-        kept, faults = list(range(len(task.positions))), FaultList()
-        try:
-            summary = _attempt(writer, task, kept, draft)
-        except DataError:
-            if not skip_bad:
-                raise
-            kept = [i for i in kept if _is_sound(writer, task, i, draft, faults)]
-            summary = _attempt(writer, task, kept, draft)
-        files = sorted(path for path in draft.rglob("*") if path.is_file())
-        sizes = {str(path.relative_to(draft)): path.stat().st_size for path in files}
-        record = Record(fingerprint, kept, list(faults), summary, sizes)
-        (draft / _RECORD).write_text(json.dumps(asdict(record)))
-        draft.chmod(target.parent.stat().st_mode)
-        sync_all([*files, draft / _RECORD])
-        sync(*sorted({draft, *(path.parent for path in files)}))
-        try:
-            draft.rename(target)
-        except OSError:
-            if Record.read(target) is None:  # Else another attempt was first.
-                raise
-        sync(target.parent)
+        (draft / _RECORD).touch()
+        _commit(draft, _write_draft(job, job.tasks[number], draft), target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _write_draft(job: Job, task: Task, draft: Path) -> Record:
+    fingerprint = task.fingerprint()
+    kept, faults = list(range(len(task.positions))), FaultList()
+    try:
+        summary = _attempt(job.writer, task, kept, draft)
+    except DataError:
+        if not job.skip_bad:
+            raise
+        kept = [i for i in kept if _is_sound(job.writer, task, i, draft, faults)]
+        summary = _attempt(job.writer, task, kept, draft)
+    files = sorted(path for path in (draft / FILES).rglob("*") if path.is_file())
+    sizes = {str(path.relative_to(draft)): path.stat().st_size for path in files}
+    return Record(fingerprint, kept, list(faults), summary, sizes)
+
+
+def _commit(draft: Path, record: Record, target: Path) -> None:
+    # The file is gone if a later run took the draft away, and the writer made its folder anew.
+    with (draft / _RECORD).open("r+") as file:
+        file.write(json.dumps(asdict(record)))
+    files = [draft / name for name in (*record.sizes, _RECORD)]
+    sync_all(files)
+    sync(*sorted({folder for path in files for folder in path.parents} - set(draft.parents)))
+    try:
+        draft.rename(target)
+    except OSError:
+        first = Record.read(target)  # Another attempt may have done the same work.
+        if first is None or (first.fingerprint, first.kept) != (record.fingerprint, record.kept):
+            raise
+    sync(target.parent)
 
 
 def _attempt(writer: Writer, task: Task, kept: list[int], draft: Path) -> Any:

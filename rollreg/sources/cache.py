@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -36,8 +35,8 @@ class CacheEntry:
 def cache_folder() -> Path:
     """`ROLLREG_CACHE`, else the user's cache folder; a temporary one if that is read-only."""
     folder = Path(os.environ.get("ROLLREG_CACHE") or platformdirs.user_cache_dir("rollreg"))
-    folder = folder.expanduser().absolute()
-    with suppress(OSError):
+    with suppress(OSError, RuntimeError):  # The second is for a user who has no home.
+        folder = folder.expanduser().absolute()
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
@@ -59,8 +58,9 @@ def updating(path: Path, source: Source, purpose: str) -> Iterator[None]:
     """Lock the entry of a `cache_path`, and drop what it holds for older versions of the source."""
     try:
         with locked(path.parent / "lock", wait=True):
-            about = json.dumps({"source": str(source), "purpose": purpose})
-            (path.parent / "about.json").write_text(about)
+            about = {"source": str(source), "purpose": purpose}
+            if _about(path.parent) != about:
+                (path.parent / "about.json").write_text(json.dumps(about))
             for other in path.parent.iterdir():
                 if other.stem not in ("lock", "about", path.stem):
                     other.unlink()
@@ -99,15 +99,21 @@ def cached_file(source: Source, purpose: str, build: Callable[[Path], object]) -
     return path
 
 
+def _about(folder: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads((folder / "about.json").read_bytes()))
+    except (OSError, ValueError):  # Its maker was killed, or has only begun.
+        return {"source": "unknown", "purpose": "unfinished"}
+
+
 def cache_entries() -> list[CacheEntry]:
     """All that the cache holds."""
     entries = []
     for folder in sorted(cache_folder().iterdir()):
         if _ENTRY_NAME.fullmatch(folder.name):
-            about, size = {"source": "unknown", "purpose": "unfinished"}, 0
-            with suppress(OSError, ValueError):  # A killed process, or one that is clearing.
+            about, size = _about(folder), 0
+            with suppress(OSError):  # Another process is making it or clearing it.
                 size = sum(file.stat().st_blocks * 512 for file in folder.iterdir())
-                about = json.loads((folder / "about.json").read_text())
             entries.append(CacheEntry(folder, about["source"], about["purpose"], size))
     return entries
 
@@ -117,6 +123,10 @@ def clear_cache() -> list[CacheEntry]:
     removed = []
     for entry in cache_entries():
         with suppress(BusyError), locked(entry.folder / "lock", wait=False):
-            shutil.rmtree(entry.folder, ignore_errors=True)
+            # The lock goes last, since the next process moves in as soon as it is gone.
+            for file in sorted(entry.folder.iterdir(), key=lambda file: file.name == "lock"):
+                file.unlink()
+            with suppress(OSError):
+                entry.folder.rmdir()
             removed.append(entry)
     return removed

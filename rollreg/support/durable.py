@@ -1,7 +1,9 @@
 """Writes that survive a power cut."""
 
 import os
+import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -33,6 +35,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         sync(draft)
         draft.replace(path)
     finally:

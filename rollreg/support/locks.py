@@ -1,11 +1,18 @@
 """File locks that end with their process."""
 
+import errno
 import fcntl
 import os
 import threading
+import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from rollreg.errors import RollregWarning
+
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 # POSIX locks work on NFS and are not passed to forked workers, but they do not keep the
 # threads of one process apart. These do.
@@ -36,20 +43,41 @@ def locked(path: Path, *, wait: bool) -> Iterator[None]:
 
 def _acquire(path: Path, wait: bool) -> int | None:
     """Return the locked descriptor, or None if the last holder deleted the file meanwhile."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     except FileNotFoundError:
+        path.parent.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            path.parent.mkdir()
+        except FileExistsError:  # Another process made it, and may have deleted it again.
+            if path.is_symlink() or (path.parent.is_symlink() and not path.parent.exists()):
+                raise
         return None
     try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        _lock(descriptor, path, wait)
         with suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(descriptor), os.stat(path)):
                 return descriptor
-    except BaseException as error:
+    except BaseException:
         os.close(descriptor)
-        if isinstance(error, BlockingIOError | PermissionError):
-            raise BusyError from None
         raise
     os.close(descriptor)
     return None
+
+
+def _lock(descriptor: int, path: Path, wait: bool) -> None:
+    while True:
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            return
+        except (BlockingIOError, PermissionError):
+            raise BusyError from None
+        except OSError as error:
+            if error.errno in _UNSUPPORTED:  # As on some clusters, where work has to go on.
+                message = f"{path.parent.parent} cannot lock files: run one process on it at a time"
+                warnings.warn(message, RollregWarning, stacklevel=1)
+                return
+            # The kernel sees a deadlock when threads of two processes wait for each other's locks.
+            if error.errno != errno.EDEADLK:
+                raise
+            time.sleep(0.01)

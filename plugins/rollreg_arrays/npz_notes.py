@@ -1,0 +1,36 @@
+"""Metadata in a single npz file, which has no member but its arrays.
+
+It goes into each member's zip comment, where numpy does not look: JSON, and then its CRC.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+from zlib import crc32
+
+import rollreg as rr
+from rollreg.codecs import from_json, to_json
+
+MAX_SIZE = 0xFFFF
+_VERSION = 1
+_START, _CRC_MARK = b'{"rollreg":', b" rollreg-crc32="
+
+
+def note_for(episode: rr.Episode, dataset_meta: Mapping[str, Any]) -> bytes:
+    """The comment of an episode's member."""
+    note = {"rollreg": _VERSION, "meta": episode.meta, "dataset_meta": dataset_meta}
+    text = json.dumps(to_json(note)).encode()
+    return b"%s%s%08x" % (text, _CRC_MARK, crc32(text))
+
+
+def read_note(comment: bytes, file: rr.Source) -> dict[str, Any]:
+    """What a comment holds. Another tool's holds nothing."""
+    text, marked, checksum = comment.rpartition(_CRC_MARK)
+    if not marked and not comment.startswith(_START):
+        return {}
+    if checksum != b"%08x" % crc32(text):
+        raise rr.DataError("corrupt: an episode's metadata fails its CRC", file)
+    note = json.loads(text)
+    if note["rollreg"] != _VERSION:
+        raise rr.DataError(f"has format version {note['rollreg']}: upgrade rollreg", file)
+    return dict(from_json(note))

@@ -1,0 +1,99 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rollreg as rr
+from rollreg.codecs import read_table
+from tests.damage import mutations, rewrite
+
+CELLS = st.text(st.sampled_from("ab1é ,;\t|\"'\n"), max_size=6).map(str.strip)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        data = content.encode() if isinstance(content, str) else content
+        return read_table(rr.locate(rewrite(tmp_path / "t.csv", data)), ["id", "x"], **options)
+
+    return read
+
+
+@settings(max_examples=300)
+@given(
+    rows=st.lists(st.tuples(CELLS.filter(bool), CELLS), max_size=4),
+    delimiter=st.sampled_from(",;\t|"),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]),
+)
+def test_it_reads_what_a_spreadsheet_writes(read, rows, delimiter, ending, quoting, encoding):
+    stream = io.StringIO(newline=ending)
+    writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n", quoting=quoting)
+    writer.writerows([("id", "x"), *rows])
+    found = read(stream.getvalue().encode(encoding), text=["id", "x"])
+    assert [(row.cells["id"], row.cells["x"]) for row in found] == rows
+
+
+def test_rows_are_numbered_as_a_spreadsheet_shows_them(read):
+    rows = read('A title\n\n ID , X ,\n1,"two\nlines"\n,,\nid,x,\n2\n')
+    assert [tuple(row) for row in rows] == [
+        (4, {"id": 1, "x": "two\nlines"}),
+        (7, {"id": 2, "x": ""}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "expected"),
+    [
+        (",", ["TRUE", "false", ""], [True, False, None]),
+        (",", ["12.0", "-3", "+4.00"], [12, -3, 4]),
+        (",", ["1", "2.5", "1e-3", ".5"], [1.0, 2.5, 0.001, 0.5]),
+        (",", ["007", "12"], ["007", "12"]),
+        (",", ["1", "one"], ["1", "one"]),
+        (",", ["9" * 40], [10**40 - 1]),
+        (",", ['"1,000"'], ["1,000"]),
+        (";", ["0,5", "1,234"], [0.5, 1.234]),
+        ("\t", ["0,5", "1,234"], [0.5, 1.234]),
+        ("\t", ["1,234", "15"], ["1,234", "15"]),
+    ],
+)
+def test_a_column_gets_the_type_of_all_its_cells(read, delimiter, cells, expected):
+    rows = read("\n".join(f"id{delimiter}{cell}" for cell in ["x", *cells]))
+    assert repr([row.cells["x"] for row in rows]) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "expected a header row with the columns id, x"),
+        ("id,y\n1,2", "expected a header row with the columns id, x"),
+        ("id,x,X\n1,2,3", "row 1 names the column 'x' twice"),
+        ("id,x\n1,2\n1,2,3", "row 3 has more cells"),
+        ('id,x\n1,"open\n2,b\n', "row 2 opens a quote"),
+        ("id,x\n1," + "long" * 50_000, "row 2 is not valid CSV"),
+        (b"id,x\n1,\x81", "expected text in UTF-8"),
+    ],
+    ids=lambda value: ascii(value[:14]),
+)
+def test_a_bad_table_is_refused_with_its_row(read, content, cause):
+    with pytest.raises(rr.DataError, match=rf"t\.csv: {cause}"):
+        read(content)
+
+
+@settings(max_examples=400)
+@given(
+    st.binary(max_size=8)
+    | st.one_of(
+        mutations('title\nid;x;note\r\n1;0,5;"a;\nb"\r\n2;1e3;é\r\n'.encode(encoding))
+        for encoding in ("utf-8", "utf-16")
+    )
+)
+def test_any_bytes_give_whole_rows_or_a_data_error(read, data):
+    try:
+        rows = read(data)
+    except rr.DataError:
+        return
+    assert all(row.cells.keys() == rows[0].cells.keys() >= {"id", "x"} for row in rows)

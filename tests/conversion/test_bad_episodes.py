@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+
+import rollreg as rr
+from tests.conversion.cases import (
+    EPISODES,
+    FOLDER,
+    each_target,
+    interrupt,
+    names,
+    write_episode,
+)
+from tests.helpers import cli, contents, flip_bit, sample, truncate
+
+
+def corrupt_pixels(path):
+    """Damage that shows only when the episode is read."""
+    flip_bit(path, path.read_bytes().index(b"rgb_static.npy") + 2000)
+
+
+@each_target
+@pytest.mark.parametrize("damage", [truncate, corrupt_pixels])
+def test_an_error_names_the_file_and_mending_it_resumes(target, source, place, tmp_path, damage):
+    damage(source / "0000005.npz")
+    with pytest.raises(rr.DataError, match=r"0000005\.npz.*episode '0000005'"):
+        target.convert(source, place, workers=0)
+    assert not (place / target.name).exists()
+    write_episode(source, 5)
+    assert target.convert(source, place).resumed == 4
+    assert contents(place) == target.clean_run(source, tmp_path / "clean")
+
+
+@each_target
+def test_skipping_writes_the_rest_and_lists_each_cause(target, source, place):
+    truncate(source / "0000000.npz")
+    corrupt_pixels(source / "0000001.npz")
+    corrupt_pixels(source / "0000004.npz")
+    report = target.convert(source, place, on_error="skip", verify=True)
+    assert (report.written, report.skipped) == (5, 3)
+    assert [(fault.episode, fault.file) for fault in report.faults] == [
+        (f"000000{n}", str(source / f"000000{n}.npz")) for n in (0, 1, 4)
+    ]
+    assert "truncated" in report.faults[0].message
+    assert "CRC" in report.faults[1].message
+    written = rr.open(place / target.name)
+    assert list(map(len, written.episodes)) == [3 + n % 3 for n in (2, 3, 5, 6, 7)]
+    assert rr.check(place / target.name, deep=True) == []
+
+
+def test_the_command_lists_them_and_exits_1_every_time(source, place):
+    truncate(source / "0000003.npz")
+    command = [*FOLDER.command(source, place), "--on-error", "skip"]
+    for summary in ("7 written, 1 skipped", "7 already done, 1 skipped"):
+        output = cli(*command, code=1).stdout
+        assert f"Skipped: {source / '0000003.npz'}: truncated" in output
+        assert summary in output
+    assert json.loads(cli(*command, "--json", code=1).stdout)["faults"][0]["episode"] == "0000003"
+    assert "--overwrite" in cli(*FOLDER.command(source, place), code=1).stderr
+
+
+def test_skipping_resumes_a_run_that_stopped_at_the_error(source, place, tmp_path):
+    truncate(source / "0000005.npz")
+    with pytest.raises(rr.DataError):
+        FOLDER.convert(source, place, workers=0)
+    report = FOLDER.convert(source, place, on_error="skip")
+    assert (report.resumed, report.written, report.skipped) == (4, 3, 1)
+    assert contents(place) == FOLDER.clean_run(source, tmp_path / "clean", on_error="skip")
+
+
+def test_what_was_skipped_is_not_forgotten_on_resuming(source, place):
+    truncate(source / "0000000.npz")
+    interrupt(FOLDER.convert, source, place, after=4, on_error="skip")
+    with pytest.raises(rr.DataError, match="0000000"):
+        FOLDER.convert(source, place, workers=0)
+    write_episode(source, 0)
+    report = FOLDER.convert(source, place, on_error="skip")
+    assert (report.resumed, report.written, report.skipped) == (2, 6, 0)
+
+
+def test_nothing_is_published_if_every_episode_is_bad(source, place):
+    for path in source.iterdir():
+        corrupt_pixels(path)
+    with pytest.raises(rr.DataError) as caught:
+        FOLDER.convert(source, place, on_error="skip")
+    assert len(caught.value.faults) == EPISODES
+    assert names(place) == []
+
+
+def test_a_split_with_no_good_episode_does_not_cost_the_others(source, place):
+    def convert():
+        data = rr.open(source)
+        splits = {"train": data.subset(range(7)), "val": data.subset([7])}
+        return rr.convert(splits, place / "out", "npz", on_error="skip")
+
+    corrupt_pixels(source / "0000007.npz")
+    with pytest.raises(rr.DataError, match="0000007"):
+        convert()
+    write_episode(source, 7)
+    assert convert().resumed == 7
+
+
+def test_a_folder_that_cannot_be_entered_is_skipped_too(tmp_path):
+    root = sample("rollouts", tmp_path / "root")
+    (root / "basket/ep002").rename(tmp_path / "away")
+    (root / "basket/ep002").symlink_to("ep002")
+    output = cli("pool", root, tmp_path / "out.npz", "--on-error=skip", code=1).stdout
+    assert "15 written, 1 skipped" in output
+
+
+def test_a_bug_is_not_taken_for_a_bad_episode(source, place):
+    def broken(values):
+        return values if len(values) < 5 else 1 / 0
+
+    data = rr.open(source).map({"action": rr.transforms.Apply(broken)})
+    with pytest.raises(ZeroDivisionError):
+        rr.convert(data, place / "out", "npz", on_error="skip")
+
+
+def test_an_episode_that_only_the_writer_objects_to(place):
+    texts = [{"text": np.array([text], object)} for text in ("fine", "cut\0", "also fine")]
+    report = rr.convert(rr.from_episodes(texts), place, "npz", on_error="skip", verify=True)
+    assert [(fault.episode, fault.field) for fault in report.faults] == [("1", "text")]

@@ -1,0 +1,146 @@
+"""Whenever a conversion is stopped, nothing is lost, and running it again finishes it."""
+
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from tests.conversion import mishaps
+from tests.conversion.cases import (
+    EPISODES,
+    FOLDER,
+    PARTS,
+    SINGLE_FILE,
+    each_target,
+    finished_parts,
+    names,
+    write_source,
+)
+from tests.helpers import contents
+
+
+@pytest.fixture(scope="module")
+def warm():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+class Trials:
+    """Disturbed runs of one conversion, each in a folder of its own."""
+
+    def __init__(self, warm, target, root, *flags):
+        self.warm, self.target, self.root, self.flags = warm, target, root, flags
+        self.source, self.overwrite = write_source(root / "source"), "--overwrite" in flags
+        self.clean = target.clean_run(self.source, root / "clean")
+        self.before = {}
+        if self.overwrite:
+            earlier = write_source(root / "earlier", seed=1, count=3)
+            self.before = target.clean_run(earlier, root / "before")
+        warm(mishaps.warm_up, [*target.command(self.source, root / "warm"), *flags])
+        code, output, self.events = self.disturbed(mishaps.nothing, 0)[1]
+        assert code == 0, output
+
+    def moments(self, count):
+        return random.Random(0).sample(range(self.events), count)
+
+    def disturbed(self, mishap, moment):
+        place = self.root / f"{mishap.__name__}-{moment}"
+        shutil.copytree(self.root / "before", place) if self.overwrite else place.mkdir()
+        command = [*self.target.command(self.source, place), *self.flags]
+        return place, self.warm(mishaps.run, command, mishap, moment)
+
+    def finish(self, place):
+        """Check what a stopped run left, and run it again. Return the episodes that were kept."""
+        visible = {k: v for k, v in contents(place).items() if not k.startswith(".")}
+        published = visible == self.clean
+        if not published and visible != self.before:  # It was stopped between two renames.
+            assert not visible
+            old = contents(place / f".{self.target.name}.rollreg/old")
+            assert {f"{self.target.name}/{k}": v for k, v in old.items()} == self.before
+        kept = EPISODES if published else finished_parts(place) * EPISODES // PARTS
+        report = self.target.convert(self.source, place, overwrite=self.overwrite and not published)
+        assert (report.resumed, report.written) == (kept, EPISODES - kept)
+        assert contents(place) == self.clean
+        assert names(place) == [self.target.name]
+        return kept
+
+
+@each_target
+def test_sigkill_at_50_points(warm, target, tmp_path):
+    trials, kept = Trials(warm, target, tmp_path, "--workers=1"), set()
+    for moment in trials.moments(50):
+        place, outcome = trials.disturbed(mishaps.kill, moment)
+        assert outcome.code == -signal.SIGKILL
+        kept.add(trials.finish(place))
+    assert {0, EPISODES} < kept
+
+
+@pytest.mark.parametrize("target", [FOLDER, SINGLE_FILE], ids=["folder", "file"])
+def test_sigkill_at_every_step_of_replacing_output(warm, target, tmp_path):
+    trials, kept = Trials(warm, target, tmp_path, "--workers=0", "--overwrite"), EPISODES
+    for moment in reversed(range(trials.events)):
+        place, outcome = trials.disturbed(mishaps.kill, moment)
+        assert outcome.code == -signal.SIGKILL
+        if (kept := trials.finish(place)) < EPISODES:
+            break
+    assert kept == EPISODES - EPISODES // PARTS
+
+
+def test_an_empty_folder_made_between_the_two_renames_costs_nothing(warm, tmp_path):
+    trials = Trials(warm, FOLDER, tmp_path, "--workers=0", "--overwrite")
+    places = (trials.disturbed(mishaps.kill, n)[0] for n in reversed(range(trials.events)))
+    place = next(place for place in places if not (place / "out").exists())
+    (place / "out").mkdir()
+    assert FOLDER.convert(tmp_path / "earlier", place).written == 0
+    assert contents(place / "out") == contents(tmp_path / "before/out")
+
+
+@each_target
+@pytest.mark.parametrize("workers", [0, 2])
+def test_ctrl_c(warm, target, tmp_path, workers):
+    trials = Trials(warm, target, tmp_path, f"--workers={workers}", "--overwrite")
+    for moment in trials.moments(6):
+        place, outcome = trials.disturbed(mishaps.ctrl_c, moment)
+        assert (outcome.code, outcome.output.splitlines()[-1]) == (130, "Interrupted.")
+        trials.finish(place)
+
+
+@each_target
+def test_a_full_disk(warm, target, tmp_path):
+    trials = Trials(warm, target, tmp_path, "--workers=2", "--overwrite", "--on-error=skip")
+    largest = max(map(len, trials.clean.values()))
+    cases = [(mishaps.full_disk, n * trials.events // 12) for n in range(8)]
+    for mishap, moment in cases + [(mishaps.size_limit, n) for n in (0, 1000, largest - 1)]:
+        place, outcome = trials.disturbed(mishap, moment)
+        assert outcome.code == 1, outcome.output
+        assert "No space left" in outcome.output or "File too large" in outcome.output
+        assert "again to resume" in outcome.output
+        assert not list(place.glob(".*/parts-*/draft-*"))
+        trials.finish(place)
+
+
+@each_target
+def test_all_is_on_disk_before_it_gets_its_name(target, source, place, monkeypatch):
+    """What a kill cannot show: after a power cut, a rename may outlast the data that it names."""
+    synced, commits, fsync, rename = set(), [], os.fsync, os.rename
+
+    def state(status):
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def recording_fsync(descriptor):
+        synced.add(state(os.fstat(descriptor)))
+        fsync(descriptor)
+
+    def checking_rename(old, new):
+        if old.name.startswith("draft-") or new == place / target.name:
+            commits.append([p for p in (old, *old.rglob("*")) if state(p.stat()) not in synced])
+        rename(old, new)
+
+    monkeypatch.setattr(os, "fsync", recording_fsync)
+    monkeypatch.setattr(type(place), "rename", checking_rename)
+    target.convert(source, place)
+    assert commits == [[]] * (PARTS + 1)

@@ -1,0 +1,168 @@
+"""Parts give the same bytes wherever they run."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import signal
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+import rollreg as rr
+from tests.conversion.cases import (
+    EPISODES,
+    FOLDER,
+    each_target,
+    finished_parts,
+    names,
+    write_episode,
+    write_source,
+)
+from tests.helpers import cli, contents, sample, truncate
+
+
+@pytest.fixture(scope="module")
+def processes():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    import distributed
+
+    # With these settings, nothing listens on or looks for an address other than loopback.
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    ) as cluster:
+        yield cluster
+
+
+class Remote(Executor):
+    """Runs each task at once, after a trip through pickle, on which `meddle` may act."""
+
+    def __init__(self, repeats=1, meddle=lambda: None):
+        self.repeats, self.meddle, self.sizes = repeats, meddle, []
+
+    def submit(self, function, /, *arguments):
+        message, future = pickle.dumps(partial(function, *arguments)), Future()
+        self.sizes.append(len(message))
+        self.meddle()
+        try:
+            future.set_result([pickle.loads(message)() for _ in range(self.repeats)][-1])
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+def die_once(marker, values):
+    """Kill the first process that comes here, unless it is the one that made `marker`."""
+    if len(values) == 5 and marker.exists() and marker.read_text() != str(os.getpid()):
+        try:
+            marker.unlink()
+        except FileNotFoundError:
+            return values
+        os.kill(os.getpid(), signal.SIGKILL)
+    return values
+
+
+def deadly(source, marker):
+    marker.write_text(str(os.getpid()))
+    return rr.open(source).map({"action": rr.transforms.Apply(partial(die_once, marker))})
+
+
+@each_target
+def test_threads_processes_and_dask(target, source, tmp_path, processes, cluster):
+    clean = target.clean_run(source, tmp_path / "clean")
+    with ThreadPoolExecutor(3) as threads:
+        for number, executor in enumerate([threads, processes, Remote(repeats=2)]):
+            assert target.convert(source, tmp_path / str(number), executor=executor).written == 8
+            assert contents(tmp_path / str(number)) == clean
+    cli(*target.command(source, tmp_path / "dask"), "--scheduler", cluster.scheduler_address)
+    assert contents(tmp_path / "dask") == clean
+
+
+def test_a_dask_worker_that_is_killed_midway(source, place, tmp_path, cluster):
+    data = deadly(source, marker := tmp_path / "marker")
+    rr.convert(data, tmp_path / "clean/out", "npz")
+    with cluster.get_client() as client:
+        client.wait_for_workers(2)
+        before = set(client.run(os.getpid).values())
+        report = rr.convert(data, place / "out", "npz", executor=client.get_executor(pure=False))
+        client.wait_for_workers(2)
+        assert len(before - set(client.run(os.getpid).values())) == 1
+    assert not marker.exists()
+    assert report.written == EPISODES
+    assert contents(place) == contents(tmp_path / "clean")
+    assert names(place) == ["out"]
+
+
+def test_dask_reports_bad_episodes_as_a_local_run_does(place, tmp_path, cluster):
+    root = sample("rollouts", tmp_path / "root")
+    truncate(root / "basket/ep006/rollout.npz")
+    command = ["pool", root, place / "out.npz", "--scheduler", cluster.scheduler_address]
+    assert "basket/ep006/rollout.npz: truncated" in cli(*command, code=1).stderr
+    report = json.loads(cli(*command, "--on-error=skip", "--json", code=1).stdout)
+    assert [fault["episode"] for fault in report["faults"]] == ["basket/ep006"]
+    cli("pool", root, tmp_path / "clean/out.npz", "--on-error=skip", code=1)
+    assert contents(place) == contents(tmp_path / "clean")
+
+
+def test_dask_runs_a_lambda(source, place, cluster):
+    data = rr.open(source).map({"action": rr.transforms.Apply(lambda values: -values)})
+    with cluster.get_client() as client:
+        rr.convert(data, place, "npz", executor=client.get_executor(pure=False), verify=True)
+    assert rr.convert(data, place, "npz").written == 0
+
+
+def test_a_bad_scheduler_address_is_a_message(source, place):
+    result = cli(*FOLDER.command(source, place), "--scheduler", "nonsense://127.0.0.1:1", code=1)
+    assert "cannot reach a Dask scheduler" in result.stderr
+
+
+def test_a_pool_that_breaks_is_resumed(source, place, tmp_path):
+    data = deadly(source, tmp_path / "marker")
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        pytest.raises(rr.OutputError, match="again to resume"),
+    ):
+        rr.convert(data, place / "out", "npz", executor=pool)
+    assert rr.convert(data, place / "out", "npz", verify=True).resumed == 2
+
+
+def test_an_error_stops_the_parts_that_have_not_begun(tmp_path, place):
+    source = write_source(tmp_path / "source")
+    truncate(source / "0000000.npz")
+    with pytest.raises(rr.DataError):
+        FOLDER.convert(source, place, workers=1)
+    assert finished_parts(place) == 0
+    write_episode(source, 0)
+    assert FOLDER.convert(source, place).written == EPISODES
+
+
+def test_tasks_carry_paths_however_large_the_data(place):
+    data = rr.from_episodes([{"x": np.full(1000, n)} for n in range(200)])
+    rr.convert(data, place, "packed", executor=(remote := Remote()), verify=True)
+    assert 0 < max(remote.sizes) < 2000
+
+
+@pytest.mark.parametrize(
+    ("meddle", "cause"),
+    [
+        (lambda path: path.unlink(missing_ok=True), "share a file system"),
+        (lambda path: path.write_bytes(pickle.dumps(None)), "was changed"),
+    ],
+    ids=["unseen", "changed"],
+)
+def test_a_worker_that_does_not_find_the_job(source, place, meddle, cause):
+    remote = Remote(meddle=lambda: meddle(place / ".out.rollreg/job.pickle"))
+    with pytest.raises(rr.OutputError, match=cause):
+        FOLDER.convert(source, place, executor=remote)
