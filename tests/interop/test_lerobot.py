@@ -1,0 +1,134 @@
+"""LeRobot itself loads what rollreg writes: 0.6.1 loads v3.0, and 0.3.3 loads v2.1.
+
+`tests/interop/environments.sh` builds their environments.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rollreg as rr
+from rollreg.support import toy_episodes
+from tests.helpers import ROOT, sample
+
+ENVIRONMENTS = {"v3.0": ".venv-lerobot-v3", "v2.1": ".venv-lerobot-v2"}
+OFFSETS = [-2, -1, 0, 1, 2, 7]
+
+
+@pytest.fixture(params=ENVIRONMENTS)
+def version(request):
+    return request.param
+
+
+def read_with_lerobot(folder, version, windowed):
+    """What LeRobot reads from each dataset in a folder."""
+    python = ROOT / ENVIRONMENTS[version] / "bin/python"
+    assert python.exists(), "run tests/interop/environments.sh first"
+    script = Path(__file__).with_name("read_with_lerobot.py")
+    result = subprocess.run(
+        [python, script, folder, windowed, *map(str, OFFSETS)],
+        env=os.environ | {"HF_HOME": str(folder.parent / "hf")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr[-4000:]
+    return {file.stem: dict(np.load(file)) for file in folder.glob("*.npz")}
+
+
+def is_camera(spec):
+    return spec.kind == "image" and spec.dtype == np.uint8 and spec.shape[-1] in (1, 3, 4)
+
+
+def assert_loaded(found, source, *, task, windowed):
+    """Compare with the source, allowing for LeRobot's tensors: float32, and channels first."""
+    steps = source[:]
+    for field, expected in steps.items():
+        name, spec = field.replace("/", "."), source.specs[field]
+        actual = found[name]
+        if is_camera(spec):
+            pixels = np.rint(np.moveaxis(actual, 1, -1) * 255)
+            np.testing.assert_array_equal(pixels, expected, name)
+        elif spec.dtype.kind == "f":
+            np.testing.assert_array_equal(actual, expected.astype(np.float32), name, strict=True)
+        else:
+            assert actual.tolist() == expected.tolist(), name
+    assert found["task"].tolist() == steps[task].tolist()
+    lengths = list(map(len, source.episodes))
+    assert found["index"].tolist() == list(range(len(source)))
+    assert found["episode_index"].tolist() == np.repeat(range(len(lengths)), lengths).tolist()
+    windows = source.select(windowed).windows({windowed: OFFSETS}, pad="edge")[:]
+    np.testing.assert_array_equal(found["window"], windows[windowed].astype(np.float32))
+    np.testing.assert_array_equal(found["window_is_pad"], ~windows[f"{windowed}_valid"])
+
+
+def assert_statistics(found, source, vector, camera):
+    values, pixels = source[:][vector].astype(np.float64), source[:][camera] / 255
+    for key in ("min", "max", "mean", "std"):
+        reduce = getattr(np, key)
+        stated = found[f"stats/{vector.replace('/', '.')}/{key}"]
+        np.testing.assert_allclose(stated, reduce(values, axis=0), 1e-9, 1e-12)
+        stated = found[f"stats/{camera.replace('/', '.')}/{key}"]
+        np.testing.assert_allclose(stated, reduce(pixels, axis=(0, 1, 2))[:, None, None], 1e-9)
+
+
+def test_calvin(version, tmp_path):
+    source = rr.open(sample("calvin", tmp_path / "source"))
+    rr.convert(source, tmp_path / "out/calvin", "lerobot", fps=30, version=version)
+    found = read_with_lerobot(tmp_path / "out", version, "actions")["calvin"]
+    assert_loaded(found, source, task="instruction", windowed="actions")
+    assert_statistics(found, source, "robot_obs", "rgb_static")
+
+
+def test_real_calvin_frames(version, real_data, tmp_path):
+    """These have float depth and 6-channel tactile frames."""
+    (folder := tmp_path / "source").mkdir()
+    frames = sorted((real_data / "calvin-frames").rglob("episode_*.npz"))
+    for number, frame in enumerate([*frames, *frames[::-1], frames[0]]):
+        (folder / f"episode_{number:07d}.npz").symlink_to(frame)
+    np.save(folder / "ep_start_end_ids.npy", np.array([[0, 2], [3, 4]]))
+    source = rr.open(folder, "calvin", view="play")
+    assert source.specs["rgb_tactile"].shape == (160, 120, 6)
+    rr.convert(source, tmp_path / "out/calvin", "lerobot", fps=30, version=version)
+    found = read_with_lerobot(tmp_path / "out", version, "actions")["calvin"]
+    assert_loaded(found, source, task="instruction", windowed="actions")
+
+
+def test_bridge(version, real_data, tmp_path):
+    splits = rr.open_splits(real_data / "rlds-bridge/bridge_dataset/1.0.0")
+    rr.convert(splits, tmp_path / "out", "lerobot", fps=5, version=version)
+    found = read_with_lerobot(tmp_path / "out", version, "action")
+    assert found.keys() == {"train", "val"}
+    for split, source in splits.items():
+        assert_loaded(found[split], source, task="language_instruction", windowed="action")
+        assert_statistics(found[split], source, "observation/state", "observation/image_0")
+
+
+def test_videos_and_unusual_fields(version, tmp_path):
+    plain = rr.from_episodes(toy_episodes(5, steps=7, size=64)).select(
+        "image", "action", "instruction"
+    )
+    tolerances = {"lossless": 0, "h264": 3, "av1": 3}
+    for video in tolerances:
+        rr.convert(plain, tmp_path / "out" / video, "lerobot", fps=15, version=version, video=video)
+    episodes, rng = toy_episodes(5, steps=7), np.random.default_rng(0)
+    for episode in episodes:
+        steps = len(episode["action"])
+        episode["instruction"][3:] = "lâche-le ☕"
+        episode["observation/image/grey"] = episode["image"][..., :1]
+        episode["observation/image/depth"] = rng.integers(1 << 16, size=(steps, 6, 8), dtype="u2")
+        episode["five"] = rng.normal(size=(steps, 2, 1, 3, 2, 2))
+        for dtype in ("bool", "int8", "uint16", "uint32", "int64", "float16"):
+            episode[dtype] = rng.integers(100, size=(steps, 3)).astype(dtype)
+            episode[f"one {dtype}"] = episode[dtype][:, 0]
+    unusual = rr.from_episodes(episodes)
+    rr.convert(unusual, tmp_path / "out/unusual", "lerobot", fps=12.5, version=version)
+    found = read_with_lerobot(tmp_path / "out", version, "action")
+    assert_loaded(found["unusual"], unusual, task="instruction", windowed="action")
+    for video, tolerance in tolerances.items():
+        own = rr.open(tmp_path / "out" / video).select(*plain.specs)
+        assert_loaded(found[video], own, task="instruction", windowed="action")
+        assert abs(own[:]["image"].astype(int) - plain[:]["image"]).mean() <= tolerance
