@@ -122,7 +122,6 @@ def convert(
         splits=each,
         dest=path,
         format=target,
-        options=options,
         writer=writer,
         plan=plan,
         executor=executor,

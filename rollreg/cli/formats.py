@@ -109,7 +109,10 @@ def new_folder(folder: Path) -> Iterator[Path]:
 @click.argument("format")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def sample(format: str, folder: Path) -> None:
-    """Write a small synthetic dataset in a format, and print its path."""
+    """Write a small synthetic dataset in a format.
+
+    DIR is new or empty. The path to open is printed: for some formats it is a file in DIR.
+    """
     write = default_registry.formats()[format].sample
     if write is None:
         raise UsageError(f"the format {format!r} has no sample")

@@ -12,6 +12,7 @@ from rollreg.cli.output import tell
 from rollreg.errors import RollregError, UsageError
 from rollreg.registry.claims import Claim, Claims
 from rollreg.support.names import suggestion
+from rollreg.support.text import printable
 
 
 class _Commands(click.Group):
@@ -46,6 +47,11 @@ class _Commands(click.Group):
             warnings.showwarning = lambda message, *_: tell(f"Warning: {message}")
             try:
                 return super().invoke(ctx)
+            except click.UsageError as error:
+                if error.message.replace("\n", "").isprintable():
+                    raise
+                # It quotes the arguments, which may be file names that a shell's * matched.
+                raise click.UsageError(printable(error.format_message()), error.ctx) from None
             except BrokenPipeError:
                 raise  # click ends quietly, as `rollreg check | head` should.
             except (RollregError, OSError) as error:
@@ -56,13 +62,16 @@ class _Commands(click.Group):
                 ctx.exit(130)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="rollreg")
 def main() -> None:
     """Open, check and convert robot-learning and RL rollouts.
 
     A SOURCE is a path, a zip, a URL or a dataset's name. Bad data exits with 1, and bad usage
-    with 2.
+    with 2. To try it out: `rollreg sample calvin data`, and then `rollreg info data`.
     """
 
 

@@ -25,9 +25,10 @@ _FILES = {
 @click.argument("name")
 @click.argument("folder", required=False, type=click.Path(path_type=Path))
 def new_plugin(name: str, folder: Path | None) -> None:
-    """Write an installable package with a working format called NAME, and its tests.
+    """Start a package for a format of your own.
 
-    FOLDER is rollreg-NAME by default.
+    It can be installed at once, and has a working format called NAME and its tests. FOLDER is
+    rollreg-NAME by default.
     """
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise UsageError(f"a plugin's name is like my-lab, in lower case, not {name!r}")

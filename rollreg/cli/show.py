@@ -1,5 +1,6 @@
 """`rollreg show`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,14 @@ import click
 from rollreg import api
 from rollreg.cli.options import fields_option, reader_options
 from rollreg.cli.output import say
+from rollreg.dataset.dataset import Dataset
 from rollreg.errors import OutputError, UsageError
+from rollreg.support.names import suggestion
 
 
 @click.command()
 @click.argument("source")
-@click.option("-e", "--episode", "position", default=0, show_default=True, help="Its position.")
+@click.option("-e", "--episode", default="0", metavar="N", help="Its position, from 0, or its id.")
 @click.option(
     "--out",
     required=True,
@@ -25,14 +28,17 @@ from rollreg.errors import OutputError, UsageError
 @reader_options
 def show(
     source: str,
-    position: int,
+    episode: str,
     out: Path,
     overwrite: bool,
     fields: list[str],
     format: str | None,
     options: dict[str, Any],
 ) -> None:
-    """Draw an episode's cameras, vectors and instruction. It needs no display."""
+    """Draw an episode's cameras, vectors and instruction.
+
+    It needs no display. Of a very long episode, it shows the first 2,000 steps.
+    """
     from rollreg.preview.saving import is_preview, save_preview
 
     if out.suffix.lower() not in (".png", ".gif"):
@@ -40,9 +46,18 @@ def show(
     if out.exists() and not (overwrite or is_preview(out)):
         raise OutputError(f"{out} exists, and is not an earlier preview: pass --overwrite")
     dataset = api.open(source, format, **options)
-    if not -len(dataset.episodes) <= position < len(dataset.episodes):
-        raise UsageError(
-            f"there is no episode {position}: there are {len(dataset.episodes)}, from 0"
-        )
+    position = _position(dataset, episode)
     save_preview(dataset.select(*(fields or dataset.specs)).subset([position]), out)
     say(out)
+
+
+def _position(dataset: Dataset, choice: str) -> int:
+    ids = [episode.id for episode in dataset.episodes]
+    if re.fullmatch(r"0|-?[1-9][0-9]*", choice) and -len(ids) <= int(choice) < len(ids):
+        return int(choice)
+    if choice not in ids:
+        raise UsageError(
+            f"there is no episode {choice!r}.{suggestion(choice, ids)} "
+            f"Give -e an id, or a position below {len(ids)}"
+        )
+    return ids.index(choice)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
-from rollreg.spec import Array, Rows, Spec
+from rollreg.spec import Array, Rows, Spec, is_float
 
 MAX_STEPS = 2000  # Of a longer episode, only the start is shown.
 MAX_LINES = 32
-_MAX_PLOTTED_VALUES = 1 << 13
+_MAX_PLOTTED_VALUES, _MAX_PLOTTED_CELLS = 1 << 13, 64  # Of a vector, and of a matrix.
+_MAX_ROWS, _MAX_PIXELS = 8, 1024
+_CAPTION_KEY = re.compile(r"instruction$|^(task|prompt|success)$")
 _DEPTH_COLOURS = np.array([(38, 24, 95), (33, 120, 150), (90, 200, 120), (253, 235, 90)])
 
 
@@ -28,7 +31,8 @@ class Content:
         length: How many of its steps are shown.
         steps: Those at which there are pictures.
         cameras: uint8 RGB (pictures, H, W, 3), by label.
-        series: float64 (length, lines), by label.
+        series: Numbers (length, lines), by label.
+        notes: The constants and counters, which are not worth a plot.
     """
 
     title: str
@@ -37,56 +41,84 @@ class Content:
     steps: Rows
     cameras: dict[str, Array]
     series: dict[str, Array]
+    notes: list[str]
 
 
 def read_content(dataset: Dataset, pictures: int) -> Content:
     """Read a dataset of one episode, with at most so many evenly spaced pictures."""
-    episode, specs = dataset.episodes[0], dataset.specs
+    episode = dataset.episodes[0]
     length = min(len(episode), MAX_STEPS)
     if not length:
-        raise UsageError(f"episode {episode.id!r} has no steps to show")
+        raise UsageError(f"episode {episode.id!r} has no steps to show: choose another with -e")
     steps = np.linspace(0, length - 1, min(pictures, length)).round().astype(np.int64)
-    images = [name for name, spec in specs.items() if spec.kind == "image"]
-    small = [n for n, spec in specs.items() if n not in images and _is_small(spec)]
-    frames = dataset.select(*images).take(steps)
-    captions, series = [], {}
-    for name, values in episode.read(small, stop=length).items():
-        if specs[name].kind == "text":
-            texts = [text for text in dict.fromkeys(values.flat) if text]
-            captions += [f"{name}: {' / '.join(texts)}"] if texts else []
-        else:
-            table = values.real.astype(np.float64).reshape(length, -1)
-            cut = f" (first {MAX_LINES} of {table.shape[1]})" if table.shape[1] > MAX_LINES else ""
-            series[name + cut] = table[:, :MAX_LINES]
-    for name in [name for name in specs if name not in images and name not in small]:
-        # Token features and the like: each step is shown as a map of its values.
-        values = dataset.select(name).take(steps)[name]
-        if values.size and specs[name].kind != "text":
-            frames[name] = values.real.reshape(len(steps), -1, values.shape[-1])[:, :256, :256]
-    captions += [
-        f"{k}: {v}" for k, v in episode.meta.items() if k in ("task", "prompt") and k not in specs
-    ]
-    cameras = {k: v for name in frames for k, v in _as_rgb(name, frames[name], specs[name])}
+    specs = {
+        name: replace(spec, shape=episode.read([name], stop=1)[name].shape[1:])
+        if spec.varies
+        else spec
+        for name, spec in dataset.specs.items()
+    }
+    drawn = [name for name, spec in specs.items() if _is_picture(spec)]
+    frames = dataset.select(*drawn).take(steps)
+    cameras = {k: v for name in drawn for k, v in _as_rgb(name, frames[name], specs[name])}
+    values = episode.read([name for name in specs if name not in drawn], stop=length)
+    texts = {name: values.pop(name).flat for name in list(values) if specs[name].kind == "text"}
+    for key, value in {**dataset.meta, **episode.meta}.items():
+        if _CAPTION_KEY.search(str(key)) and isinstance(value, str | int | np.generic):
+            texts.setdefault(key, np.array([str(value)], object).flat)
+    joined = {name: " / ".join(filter(None, dict.fromkeys(said))) for name, said in texts.items()}
+    captions = [f"{name}: {text}" for name, text in joined.items() if text]
     shown = f"the first {length:,} of " if length < len(episode) else ""
     origin = f"{dataset.origin.format}: " if dataset.origin else ""
     title = f"{origin}episode {episode.id}, {shown}{len(episode):,} steps"
-    return Content(title, captions, length, steps, cameras, series)
+    return Content(title, captions, length, steps, cameras, *_series(values))
 
 
-def _is_small(spec: Spec) -> bool:
-    size = math.prod(n or 1 for n in spec.shape)
-    return spec.kind == "text" or 0 < size <= (_MAX_PLOTTED_VALUES if len(spec.shape) < 2 else 64)
+def _is_picture(spec: Spec) -> bool:
+    """An image, or an array that is too large to plot, such as a step's token features."""
+    limit = _MAX_PLOTTED_VALUES if len(spec.shape) < 2 else _MAX_PLOTTED_CELLS
+    return spec.kind == "image" or (spec.kind == "array" and math.prod(spec.fixed_shape) > limit)
+
+
+def _series(fields: Mapping[str, Array]) -> tuple[dict[str, Array], list[str]]:
+    """What to plot, and notes in place of the straight lines, unless there is nothing else."""
+    series, notes = {}, {}
+    for name, values in fields.items():
+        table = values.real.reshape(len(values), -1)
+        cut = f" (first {MAX_LINES} of {table.shape[1]})" if table.shape[1] > MAX_LINES else ""
+        if table.size:
+            series[name + cut] = table[:, :MAX_LINES]
+        if table.shape[1] == 1 and (note := _straight_line(table[:, 0])):
+            notes[name] = f"{name} {note}"
+    if len(notes) == len(series):
+        return series, []
+    return {name: table for name, table in series.items() if name not in notes}, [*notes.values()]
+
+
+def _straight_line(values: Array) -> str | None:
+    """A constant or a counter, in words."""
+    line = values.astype(np.float64)
+    if not np.isfinite(line).all():
+        return None
+    first, last = (
+        f"{v:.6g}" if is_float(values.dtype) else str(v) for v in values[[0, -1]].tolist()
+    )
+    if (values == values[0]).all():
+        return f"= {first}"
+    with np.errstate(all="ignore"):
+        even = len(line) > 3 and np.allclose(np.diff(line), line[1] - line[0], 1e-3, 0)
+    return f"= {first} to {last}, evenly" if even else None
 
 
 def _as_rgb(name: str, frames: Array, spec: Spec) -> Iterator[tuple[str, Array]]:
     """A row for each camera in a field: a stack of frames has several."""
-    if spec.channels_first:
-        frames = np.moveaxis(frames, -3, -1)
-    if frames.ndim == 3:
-        frames = frames[..., None]
     if not frames.size:
         return
-    stack = frames.reshape(len(frames), -1, *frames.shape[-3:]).swapaxes(0, 1)
+    if spec.channels_first:
+        frames = np.moveaxis(frames, -3, -1)
+    elif frames.ndim < 4 or (spec.kind == "array" and frames.shape[-1] > 4):
+        # Of more than two axes, all but the last are stacked from top to bottom.
+        frames = frames.reshape(len(frames), -1, frames.shape[-1] if frames.ndim > 1 else 1, 1)
+    stack = frames.real.reshape(len(frames), -1, *frames.shape[-3:]).swapaxes(0, 1)
     channels = frames.shape[-1]
     opaque = channels == 4 and (frames[..., 3] == 255).all()
     width = 3 if channels % 3 == 0 or opaque else 1
@@ -95,8 +127,10 @@ def _as_rgb(name: str, frames: Array, spec: Spec) -> Iterator[tuple[str, Array]]
         for images in stack
         for c in range(0, channels - width + 1, width)
     ]
-    for number, view in enumerate(views[:8]):
-        yield (f"{name} [{number}]" if len(views) > 1 else name), _coloured(view)
+    for number, view in enumerate(views[:_MAX_ROWS]):
+        label = f"{name} [{number}] of {len(views)}" if len(views) > 1 else name
+        down, across = (-(-size // _MAX_PIXELS) for size in view.shape[1:3])
+        yield label, _coloured(view[:, ::down, ::across] if spec.kind == "array" else view)
 
 
 def _coloured(view: Array) -> Array:
@@ -108,7 +142,7 @@ def _coloured(view: Array) -> Array:
     low, high = np.quantile(values[finite], [0.005, 0.995]) if finite.any() else (0, 1)
     unit = np.where(finite, (values - low) / ((high - low) or 1), 0).clip(0, 1)
     if view.shape[-1] == 3:
-        return (unit * 255).astype(np.uint8)
+        return np.asarray(unit * 255, np.uint8)
     stops = np.linspace(0, 1, len(_DEPTH_COLOURS))
     palette = np.stack([np.interp(np.arange(256) / 255, stops, c) for c in _DEPTH_COLOURS.T], -1)
     return np.where(finite, palette.astype(np.uint8)[(unit[..., 0] * 255).astype(np.uint8)], 0)

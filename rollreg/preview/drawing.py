@@ -17,7 +17,7 @@ from rollreg.spec import Array
 COLUMNS = 8
 _WIDTH, _MARGIN, _GAP = 1080, 20, 8
 _INNER = _WIDTH - 2 * _MARGIN
-_PLOT_HEIGHT, _AXIS_WIDTH, _OVERSAMPLING = 96, 56, 3
+_PLOT_HEIGHT, _LABEL_HEIGHT, _AXIS_WIDTH, _OVERSAMPLING = 96, 18, 64, 3
 _INK, _FAINT, _PANEL = "#1f2430", "#6b7280", "#f3f4f6"
 _LINES = ("#2563eb", "#ea580c", "#16a34a", "#dc2626", "#7c3aed", "#0891b2", "#ca8a04", "#db2777")
 
@@ -74,26 +74,41 @@ def _picture(pixels: Array, box: int) -> Image.Image:
     )
 
 
+def _lines(values: Array, low: float, high: float, size: tuple[int, int]) -> Image.Image:
+    """Whole numbers, such as actions and flags, are drawn as stairs. NaN leaves a gap."""
+    panel = Image.new("RGB", (size[0] * _OVERSAMPLING, size[1] * _OVERSAMPLING), _PANEL)
+    places = np.linspace(0, 1, len(values))
+    if values.dtype.kind in "biu" or len(values) == 1:
+        places = np.concatenate([[0], (places[1:] / 2 + places[:-1] / 2).repeat(2), [1]])
+        values = values.repeat(2, axis=0)
+    values = np.where(np.isfinite(values), values.astype(np.float64), np.nan)
+    shares = (values / 2 - low / 2) / (high / 2 - low / 2) if high > low else values * 0 + 0.5
+    for line, colour in zip(shares.T, cycle(_LINES)):
+        path = np.stack([places * (panel.width - 1), (0.95 - 0.9 * line) * panel.height], axis=1)
+        for piece in np.split(path, np.flatnonzero(np.isnan(line))):
+            kept = piece[~np.isnan(piece[:, 1])]
+            if len(kept) == 1:  # A lone value between gaps.
+                kept = kept + np.array([[-_OVERSAMPLING, 0], [_OVERSAMPLING, 0]])
+            ImageDraw.Draw(panel).line(kept.reshape(-1).tolist(), colour, _OVERSAMPLING + 1)
+    return panel.resize(size, Image.Resampling.LANCZOS)
+
+
 def _plot(label: str, values: Array, width: int) -> Image.Image:
     finite = values[np.isfinite(values)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
-    size = (width - _AXIS_WIDTH, _PLOT_HEIGHT)
-    panel = Image.new("RGB", (size[0] * _OVERSAMPLING, size[1] * _OVERSAMPLING), _PANEL)
-    values = values.repeat(2, axis=0) if len(values) == 1 else values
-    shares = (values / 2 - low / 2) / (high / 2 - low / 2) if high > low else values * 0 + 0.5
-    points = np.linspace(0, panel.width - 1, len(values))
-    for line, colour in zip(shares.T, cycle(_LINES)):
-        path = np.stack([points, (0.95 - 0.9 * line) * panel.height], axis=1)
-        for piece in np.split(path, np.flatnonzero(~np.isfinite(line))):  # NaN leaves a gap.
-            kept = piece[np.isfinite(piece[:, 1])]
-            ImageDraw.Draw(panel).line(kept.reshape(-1).tolist(), colour, _OVERSAMPLING + 1)
-    image = Image.new("RGB", (width, _PLOT_HEIGHT), "white")
-    image.paste(panel.resize(size, Image.Resampling.LANCZOS), (_AXIS_WIDTH, 0))
-    for value, top, anchor in ((high, 0, "ra"), (low, _PLOT_HEIGHT, "rd")):
-        ImageDraw.Draw(image).text(
-            (_AXIS_WIDTH - 4, top), f"{value:.3g}", _FAINT, _font(11), anchor
-        )
-    return _stacked([_text(label, 13, _INK, width), image])
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
+    label += f" ({values.size - finite.size} not finite)" if finite.size < values.size else ""
+    inner, bottom = width - _AXIS_WIDTH, _LABEL_HEIGHT + _PLOT_HEIGHT
+    image = Image.new("RGB", (width, bottom + _LABEL_HEIGHT), "white")
+    image.paste(_text(label, 13, _INK, inner), (_AXIS_WIDTH, 0))
+    image.paste(_lines(values, low, high, (inner, _PLOT_HEIGHT)), (_AXIS_WIDTH, _LABEL_HEIGHT))
+    for text, place, anchor in (
+        (f"{high:.3g}", (_AXIS_WIDTH - 4, _LABEL_HEIGHT), "ra"),
+        (f"{low:.3g}", (_AXIS_WIDTH - 4, bottom), "rd"),
+        ("0", (_AXIS_WIDTH, bottom + 2), "la"),
+        (f"step {len(values) - 1}", (width, bottom + 2), "ra"),
+    ):
+        ImageDraw.Draw(image).text(place, text, _FAINT, _font(11), anchor)
+    return image
 
 
 def _plots(content: Content) -> list[Image.Image]:
@@ -102,12 +117,13 @@ def _plots(content: Content) -> list[Image.Image]:
 
 
 def _plot_columns(content: Content) -> int:
-    return len(content.series) if 0 < len(content.series) < 3 else 3
+    return {1: 1, 2: 2, 4: 2}.get(len(content.series), 3)
 
 
 def _page(content: Content, rows: list[Image.Image]) -> Image.Image:
     captions = [_text(caption, 15, _INK, lines=2) for caption in content.captions]
-    body = _stacked([_text(content.title, 19, _INK), *captions, *rows], _GAP)
+    notes = [_text("; ".join(content.notes), 13, _FAINT, lines=6)] if content.notes else []
+    body = _stacked([_text(content.title, 19, _INK), *captions, *rows, *notes], _GAP)
     page = Image.new("RGB", (_WIDTH, body.height + 2 * _MARGIN), "white")
     page.paste(body, (_MARGIN, _MARGIN))
     return page
@@ -135,7 +151,7 @@ def animation(content: Content) -> list[Image.Image]:
         marked = [plot.copy() for plot in plots]
         for plot in marked:
             x = _AXIS_WIDTH + (plot.width - _AXIS_WIDTH - 1) * step / max(1, content.length - 1)
-            ImageDraw.Draw(plot).line([x, plot.height - _PLOT_HEIGHT, x, plot.height], _INK)
+            ImageDraw.Draw(plot).line([x, _LABEL_HEIGHT, x, _LABEL_HEIGHT + _PLOT_HEIGHT], _INK)
         rows = [
             _text(f"step {step}", 13, _FAINT),
             *_grid(cameras, 4),

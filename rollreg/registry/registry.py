@@ -22,8 +22,6 @@ from rollreg.registry.sniffing import sniff, unwrap
 from rollreg.sources.locating import Location, is_url, locate
 from rollreg.support.names import suggestion
 
-__all__ = ["Registry", "Resolved"]
-
 
 class Registry:
     """Formats and named datasets. The module's functions use one; make your own in tests.

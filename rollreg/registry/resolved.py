@@ -13,7 +13,7 @@ import numpy as np
 from rollreg.dataset.dataset import Dataset, Origin
 from rollreg.errors import DataError, FormatError, RollregError, UsageError
 from rollreg.format import Format
-from rollreg.registry.options import accepted_options, require_options
+from rollreg.registry.options import accepted_options, option_defaults, require_options
 from rollreg.registry.sniffing import misplaced
 from rollreg.sources.source import Source
 from rollreg.support.digest import digest
@@ -71,11 +71,21 @@ class Resolved:
             hint = misplaced(self.source, self.format)
             error.faults[0] = replace(first, message=f"{first.message}.{hint}") if hint else first
             raise
+        options = self._without_defaults(options)
         # The same source is the same recording each time that it is opened, which `split` uses.
         stream = int(digest(str(self.source), format, sorted(options.items()))[:15], 16)
         table = dataset._table
         table = replace(table, streams=np.full(len(table), stream), stored_at=table.on_one_line())
         return dataset._view(table=table, origin=Origin(self.source, format, options))
+
+    def _without_defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Spelling out a default changes nothing, so a conversion still resumes."""
+        defaults = option_defaults(self.format.open, skip=1)
+        return {
+            key: value
+            for key, value in options.items()
+            if key == "split" or key not in defaults or digest(value) != digest(defaults[key])
+        }
 
     def _split_option(self) -> dict[str, str]:
         chosen, names = self.options.get("split"), self.splits()

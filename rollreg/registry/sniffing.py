@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 
-from rollreg.errors import DataError, FetchError, FormatError
+from rollreg.errors import DataError, FetchError, FormatError, MissingExtraError
 from rollreg.format import Format
 from rollreg.sources.locating import locate
 from rollreg.sources.source import Source
 from rollreg.support.names import abridged
 
 _NEIGHBOURS_TRIED = 50
+_Errors = dict[str, BaseException]
 
 
-def _fitting(source: Source, formats: Mapping[str, Format], errors: dict[str, str]) -> list[str]:
+def _fitting(source: Source, formats: Mapping[str, Format], errors: _Errors) -> list[str]:
     fits = []
     for name, format in formats.items():
         try:
@@ -22,7 +23,7 @@ def _fitting(source: Source, formats: Mapping[str, Format], errors: dict[str, st
         except FetchError:
             raise  # Without an answer from this format, a wrong one might be chosen.
         except (Exception, SystemExit) as error:  # One plugin's fault must not hide the others.
-            errors[name] = f"{type(error).__name__}: {error}"
+            errors[name] = error
     return [name for name in fits if not formats[name].generic] or fits
 
 
@@ -46,7 +47,7 @@ def unwrap(source: Source, format: Format) -> Source:
 
 def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
     """Where the data starts, and the name of the one format that fits it."""
-    errors: dict[str, str] = {}
+    errors: _Errors = {}
     layers = _layers(source)
     for layer in layers:
         names = _fitting(layer, formats, errors)
@@ -57,9 +58,11 @@ def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
                 f"{source} fits several formats: {', '.join(names)}. Choose one with format=, or "
                 f"--format on the command line.{_nearby(layer, formats)}"
             )
+    if lacking := [name for name in errors if isinstance(errors[name], MissingExtraError)]:
+        raise MissingExtraError(f"{source} may be {' or '.join(lacking)}, but {errors[lacking[0]]}")
     tried = [
         f"  {name}: {format.layout or format.summary}"
-        + (f" (failed: {errors[name]})" if name in errors else "")
+        + (f" (failed: {type(error).__name__}: {error})" if (error := errors.get(name)) else "")
         for name, format in formats.items()
         if format.sniff and format.open
     ]

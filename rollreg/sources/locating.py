@@ -32,6 +32,8 @@ def locate(location: Location) -> Source:
         return _enter_archives(location)
     if not isinstance(location, str | os.PathLike):
         raise UsageError(f"expected a path or a URL, not {type(location).__name__}")
+    if location == "":  # Often an unset shell variable, which must not mean the working folder.
+        raise UsageError('the path is empty: write "." for the working folder')
     if is_url(location):
         scheme, _, rest = str(location).partition("://")
         if scheme != "file":

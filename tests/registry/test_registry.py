@@ -138,6 +138,11 @@ def test_formats_is_a_mapping():
     assert all(format.name == name for name, format in rr.formats().items())
 
 
+def test_an_option_at_its_default_is_no_part_of_the_origin(data):
+    origins = [private(lab()).open(data, scale=scale).origin for scale in (1, 2)]
+    assert [origin.options for origin in origins] == [{}, {"scale": 2}]
+
+
 def test_a_required_option_is_asked_for_even_beside_free_ones(data):
     registry = private(lab(open=lambda source, robot, **rest: lab().open(source)))
     with pytest.raises(rr.UsageError, match="-o robot="):

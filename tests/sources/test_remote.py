@@ -7,14 +7,13 @@ import time
 import zipfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import count, pairwise
 from multiprocessing import get_context
 
 import numpy as np
 import pytest
 
 import rollreg as rr
-from rollreg.errors import FetchError
 from rollreg.sources import download
 from rollreg.sources.cache import clear_cache
 from rollreg.testing import assert_same
@@ -68,9 +67,9 @@ def assert_no_byte_came_twice(server):
         assert all(a.stop <= b.start for a, b in pairwise(sorted(spans, key=lambda s: s.start)))
 
 
-def npz_files(folder, count):
+def npz_files(folder, files):
     folder.mkdir()
-    for number in range(count):
+    for number in range(files):
         np.savez(folder / f"{number}.npz", x=np.frombuffer(NOISE, np.uint8, 3 * BLOCK, number))
     return contents(folder)
 
@@ -95,6 +94,22 @@ def test_every_format_opens_from_a_server_and_is_fetched_once(server, samples, f
         assert_same(read_all(url, format), expected)
         assert_no_byte_came_twice(server)
     assert "unrelated.bin" not in server.downloads
+
+
+@pytest.mark.parametrize("server", [Hub], ids=["hf"], indirect=True)
+@pytest.mark.parametrize("format", rr.formats())
+def test_no_format_takes_a_failed_download_for_bad_data(server, samples, format):
+    folder, inner, _ = samples(format)
+    url = server.upload(contents(folder)) + f"/{inner}".removesuffix("/.")
+    granted = []
+    server.spoil = lambda file, span: None if granted and granted.pop() else 403
+    for attempt in count():  # Each attempt gets further, since it finds more in the cache.
+        try:
+            read_all(url, format)
+            break
+        except rr.FetchError:
+            granted[:] = [True] * (1 + attempt**2 // 4)
+    assert attempt
 
 
 def test_only_the_files_of_the_fields_that_are_read_are_fetched(server, tmp_path):
@@ -195,7 +210,7 @@ def test_an_interrupted_download_is_not_taken_for_whole_and_resumes(server, no_p
     url = server.upload({"big": NOISE}) + "/big"
     server.spoil = lambda file, span: span.start >= 16 * BLOCK and "drop"
     for read in (rr.Source.local_path, rr.Source.read_bytes, rr.Source.map):
-        with pytest.raises(FetchError, match=f"{url} cannot be fetched .* Try again"):
+        with pytest.raises(rr.FetchError, match=f"{url} cannot be fetched .* Try again"):
             read(rr.locate(url))
     server.spoil = lambda file, span: None
     assert rr.locate(url).local_path().read_bytes() == NOISE
@@ -218,7 +233,7 @@ def test_a_sniff_that_cannot_fetch_lets_no_other_format_win(server, no_pauses, t
     registry = rr.Registry()
     registry.register(rr.Format("lab", "", 1, sniff=lambda s: (s / "lab.txt").read_text(), open=id))
     server.spoil = lambda file, span: file == "lab.txt" and "drop"
-    with pytest.raises(FetchError):
+    with pytest.raises(rr.FetchError):
         registry.open(url)
 
 
@@ -232,7 +247,7 @@ def test_a_place_that_the_server_lacks(server):
 
 @pytest.mark.parametrize(
     ("status", "error", "message"),
-    [(404, rr.DataError, "big: missing"), (403, FetchError, "FSSPEC_S3_ANON|hf auth login")],
+    [(404, rr.DataError, "big: missing"), (403, rr.FetchError, "FSSPEC_S3_ANON|hf auth login")],
 )
 def test_a_file_that_is_listed_but_not_served(server, status, error, message):
     file = rr.locate(server.upload({"big": NOISE})) / "big"
@@ -251,7 +266,7 @@ def test_a_file_that_changes_is_fetched_again_and_never_mixed(server):
     if isinstance(server, Hub):  # It stays at its commit, in other processes too.
         assert pickle.loads(pickle.dumps(old)).read_bytes() == NOISE
     else:
-        with pytest.raises(FetchError, match="has changed on the server"):
+        with pytest.raises(rr.FetchError, match="has changed on the server"):
             old.read_bytes()
     assert rr.locate(url).read_bytes() == NOISE[::-1]
 

@@ -1,0 +1,111 @@
+"""A new user's slips. Each gets its exit code, and a message on stderr that says what to do."""
+
+import shlex
+import sys
+
+import pytest
+
+import rollreg as rr
+from rollreg.cli import inspecting
+from tests.helpers import cli, contents, sample
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("mistakes")
+    sample("rollouts", root / "high" / "rollouts")
+    dataset = rr.from_episodes([{"state": [1.0, 2.0]}])
+    rr.convert(dataset, root / "one", "packed")
+    rr.convert({"train": dataset, "val": dataset}, root / "two", "packed")
+    (root / "notes.txt").write_text("mine")
+    (root / "cut.zip").write_bytes(b"PK\3\4 and no more")
+    (root / "empty").mkdir()
+    return root
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_changed(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    before = contents(folder), sorted(folder.iterdir())
+    yield
+    assert (contents(folder), sorted(folder.iterdir())) == before
+
+
+MISTAKES = {
+    "inof one": (2, "Did you mean 'info'?"),
+    "info": (2, "Missing argument 'SOURCE'"),
+    "info one --fromat packed": (2, "--format"),
+    "info one --format pakced": (2, "Did you mean 'packed'?"),
+    "info one -o split": (2, "expected key=value"),
+    "info one -o format=packed": (2, "not an option of the reader"),
+    "info one -o split=train": (2, "leave out split"),
+    "info two -o spilt=train": (2, "Did you mean 'split'?"),
+    "info two -o split=trian": (2, "Did you mean 'train'?"),
+    "info onee": (1, "Did you mean 'one'?"),
+    "info ''": (2, "empty"),
+    "info high": (1, "high/rollouts (rollouts)?"),
+    "info one/packed.json": (1, "one (packed)?"),
+    "info cut.zip": (1, "cut.zip: truncated, or not a zip"),
+    "info empty --format pong": (1, "frames.npy: missing"),
+    "check one -o deep=true": (2, "not an option of the reader"),
+    "check high": (1, "high/rollouts (rollouts)?"),
+    "stats two": (2, "-o split=train"),
+    "stats one --fields stat": (2, "Did you mean 'state'?"),
+    "pool high out.npz": (1, "high/rollouts (rollouts)?"),
+    "convert one out": (2, "Missing option '--to'"),
+    "convert one out --to pakced": (2, "Did you mean 'packed'?"),
+    "convert one out --to pong": (2, "These can: "),
+    "convert one out --to npz -w compres=true": (2, "Did you mean 'compress'?"),
+    "convert one two --to npz": (1, "--overwrite"),
+    "convert one high --to npz --overwrite": (1, "choose another folder"),
+    "show one --out x.jpg": (2, ".png or .gif"),
+    "show one --out x.png --fields stat": (2, "Did you mean 'state'?"),
+    "show one --out notes.txt/x.png": (1, "notes.txt"),
+    "sample pnog new": (2, "Did you mean 'pong'?"),
+    "sample pong one": (1, "choose a new one"),
+    "formats pnog": (2, "Did you mean 'pong'?"),
+    "datasets ad": (2, "Did you mean 'add'?"),
+    "new-plugin 'My Lab'": (2, "like my-lab"),
+    "new-plugin pong": (2, "choose another name"),
+    "new-plugin pooling": (2, "choose another name"),
+    "new-plugin lab one": (1, "choose a new one"),
+}
+
+
+@pytest.mark.parametrize("line", MISTAKES)
+def test_a_mistake(line):
+    code, advice = MISTAKES[line]
+    result = cli(*shlex.split(line), code=code)
+    assert advice in result.stderr
+    assert not result.stdout
+
+
+@pytest.mark.parametrize(
+    ("module", "line", "extra"),
+    [
+        ("s3fs", "info s3://lab/data", "s3"),
+        ("huggingface_hub", "info hf://datasets/lab/data", "hub"),
+        ("h5py", "sample robomimic new", "hdf5"),
+        ("pyarrow", "convert one out --to lerobot -w fps=10", "lerobot"),
+    ],
+)
+def test_a_missing_extra(monkeypatch, module, line, extra):
+    for name in [module, *(name for name in sys.modules if name.startswith(f"{module}."))]:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert f'pip install "rollreg[{extra}]"' in cli(*line.split(), code=1).stderr
+
+
+@pytest.mark.parametrize("format", ["robomimic", "minari", "d4rl"])
+def test_data_whose_extra_is_missing(monkeypatch, tmp_path, format):
+    source = sample(format, tmp_path / "data")
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    error = cli("info", source, code=1).stderr
+    assert 'pip install "rollreg[hdf5]"' in error.splitlines()[0]
+
+
+def test_an_interrupt(monkeypatch):
+    def interrupt(dataset):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(inspecting, "_describe", interrupt)
+    assert cli("info", "one", code=130).stderr == "Interrupted.\n"
