@@ -31,8 +31,8 @@ def is_lerobot(source: rr.Source) -> bool:
 
 
 def _split_folders(source: rr.Source) -> list[str]:
-    children = islice(source.iterdir(), _FOLDERS_TRIED)
-    return sorted(c.name for c in children if not c.name.startswith(".") and (c / INFO).is_file())
+    folders = filter(rr.Source.is_dir, islice(source.iterdir(), _FOLDERS_TRIED))
+    return sorted(f.name for f in folders if not f.name.startswith(".") and (f / INFO).is_file())
 
 
 def dataset_folder(source: rr.Source, split: str | None) -> rr.Source:

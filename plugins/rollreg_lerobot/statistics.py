@@ -52,7 +52,8 @@ class Summary(NamedTuple):
         if feature.spec.channel_axis == -3 and stored.shape[1:] == feature.spec.shape:
             stored = np.moveaxis(stored, -3, -1)
         table = stored.reshape(-1, math.prod(shape))
-        return cls(moments(table), len(stored), shape, 255 if camera else 1)
+        with _overflowing():
+            return cls(moments(table), len(stored), shape, 255 if camera else 1)
 
     def entry(self) -> dict[str, Any]:
         """As LeRobot keeps it. A dimension without a finite value has zeros."""
@@ -79,14 +80,20 @@ def merge_into(totals: dict[str, Summary], more: Mapping[str, Summary]) -> None:
     """Add more steps to each feature's summary."""
     for name, summary in more.items():
         if total := totals.get(name):
-            merged = total.moments.merge(summary.moments)
+            with _overflowing():
+                merged = total.moments.merge(summary.moments)
             summary = total._replace(moments=merged, steps=total.steps + summary.steps)
         totals[name] = summary
 
 
+def _overflowing() -> np.errstate:
+    """The spread of values near the end of float64's range is infinite, which is no fault."""
+    return np.errstate(over="ignore", invalid="ignore")
+
+
 def quantiles(written: rr.Dataset, name: str) -> dict[str, Any]:
     """A field's exact quantiles. LeRobot's own are averages over episodes, and can be far off."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _overflowing():
         warnings.simplefilter("ignore", rr.RollregWarning)  # NaN is for `check` to report.
         values = rr.stats(written, [name], progress=False)[name].quantile(list(_QUANTILES.values()))
     values = np.nan_to_num(values)

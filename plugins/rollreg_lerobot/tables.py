@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, decode_image
+from rollreg.codecs import Bytes, decode_images, image_shape
 from rollreg.columns import Access, Block, ColumnGroup
 from rollreg.support import usable_cpus
 from rollreg_lerobot.files import open_parquet
@@ -18,6 +18,7 @@ from rollreg_lerobot.info import TASK, Feature, Info
 from rollreg_lerobot.values import from_arrow, images_from_arrow
 
 _KEPT_BYTES = 512 << 20  # The largest field that shuffled reads keep in memory.
+_MAX_RECENT = 8  # A row group can be a whole file.
 _EPISODE = rr.Spec((), np.int64)
 
 
@@ -56,13 +57,14 @@ class Tables(ColumnGroup):
         runs = [(file, len(list(own))) for file, own in groupby(entry.table for entry in entries)]
         self._files = [file for file, _ in runs]
         self._file_starts = self._episode_starts[np.cumsum([0, *(count for _, count in runs)])]
-        self._recent_count = usable_cpus() + 1
+        self._recent_count = min(usable_cpus(), _MAX_RECENT) + 1
         self._bounds: dict[int, rr.Rows] = {}
         self._recent: dict[str, list[tuple[_RowGroup, rr.Array]]] = {}
         self._kept: dict[str, _Kept] = {}
+        self._whole: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_bounds": {}, "_recent": {}, "_kept": {}}
+        return vars(self) | {"_bounds": {}, "_recent": {}, "_kept": {}, "_whole": set()}
 
     def __len__(self) -> int:
         return int(self._file_starts[-1])
@@ -83,7 +85,7 @@ class Tables(ColumnGroup):
         passing, scattered = {}, {}
         for field, rows in wanted.items():
             kept = self._kept.get(field)
-            if kept is not None and kept.present[rows].all():
+            if kept is not None and (field in self._whole or kept.present[rows].all()):
                 yield field, Block(kept.steps, rows, np.arange(len(rows)))
             elif self.access(field) == "direct" and not _is_run(rows):
                 scattered[field] = rows
@@ -94,10 +96,7 @@ class Tables(ColumnGroup):
         for field, rows in scattered.items():
             yield field, Block(self._kept[field].steps, rows, np.arange(len(rows)))
         for field, group, block in self._stored(passing):
-            if field in self._images:
-                yield from ((field, image) for image in self._decoded(field, group, block))
-            else:
-                yield field, block
+            yield field, self._decoded(field, group, block) if field in self._images else block
 
     def encoded(self, field: str, rows: rr.Rows) -> Sequence[Bytes] | None:
         if field not in self._images:
@@ -105,7 +104,10 @@ class Tables(ColumnGroup):
         images = np.empty(len(rows), object)
         for _, _, (stored, take, put) in self._stored({field: rows}):
             images[put] = stored[take]
-        return list(map(_content, images))
+        files, shape = list(map(_content, images)), self.specs[field].shape
+        # A grey file of a colour camera would not read back the same elsewhere.
+        place = next(iter(self.files(field, rows)))
+        return files if all(image_shape(file, place) == shape for file in files) else None
 
     def _keep(self, wanted: Mapping[str, rr.Rows]) -> None:
         missing = {}
@@ -119,21 +121,17 @@ class Tables(ColumnGroup):
             # Threads may do this at once: they write the same values, and only then the marks.
             self._kept[field].steps[group.start : group.stop] = block.data
             self._kept[field].present[group.start : group.stop] = True
+        self._whole.update(field for field in missing if self._kept[field].present.all())
 
-    def _decoded(self, field: str, group: _RowGroup, block: Block) -> Iterator[Block]:
+    def _decoded(self, field: str, group: _RowGroup, block: Block) -> Block:
         spec, file = self.specs[field], self._files[group.file]
-        for row in np.unique(block.take).tolist():
-            try:
-                pixels = decode_image(_content(block.data[row]), file, spec.shape[-1])
-                if (pixels.shape, pixels.dtype) != (spec.shape, spec.dtype):
-                    raise rr.DataError(
-                        f"expected {spec}, found {pixels.dtype} {pixels.shape}", file
-                    )
-            except rr.DataError as error:
-                error.locate(field=field)
-                raise
-            put = block.put[block.take == row]
-            yield Block(pixels[None], np.zeros_like(put), put)
+        rows, take = np.unique(block.take, return_inverse=True)
+        try:
+            images = list(map(_content, block.data[rows]))
+            return Block(decode_images(images, spec.fixed_shape, spec.dtype, file), take, block.put)
+        except rr.DataError as error:
+            error.locate(field=field)
+            raise
 
     def _stored(self, wanted: Mapping[str, rr.Rows]) -> Iterator[tuple[str, _RowGroup, Block]]:
         """Visit each row group once for all fields. A block's data is all of its group."""

@@ -1,0 +1,120 @@
+"""LeRobot datasets that are written without rollreg, and ways to change them."""
+
+import json
+
+import av
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+CAMERA, FPS = "observation.images.top", 30
+BITS = 8
+
+
+def numbered_frames(numbers, size=64):
+    """Frames that show their number as a row of black or white bars, highest bit first."""
+    bits = np.asarray(numbers)[:, None] >> np.arange(BITS)[::-1] & 1
+    row = np.repeat(bits * 255, size // BITS, axis=1).astype(np.uint8)
+    return np.ascontiguousarray(np.broadcast_to(row[:, None, :, None], (len(row), size, size, 3)))
+
+
+def shown_numbers(frames):
+    bars = frames.mean(axis=(1, 3)).reshape(len(frames), BITS, -1).mean(axis=2)
+    return ((bars > 127) @ (1 << np.arange(BITS)[::-1])).tolist()
+
+
+def write_video(path, frames, encoder="libx264", fps=FPS, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(encoder, fps, options)
+        stream.height, stream.width = frames.shape[1:3]
+        stream.pix_fmt = "yuv420p"
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode(None))
+
+
+def write_dataset(root, version="v2.1", lengths=(5, 9, 4), **video_options):
+    """Each step's `action` is (index, -index), and its frame shows its index.
+
+    In v3.0 all episodes share one table, whose row groups cut across them, and one video.
+    """
+    starts, v3 = np.cumsum([0, *lengths]).tolist(), version == "v3.0"
+    index, episode = np.arange(starts[-1]), np.repeat(range(len(lengths)), lengths)
+    step = index - np.repeat(starts[:-1], lengths)
+    table = pa.table(
+        {
+            "action": pa.array([[i, -i] for i in index.tolist()], pa.list_(pa.float32())),
+            "timestamp": (step / FPS).astype("f4"),
+            "frame_index": step,
+            "episode_index": episode,
+            "index": index,
+            "task_index": episode % 2,
+        }
+    )
+    features = {
+        name: {"dtype": "float32" if name == "timestamp" else "int64", "shape": [1]}
+        for name in table.column_names
+    } | {
+        "action": {"dtype": "float32", "shape": [2], "names": {"motors": ["up", "down"]}},
+        CAMERA: {"dtype": "video", "shape": [3, 64, 64], "names": ["channel", "height", "width"]},
+    }
+    file = "{chunk_index}/{file_index}" if v3 else "{episode_chunk}/{episode_index:02d}"
+    info = {
+        "codebase_version": version,
+        "fps": FPS,
+        "total_episodes": len(lengths),
+        "total_frames": starts[-1],
+        "total_tasks": 2,
+        "chunks_size": 2,
+        "splits": {"train": f"0:{len(lengths)}"},
+        "data_path": f"data/{file}.parquet",
+        "video_path": f"videos/{{video_key}}/{file}.mp4",
+        "features": features,
+    }
+    (root / "meta").mkdir(parents=True)
+    (root / "meta/info.json").write_text(json.dumps(info))
+    tasks = [{"task_index": 1, "task": "push"}, {"task_index": 0, "task": "pull"}]
+    listed = [
+        {"episode_index": number, "tasks": [("pull", "push")[number % 2]], "length": length}
+        for number, length in enumerate(lengths)
+    ]
+    if v3:
+        for row, start in zip(listed, starts, strict=False):
+            row |= {"dataset_from_index": start, "dataset_to_index": start + row["length"]}
+            row[f"videos/{CAMERA}/from_timestamp"] = float(np.float32(start / FPS))
+            for prefix in ("data", f"videos/{CAMERA}"):
+                row |= {f"{prefix}/chunk_index": 0, f"{prefix}/file_index": 0}
+        _write_table(root / "meta/episodes/0/0.parquet", pa.Table.from_pylist(listed))
+        _write_table(root / "meta/tasks.parquet", pa.Table.from_pylist(tasks))
+        files = {"0/0": index}
+    else:
+        for name, rows in {"episodes": listed, "tasks": tasks}.items():
+            (root / f"meta/{name}.jsonl").write_text("".join(json.dumps(r) + "\n" for r in rows))
+        files = {f"{n // 2}/{n:02d}": index[episode == n] for n in range(len(lengths))}
+    for name, rows in files.items():
+        _write_table(root / f"data/{name}.parquet", table.take(rows))
+        write_video(root / f"videos/{CAMERA}/{name}.mp4", numbered_frames(rows), **video_options)
+    return root
+
+
+def _write_table(path, table):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path, row_group_size=7)
+
+
+def read_info(root):
+    return json.loads((root / "meta/info.json").read_text())
+
+
+def change_info(root, features=None, **changes):
+    info = read_info(root) | changes
+    info["features"] |= features or {}
+    (root / "meta/info.json").write_text(json.dumps(info))
+
+
+def change_column(path, name, values):
+    """Replace or add a column of a parquet file; with None, remove it."""
+    table = pq.read_table(path)
+    columns = dict(zip(table.column_names, table.columns, strict=True)) | {name: values}
+    pq.write_table(pa.table({n: c for n, c in columns.items() if c is not None}), path)
