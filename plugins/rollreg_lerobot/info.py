@@ -10,6 +10,7 @@ import numpy as np
 import rollreg as rr
 from rollreg.codecs import read_json
 from rollreg.support import whole_number
+from rollreg_lerobot.depth import CODES, millimetres
 from rollreg_lerobot.files import interpreting
 
 INFO = "meta/info.json"
@@ -26,10 +27,17 @@ Storage = Literal["values", "image", "video"]
 
 
 class Feature(NamedTuple):
-    """A field, and whether it is a column of values, a column of image files, or in videos."""
+    """A field, and how it is kept.
+
+    Attributes:
+        storage: Whether it is a column of values, a column of image files, or in videos.
+        spec: Of a step, as it is read.
+        depths: For a depth camera in video, what each of its codes stands for.
+    """
 
     storage: Storage
     spec: rr.Spec
+    depths: rr.Array | None = None
 
 
 class Info:
@@ -42,7 +50,7 @@ class Info:
         is_v3: Whether files hold many episodes each.
         fps: Steps in a second.
         features: Those that rollreg can read.
-        unreadable: What each of the others is.
+        unreadable: Why it cannot read each of the others.
     """
 
     def __init__(self, root: rr.Source) -> None:
@@ -104,7 +112,7 @@ def _feature(entry: Mapping[str, Any]) -> Feature | str:
         return Feature("values", rr.Spec(step, object))
     if _NUMBERS.fullmatch(dtype):
         return Feature("values", rr.Spec.infer(step, dtype))
-    return f"of dtype {dtype!r}"
+    return f"rollreg cannot read the dtype {dtype!r}"
 
 
 def _camera(entry: Mapping[str, Any], shape: list[int]) -> Feature | str:
@@ -118,10 +126,11 @@ def _camera(entry: Mapping[str, Any], shape: list[int]) -> Feature | str:
     height, width, channels = (middle, last, first) if channels_first else (first, middle, last)
     depth = depth and channels == 1
     if entry["dtype"] == "image":
-        return Feature(
-            "image", rr.Spec((height, width, channels), "u2" if depth else "u1", "image")
-        )
-    if depth:
-        return "depth that is quantised into video"
+        dtype = ("f4" if details.get("depth_unit") == "m" else "u2") if depth else "u1"
+        return Feature("image", rr.Spec((height, width, channels), dtype, "image"))
     size = details.get("video.height", height), details.get("video.width", width)
-    return Feature("video", rr.Spec((*size, 3), np.uint8, "image"))
+    if not depth:
+        return Feature("video", rr.Spec((*size, 3), np.uint8, "image"))
+    if details.get("video.pix_fmt") != CODES:
+        return f"it is depth in a video, but not as {CODES}"
+    return Feature("video", rr.Spec((*size, 1), np.uint16, "image"), millimetres(details))

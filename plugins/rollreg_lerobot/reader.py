@@ -70,15 +70,16 @@ def open_lerobot(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     """
     info = Info(dataset_folder(source, split))
     entries = read_episodes(info)
-    for name, what in info.unreadable.items():
-        message = f"{info.root}: {name!r} is left out, since rollreg cannot read a feature {what}"
+    features, undeclared = _as_stored(info, entries)
+    left_out = info.unreadable | dict.fromkeys(undeclared, "info.json does not declare it")
+    for name, reason in left_out.items():
+        message = f"{info.root}: {name!r} is left out, since {reason}"
         warnings.warn(message, rr.RollregWarning, stacklevel=2)
     labels: dict[str, Any] = {
         "ids": [entry.number for entry in entries],
         "episode_meta": [entry.meta for entry in entries],
         "meta": info.meta(),
     }
-    features = _as_stored(info, entries)
     if kept := read_sidecar(info.root, entries):
         features = _restored(features, kept.specs)
         labels = kept.labels | {"meta": info.meta() | kept.labels["meta"] | {"fps": info.fps}}
@@ -89,29 +90,30 @@ def open_lerobot(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     return data
 
 
-def _as_stored(info: Info, entries: Sequence[Entry]) -> dict[str, Feature]:
-    """The features with the dtypes that the tables have, which are not always as declared."""
-    features = dict(info.features)
+def _as_stored(info: Info, entries: Sequence[Entry]) -> tuple[dict[str, Feature], list[str]]:
+    """The features with the dtypes that the tables have, and the columns that are not declared."""
+    features, columns = dict(info.features), []
     for file in islice(dict.fromkeys(entry.table for entry in entries), _TABLES_TRIED):
         with rr.FaultList().catch(), open_parquet(file) as table:  # Reading it raises the fault.
-            for column in table.schema_arrow:
-                feature, dtype = features.get(column.name), leaf_dtype(column.type)
-                if feature and feature.storage == "values" and dtype is not None:
-                    spec = rr.Spec.infer(feature.spec.fixed_shape, dtype)
-                    features[column.name] = feature._replace(spec=spec)
+            columns = list(table.schema_arrow)
             break
-    return features
+    for column in columns:
+        feature, dtype = features.get(column.name), leaf_dtype(column.type)
+        if feature and feature.storage == "values" and dtype is not None:
+            features[column.name] = Feature(
+                "values", rr.Spec.infer(feature.spec.fixed_shape, dtype)
+            )
+    return features, [c.name for c in columns if c.name not in (*info.content["features"], TASK)]
 
 
 def _restored(features: dict[str, Feature], specs: dict[str, rr.Spec]) -> dict[str, Feature]:
     """Give the features the specs that they were written from, unless they have changed since."""
     restored = dict(features)
     for name, spec in specs.items():
+        found = features.get(name)
         if not spec.nbytes:
             restored[name] = Feature("values", spec)
-        elif (found := features.get(name)) and stored_spec(spec) == replace(
-            found.spec, kind="array"
-        ):
+        elif found and replace(found.spec, kind="array") == stored_spec(spec):
             restored[name] = found._replace(spec=spec)
     return restored
 
@@ -125,11 +127,10 @@ def _columns(
         name: feature for name, feature in features.items() if feature.storage != "video"
     }
     tables, columns = Tables(info, in_tables, entries, Tasks(info)).columns(), {}
-    for name, (storage, spec) in features.items():
+    for name, (storage, spec, _) in features.items():
         column: rr.Column
         if storage == "video":
-            clips = [entry.clips[name] for entry in entries]
-            column = VideoColumn(name, spec, info.fps, clips, lengths, tables["frame_index"])
+            column = VideoColumn(name, info, entries, tables["frame_index"])
         elif not spec.nbytes:  # Parquet has no column for steps without values.
             column = ArrayColumn(np.empty((sum(lengths), *spec.fixed_shape), spec.dtype), spec.kind)
         else:

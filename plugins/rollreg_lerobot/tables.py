@@ -12,6 +12,7 @@ import rollreg as rr
 from rollreg.codecs import Bytes, decode_images, image_shape
 from rollreg.columns import Access, Block, ColumnGroup
 from rollreg.support import usable_cpus
+from rollreg_lerobot.depth import decode_tiff, is_tiff
 from rollreg_lerobot.files import open_parquet
 from rollreg_lerobot.index import Entry, Tasks
 from rollreg_lerobot.info import TASK, Feature, Info
@@ -107,7 +108,8 @@ class Tables(ColumnGroup):
         files, shape = list(map(_content, images)), self.specs[field].shape
         # A grey file of a colour camera would not read back the same elsewhere.
         place = next(iter(self.files(field, rows)))
-        return files if all(image_shape(file, place) == shape for file in files) else None
+        usual = all(not is_tiff(file) and image_shape(file, place) == shape for file in files)
+        return files if usual else None
 
     def _keep(self, wanted: Mapping[str, rr.Rows]) -> None:
         missing = {}
@@ -128,10 +130,14 @@ class Tables(ColumnGroup):
         rows, take = np.unique(block.take, return_inverse=True)
         try:
             images = list(map(_content, block.data[rows]))
-            return Block(decode_images(images, spec.fixed_shape, spec.dtype, file), take, block.put)
+            if is_tiff(images[0]):
+                pixels = np.stack([decode_tiff(image, spec, file) for image in images])
+            else:
+                pixels = decode_images(images, spec.fixed_shape, spec.dtype, file)
         except rr.DataError as error:
             error.locate(field=field)
             raise
+        return Block(pixels, take, block.put)
 
     def _stored(self, wanted: Mapping[str, rr.Rows]) -> Iterator[tuple[str, _RowGroup, Block]]:
         """Visit each row group once for all fields. A block's data is all of its group."""

@@ -12,7 +12,9 @@ import numpy as np
 import rollreg as rr
 from rollreg.columns import Block
 from rollreg.support import require
-from rollreg_lerobot.index import Clip
+from rollreg_lerobot.depth import CODES, frame_codes
+from rollreg_lerobot.index import Entry
+from rollreg_lerobot.info import Info
 from rollreg_lerobot.tables import partition
 
 _TOLERANCE = 0.25  # How far a frame may lie from its place, in frames.
@@ -27,27 +29,22 @@ class VideoColumn(rr.Column):
     """A step shows frame `clip.first + frame_index`. No file stays open between reads.
 
     Args:
-        name: The camera's, for errors.
-        spec: Of a frame.
-        fps: The dataset's.
-        clips: One for each episode.
-        lengths: Each episode's steps.
+        name: The camera's.
+        info: The dataset's.
+        entries: Its episodes.
         frame_index: That column.
     """
 
     access = "step"
 
     def __init__(
-        self,
-        name: str,
-        spec: rr.Spec,
-        fps: float,
-        clips: Sequence[Clip],
-        lengths: Sequence[int],
-        frame_index: rr.Column,
+        self, name: str, info: Info, entries: Sequence[Entry], frame_index: rr.Column
     ) -> None:
-        self.spec, self._name, self._rate = spec, name, exact_rate(fps)
-        self._frame_index, self._starts = frame_index, np.cumsum([0, *lengths])
+        _, self.spec, self._depths = info.features[name]
+        self._name, self._rate, self._frame_index = name, exact_rate(info.fps), frame_index
+        self._starts = np.cumsum([0, *(entry.length for entry in entries)])
+        self._lists = list(dict.fromkeys(entry.listed_in for entry in entries))
+        clips = [entry.clips[name] for entry in entries]
         files: dict[rr.Source, int] = {}
         self._file_of = np.array([files.setdefault(clip.file, len(files)) for clip in clips])
         self._files, self._firsts = list(files), np.array([clip.first for clip in clips])
@@ -60,7 +57,11 @@ class VideoColumn(rr.Column):
 
     def files(self, rows: rr.Rows) -> Iterable[rr.Source]:
         videos = np.unique(self._file_of[self._episodes(rows)])
-        return [*(self._files[file] for file in videos), *self._frame_index.files(rows)]
+        return [
+            *(self._files[file] for file in videos),
+            *self._frame_index.files(rows),
+            *self._lists,
+        ]
 
     def _by_file(self, rows: rr.Rows) -> Iterator[tuple[rr.Source, rr.Rows, rr.Rows]]:
         """Yield each file, the numbers of the frames in it, and their positions in `rows`."""
@@ -75,20 +76,25 @@ class VideoColumn(rr.Column):
             with self._open(file) as video:
                 for number in np.unique(frames).tolist():
                     frame = video.frame(number)
-                    self._require_size(frame, file)
-                    pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
+                    self._require_fit(frame, file)
+                    if self._depths is None:
+                        pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
+                    else:
+                        pixels = self._depths.take(frame_codes(frame), mode="clip")
                     put = positions[frames == number]
                     yield Block(pixels[None], np.zeros_like(put), put)
 
     def check(self, rows: rr.Rows, *, deep: bool) -> None:
         for file, frames, _ in self._by_file(rows):
             with self._open(file) as video:
-                self._require_size(video.frame(int(frames.max())), file)
+                self._require_fit(video.frame(int(frames.max())), file)
 
-    def _require_size(self, frame: Any, file: rr.Source) -> None:
+    def _require_fit(self, frame: Any, file: rr.Source) -> None:
         if (frame.height, frame.width) != self.spec.shape[:2]:
             problem = f"expected {self.spec}, found frames of {(frame.height, frame.width)}"
             raise rr.DataError(problem, file)
+        if self._depths is not None and frame.format.name != CODES:
+            raise rr.DataError(f"expected depth as {CODES}, found {frame.format.name}", file)
 
     @contextmanager
     def _open(self, file: rr.Source) -> Iterator[_Video]:

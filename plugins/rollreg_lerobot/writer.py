@@ -44,9 +44,8 @@ class LeRobotWriter(rr.Writer):
         drop_meta: str | Sequence[str] = (),
     ) -> None:
         parquet()
-        # The command line makes a number of 2.1 or 3.
-        version = f"{version:.1f}" if isinstance(version, int | float) else str(version)
-        self._version = version if version.startswith("v") else f"v{version}"
+        number = str(version).removeprefix("v")  # The command line makes a number of 2.1 or 3.
+        self._version = "v3.0" if number == "3" else f"v{number}"
         if self._version not in LAYOUTS:
             raise unknown_name("version", version, LAYOUTS)
         self._fps = None if fps is None else frame_rate(fps)

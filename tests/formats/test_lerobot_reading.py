@@ -257,6 +257,12 @@ def test_a_feature_that_cannot_be_read_is_left_out_with_a_warning(tmp_path, feat
         assert "odd" not in rr.open(tmp_path).specs
 
 
+def test_a_column_that_is_not_declared_is_left_out_with_a_warning(tmp_path):
+    change_column(write_dataset(tmp_path) / "data/0/00.parquet", "odd", [1] * 5)
+    with pytest.warns(rr.RollregWarning, match="'odd' is left out, since info.json"):
+        assert "odd" not in rr.open(tmp_path).specs
+
+
 def test_it_needs_no_torch_and_loads_its_libraries_late(tmp_path):
     code = """
 import json, sys, rollreg as rr

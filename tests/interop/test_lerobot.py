@@ -1,4 +1,4 @@
-"""LeRobot itself loads what rollreg writes: 0.6.1 loads v3.0, and 0.3.3 loads v2.1.
+"""rollreg and LeRobot itself agree: LeRobot 0.6.1 on v3.0, and 0.3.3 on v2.1.
 
 `tests/interop/environments.sh` builds their environments.
 """
@@ -23,19 +23,22 @@ def version(request):
     return request.param
 
 
-def read_with_lerobot(folder, version, windowed):
-    """What LeRobot reads from each dataset in a folder."""
+def run(script, version, folder, *arguments):
     python = ROOT / ENVIRONMENTS[version] / "bin/python"
     assert python.exists(), "run tests/interop/environments.sh first"
-    script = Path(__file__).with_name("read_with_lerobot.py")
     result = subprocess.run(
-        [python, script, folder, windowed, *map(str, OFFSETS)],
+        [python, Path(__file__).with_name(script), folder, *map(str, arguments)],
         env=os.environ | {"HF_HOME": str(folder.parent / "hf")},
         capture_output=True,
         text=True,
         check=False,
     )
     assert result.returncode == 0, result.stderr[-4000:]
+
+
+def read_with_lerobot(folder, version, windowed):
+    """What LeRobot reads from each dataset in a folder."""
+    run("read_with_lerobot.py", version, folder, windowed, *OFFSETS)
     return {file.stem: dict(np.load(file)) for file in folder.glob("*.npz")}
 
 
@@ -105,6 +108,26 @@ def test_bridge(version, real_data, tmp_path):
     for split, source in splits.items():
         assert_loaded(found[split], source, task="language_instruction", windowed="action")
         assert_statistics(found[split], source, "observation/state", "observation/image_0")
+
+
+def test_what_lerobot_records_reads_as_it_does_there(tmp_path):
+    run("write_with_lerobot.py", "v3.0", folder := tmp_path / "recorded")
+    found = read_with_lerobot(folder, "v3.0", "action")
+    for storage in ("video", "image"):
+        data = rr.open(folder / storage)
+        colour = data.select("action", "colour", "task")
+        assert_loaded(found[storage], colour, task="task", windowed="action")
+        for name, depth in data.select("millimetres", "metres")[:].items():
+            # A video is always read in millimetres, which LeRobot rounds from float32.
+            in_metres = (storage, name) == ("image", "metres")
+            assert depth.dtype == (np.float32 if in_metres else np.uint16)
+            error = abs(
+                depth * (1000 if in_metres else 1) - np.moveaxis(found[storage][name], 1, -1)
+            )
+            assert error.max() <= (storage == "video")
+            assert error.mean() < 0.01
+        assert rr.check(folder / storage, deep=True) == []
+        rr.convert(data, tmp_path / storage, "lerobot", verify=True)
 
 
 def test_videos_and_unusual_fields(version, tmp_path):
