@@ -3,9 +3,9 @@
     python benchmarks/conversion_costs.py [--folder ON_THE_DISK_TO_MEASURE]
 
 Syncing: each job runs in turn as it is and with its syncs taken out, and the medians are compared.
-Without syncs the output has only reached the page cache, so the share includes waiting for the disk.
+Unsynced output has only reached the page cache, so the share includes waiting for the disk.
 
-Dask: many parts with almost nothing in them run on two worker processes on loopback, and on threads.
+Dask: many parts with almost nothing in them run on two workers on loopback, and on two threads.
 """
 
 import argparse
@@ -24,7 +24,7 @@ import rollreg as rr
 from rollreg.conversion import parts
 from rollreg_pooling import pooled
 
-FRAMES, SPAN, USES_OF_A_FRAME = 4800, 60, 1.6
+FRAMES, SPAN, USES_OF_A_FRAME = 3600, 60, 1.6
 ROLLOUTS, STEPS = 16, 20
 DASK_PARTS = 256
 
@@ -67,7 +67,7 @@ def rollouts(folder):
 def seconds(data, dest, format, *, syncing=True, **settings):
     with ExitStack() as stack:
         for name in () if syncing else ("fsync", "posix_fadvise"):
-            stack.enter_context(mock.patch.object(os, name, lambda *_: None, create=True))
+            stack.enter_context(mock.patch.object(os, name, create=True))
         start = time.perf_counter()
         size = rr.convert(data, dest, format, progress=False, **settings).size
         elapsed = time.perf_counter() - start
@@ -76,7 +76,7 @@ def seconds(data, dest, format, *, syncing=True, **settings):
     return elapsed, size
 
 
-def print_sync_costs(root, part_sizes, repeats):
+def print_sync_costs(root, part_sizes, repeats, only):
     (root / "calvin").mkdir()
     (root / "rollouts").mkdir()
     frames = calvin(root / "calvin")
@@ -87,17 +87,17 @@ def print_sync_costs(root, part_sizes, repeats):
     }
     print(f"{'job':16} {'part':>7} {'output':>8} {'synced':>8} {'unsynced':>8} {'share':>6}")
     for name, job in jobs.items():
+        if only not in (None, name):
+            continue
         size = seconds(*job)[1]
         for megabytes in part_sizes:
-            with mock.patch.object(parts, "PART_BYTES", megabytes << 20):
+            with mock.patch.object(parts, "PART_OUTPUT", megabytes << 20):
                 runs = [
                     [seconds(*job, syncing=s)[0] for s in (True, False)] for _ in range(repeats)
                 ]
             synced, unsynced = map(statistics.median, zip(*runs, strict=True))
-            print(
-                f"{name:16} {megabytes:4} MB {size / 1e6:5.0f} MB {synced:6.2f} s {unsynced:6.2f} s "
-                f"{1 - unsynced / synced:6.0%}"
-            )
+            times = f"{synced:6.2f} s {unsynced:6.2f} s {1 - unsynced / synced:6.0%}"
+            print(f"{name:16} {megabytes:4} MB {size / 1e6:5.0f} MB {times}")
 
 
 def print_dask_cost(root, repeats):
@@ -122,22 +122,20 @@ def print_dask_cost(root, repeats):
         ways = {"2 threads": {"workers": 2}, "Dask": {"executor": client.get_executor(pure=False)}}
         for name, settings in ways.items():
             runs = [seconds(*job, **settings)[0] for _ in range(repeats + 1)][1:]
-            print(
-                f"{name}: {statistics.median(runs) / DASK_PARTS * 1000:.1f} ms for each empty part"
-            )
+            print(f"{name}: {statistics.median(runs) / DASK_PARTS * 1000:.1f} ms a part")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", help="where to write; by default, the temporary folder")
-    parser.add_argument("--part-mb", type=int, nargs="+", default=[parts.PART_BYTES >> 20])
+    parser.add_argument("--part-mb", type=int, nargs="+", default=[parts.PART_OUTPUT >> 20])
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=["sync", "dask"])
+    parser.add_argument("--only", choices=["pooling", "calvin-tfrecord", "packed", "dask"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as root:
         if options.only != "dask":
-            print_sync_costs(Path(root), options.part_mb, options.repeats)
-        if options.only != "sync":
+            print_sync_costs(Path(root), options.part_mb, options.repeats, options.only)
+        if options.only in (None, "dask"):
             print_dask_cost(Path(root), options.repeats)
 
 

@@ -4,7 +4,6 @@ It goes into each member's zip comment, where numpy does not look: JSON, and the
 """
 
 import json
-from collections.abc import Mapping
 from typing import Any
 from zlib import crc32
 
@@ -16,9 +15,12 @@ _VERSION = 1
 _START, _CRC_MARK = b'{"rollreg":', b" rollreg-crc32="
 
 
-def note_for(episode: rr.Episode, dataset_meta: Mapping[str, Any]) -> bytes:
-    """The comment of an episode's member."""
-    note = {"rollreg": _VERSION, "meta": episode.meta, "dataset_meta": dataset_meta}
+def note_for(episode: rr.Episode, dataset: rr.Dataset | None) -> bytes:
+    """The comment of an episode's member. The first also describes the `dataset`."""
+    note: dict[str, Any] = {"rollreg": _VERSION, "meta": episode.meta}
+    if dataset is not None:
+        (spec,) = dataset.specs.values()
+        note |= {"dataset_meta": dataset.meta, "kind": [spec.kind, spec.channels_first]}
     text = json.dumps(to_json(note)).encode()
     return b"%s%s%08x" % (text, _CRC_MARK, crc32(text))
 

@@ -93,6 +93,7 @@ def _open_file(source: rr.Source, void_dtype: str | None) -> rr.Dataset:
         [source] * len(members),
         [{SINGLE_FIELD: member} for member in members.values()],
         void_dtype=void_dtype or ("bfloat16" if notes[0] else None),
+        known={SINGLE_FIELD: rr.Spec((), float, *notes[0]["kind"])} if "kind" in notes[0] else {},
     )
     metas = [note.get("meta", {}) for note in notes]
     meta = notes[0].get("dataset_meta")
@@ -100,23 +101,32 @@ def _open_file(source: rr.Source, void_dtype: str | None) -> rr.Dataset:
 
 
 def check_npz(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:
-    """The files that a manifest does not list; without one, those whose arrays are unlike most."""
+    """Files that a manifest does not list, and arrays that reading would widen a field for."""
     folder = source / (split or "")
     files = folder.glob("*.npz")
+    ids = {file.name: file.stem for file in files}
+    stated: Mapping[str, rr.Spec] = {}
     if (folder / MANIFEST).exists():
-        listed = {entry["file"] for entry in Manifest(folder / MANIFEST, "npz").episodes}
-        stray = (file for file in files if file.name not in listed)
-        yield from (
-            rr.Fault(str(f), None, None, f"stray: {MANIFEST} does not list it") for f in stray
-        )
-        return
-    kinds: dict[str, dict[rr.Source, rr.Spec]] = {}
+        manifest = Manifest(folder / MANIFEST, "npz")
+        ids, stated = {entry["file"]: entry["id"] for entry in manifest.episodes}, manifest.specs
+    for file in files:
+        if file.name not in ids:
+            yield rr.Fault(str(file), None, None, f"stray: {MANIFEST} does not list it")
+    for name, specs in _specs_by_field([file for file in files if file.name in ids]).items():
+        usual = stated.get(name) or Counter(specs.values()).most_common(1)[0][0]
+        for file, spec in specs.items():
+            fits = usual.admits(spec.fixed_shape) and spec.dtype == usual.dtype
+            if not fits and usual.widen(spec):  # Reading lists those that it cannot widen for.
+                problem = f"has steps of {spec}, but {'should' if stated else 'most'} have {usual}"
+                yield rr.Fault(str(file), ids[file.name], name, problem)
+
+
+def _specs_by_field(files: list[rr.Source]) -> dict[str, dict[rr.Source, rr.Spec]]:
+    specs: dict[str, dict[rr.Source, rr.Spec]] = {}
     for file, members in zip(files, _scan(files)[0], strict=True):
         for name, member in () if isinstance(members, rr.DataError) else members.items():
-            kinds.setdefault(name, {})[file] = rr.Spec(member.header.shape[1:], member.header.dtype)
-    for name, specs in kinds.items():
-        usual = Counter(specs.values()).most_common(1)[0][0]
-        for file in (file for file, spec in specs.items() if spec != usual):
-            yield rr.Fault(
-                str(file), file.stem, name, f"has steps of {specs[file]}, but most have {usual}"
-            )
+            shape, dtype = member.header.shape[1:], member.header.dtype
+            if dtype.kind in "biufcU" or dtype == "V2":
+                spec = rr.Spec(shape, "bfloat16" if dtype == "V2" else dtype)
+                specs.setdefault(name, {})[file] = spec
+    return specs

@@ -1,7 +1,6 @@
 """Writing the `npz` format."""
 
 import re
-import shutil
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -16,6 +15,7 @@ from rollreg_arrays.manifest import by_split, describe, unstorable_metadata, wri
 from rollreg_arrays.npz_notes import MAX_SIZE, note_for
 from rollreg_arrays.npz_reader import MANIFEST, SINGLE_FIELD
 
+_MEMBERS, _BLOCK = "members.part", 1 << 20
 _FILE_NAME = re.compile(r"\w[\w .+-]{0,60}", re.ASCII)
 _BAD_MEMBER_NAME = re.compile(r"^/|[\\\0\ud800-\udfff]|(^|/)(\._|(\.\.?|__MACOSX|\.DS_Store)/)")
 
@@ -48,7 +48,7 @@ class NpzWriter(rr.Writer):
             refusals.append(
                 "episodes share an id, which is their key in a single file: name a folder"
             )
-        elif not refusals and max(len(note_for(e, data.meta)) for e in data.episodes) > MAX_SIZE:
+        elif not refusals and max(len(note_for(e, data)) for e in data.episodes) > MAX_SIZE:
             refusals.append("a single file holds 64 kB of metadata for each episode: name a folder")
         refusals += _bad_names("episode", ids, "name a folder")
         notes = [f"{field!r} reads back as {SINGLE_FIELD!r}"] * (field != SINGLE_FIELD)
@@ -56,14 +56,22 @@ class NpzWriter(rr.Writer):
             fields={field: SINGLE_FIELD}, refusals=refusals, notes=notes, single_file=True
         )
 
-    def write_part(self, part: rr.Part) -> None:
+    def write_part(self, part: rr.Part) -> int | None:
+        if self._single:
+            return self._write_members(part)
         for position, episode in zip(part.positions, part.dataset.episodes, strict=True):
             with (part.folder / f"{position}.part").open("wb") as file:
-                if self._single:
-                    (field,) = part.dataset.specs
-                    _write_array(file, episode, field, (c[field] for c in episode.chunks()))
-                else:
-                    self._write_archive(file, episode)
+                self._write_archive(file, episode)
+        return None
+
+    def _write_members(self, part: rr.Part) -> int:
+        """Write an archive of the part's episodes, and return where its directory starts."""
+        (field,) = part.dataset.specs
+        with (part.folder / _MEMBERS).open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+            for episode in part.dataset.episodes:
+                with archive.open(self._member(episode.id), "w", force_zip64=True) as member:
+                    _write_array(member, episode, field, (c[field] for c in episode.chunks()))
+            return file.tell()
 
     def _write_archive(self, file: IO[bytes], episode: rr.Episode) -> None:
         first = next(episode.chunks(), {})
@@ -74,14 +82,14 @@ class NpzWriter(rr.Writer):
                 with archive.open(self._member(field), "w", force_zip64=True) as member:
                     _write_array(member, episode, field, chunks)
 
-    def _member(self, name: str, comment: bytes = b"") -> zipfile.ZipInfo:
+    def _member(self, name: str) -> zipfile.ZipInfo:
         info = zipfile.ZipInfo(f"{name}.npy")  # Its date is fixed, so the bytes are repeatable.
-        info.compress_type, info.comment = self._method, comment
+        info.compress_type = self._method
         return info
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
         if self._single:
-            return {"": self._join(parts, scratch / "joined.part")}
+            return {"": _join(parts, scratch / "joined.part")}
         layout = {}
         for number, (folder, own) in enumerate(by_split(parts)):
             manifest = describe("npz", own)
@@ -94,18 +102,23 @@ class NpzWriter(rr.Writer):
             layout[str(folder / MANIFEST)] = write_manifest(manifest, scratch / f"{number}.part")
         return layout
 
-    def _join(self, parts: Sequence[rr.Part], path: Path) -> Path:
-        meta = parts[0].dataset.meta
-        with zipfile.ZipFile(path, "w") as archive:
-            for part in parts:
-                for position, episode in zip(part.positions, part.dataset.episodes, strict=True):
-                    info, meta = self._member(episode.id, note_for(episode, meta)), {}
-                    with (
-                        (part.folder / f"{position}.part").open("rb") as array,
-                        archive.open(info, "w", force_zip64=True) as member,
-                    ):
-                        shutil.copyfileobj(array, member, 1 << 20)
-        return path
+
+def _join(parts: Sequence[rr.Part], path: Path) -> Path:
+    """Lay the parts' members end to end, as they are, and write one directory for them all."""
+    members: list[zipfile.ZipInfo] = []
+    with path.open("wb") as joined:
+        for part in parts:
+            with (part.folder / _MEMBERS).open("rb") as file, zipfile.ZipFile(file) as archive:
+                for member, episode in zip(archive.infolist(), part.dataset.episodes, strict=True):
+                    member.header_offset += joined.tell()
+                    member.comment = note_for(episode, None if members else part.dataset)
+                    members.append(member)
+                file.seek(0)
+                for done in range(0, part.summary, _BLOCK):
+                    joined.write(file.read(min(_BLOCK, part.summary - done)))
+        with zipfile.ZipFile(joined, "w") as archive:
+            archive.filelist += members
+    return path
 
 
 def _bad_names(what: str, names: Iterable[str], advice: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +16,8 @@ from rollreg.support.digest import digest
 from rollreg.writer import Plan, Splits
 
 # Large enough that a part's fixed costs vanish, and small enough that a crash loses little.
-PART_BYTES = 64 << 20
+# The output is bounded more tightly, since nothing is left to do while the last parts are synced.
+PART_INPUT, PART_OUTPUT = 256 << 20, 64 << 20
 MIN_PARTS, MAX_PARTS = 4, 4096
 
 
@@ -64,7 +66,9 @@ def divide(splits: Splits, plan: Plan) -> list[Task]:
 def _groups(dataset: Dataset, any_order: bool) -> Iterator[list[int]]:
     table = dataset._table
     order = table.on_one_line().argsort(kind="stable") if any_order else np.arange(len(table))
-    wanted = -(-int(table.lengths.sum()) * sample_cost(dataset._fields) // PART_BYTES)
+    written = sum(spec.nbytes for spec in dataset.specs.values())
+    share_of_a_step = max(sample_cost(dataset._fields) / PART_INPUT, written / PART_OUTPUT)
+    wanted = math.ceil(int(table.lengths.sum()) * share_of_a_step)
     # A power of two shares out evenly among workers, and stays put when a bad file is mended.
     count = min(max(1 << max(wanted - 1, 0).bit_length(), MIN_PARTS), MAX_PARTS, len(table))
     return (group.tolist() for group in np.array_split(order, count))

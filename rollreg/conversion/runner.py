@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -17,12 +18,13 @@ from rollreg.conversion.scheduling import run_all
 from rollreg.conversion.sharing import Shared
 from rollreg.conversion.staging import Staging
 from rollreg.conversion.verifying import require_equal
-from rollreg.conversion.worker import Job, Record, part_of, write_part
+from rollreg.conversion.worker import Job, Record, draft_part, part_of
 from rollreg.errors import DataError, FaultList, OutputError, RollregError
 from rollreg.format import Format
 from rollreg.registry.resolved import Resolved
 from rollreg.sources.locating import locate
 from rollreg.support.digest import digest
+from rollreg.support.durable import syncing_meanwhile
 from rollreg.support.progress import ProgressOption, progress_bar
 from rollreg.support.threads import ordered_map
 from rollreg.writer import Plan, Splits, Writer
@@ -37,7 +39,6 @@ class Conversion:
     splits: Splits
     dest: Path
     format: Format
-    options: object = None
     writer: Writer
     plan: Plan
     executor: Executor | None
@@ -112,7 +113,8 @@ class Conversion:
                 if not parts:
                     staging.discard()
                 FaultList(note.faults).raise_if_any()
-            layout = self.writer.assemble(parts, staging.fresh_scratch())
+            with syncing_meanwhile(scratch := staging.fresh_scratch()):
+                layout = self.writer.assemble(parts, scratch)
             staging.commit_layout(layout, note, self.plan.single_file)
         staging.gather_output()
         if self.verify:
@@ -160,12 +162,16 @@ class Conversion:
         for task in self._tasks:
             if task.number not in records:
                 staging.drop(target := staging.part(task.number))
-                calls.append((task.number, partial(write_part, job, task.number, target)))
+                calls.append((task.number, partial(draft_part, job, task.number, target)))
         total = sum(len(task.positions) for task in self._tasks)
-        with progress_bar(f"Writing {self.dest.name}", total, self.progress) as advance:
+        with (
+            progress_bar(f"Writing {self.dest.name}", total, self.progress) as advance,
+            # The workers have to be done before the lock is released, whatever is raised here.
+            closing(run_all(calls, self.executor, self.workers)) as finished,
+        ):
             if records:
                 advance(sum(len(self._tasks[number].positions) for number in records))
-            for number in run_all(calls, self.executor, self.workers):
+            for number in finished:
                 record = Record.read(staging.part(number))
                 if record is None:
                     raise OutputError(

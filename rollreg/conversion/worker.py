@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -63,18 +64,24 @@ class Job:
     skip_bad: bool
 
 
-def write_part(shared: Shared[Job], number: int, target: Path) -> None:
-    """Make the folder `target` appear with the part in it, whole and on disk.
+def draft_part(shared: Shared[Job], number: int, target: Path) -> Callable[[], None]:
+    """Write a part, and return the function that makes it appear as `target`, whole and on disk.
 
     Each attempt has a draft folder to itself, so a cluster may run the same task twice.
     """
     job = shared.get()
     (draft := target.with_name(f"draft-{os.urandom(8).hex()}")).mkdir()
-    try:
+    with ExitStack() as unless_written:
+        unless_written.callback(shutil.rmtree, draft, ignore_errors=True)
         (draft / _RECORD).touch()
-        _commit(draft, _write_draft(job, job.tasks[number], draft), target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        record = _write_draft(job, job.tasks[number], draft)
+        cleanup = unless_written.pop_all()
+
+    def commit() -> None:
+        with cleanup:
+            _commit(draft, record, target)
+
+    return commit
 
 
 def _write_draft(job: Job, task: Task, draft: Path) -> Record:
@@ -98,7 +105,7 @@ def _commit(draft: Path, record: Record, target: Path) -> None:
         file.write(json.dumps(asdict(record)))
     files = [draft / name for name in (*record.sizes, _RECORD)]
     sync_all(files)
-    sync(*sorted({folder for path in files for folder in path.parents} - set(draft.parents)))
+    sync(*(Path(folder) for folder, _, _ in os.walk(draft)))
     try:
         draft.rename(target)
     except OSError:

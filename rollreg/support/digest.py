@@ -26,7 +26,7 @@ def _hash(values: Iterable[object], seen: dict[int, tuple[object, bytes]], depth
         if isinstance(value, _PLAIN):
             token = ascii(value.item() if isinstance(value, np.generic) else value).encode()
         elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            hasher.update(f"{value.dtype}{value.shape}".encode())
+            hasher.update(f"{value.dtype.str}{value.shape}".encode())
             token = value.tobytes()
         else:
             if id(value) not in seen:
@@ -45,11 +45,11 @@ def _parts(value: object) -> Iterable[object]:
         case np.ndarray():
             return [value.shape, *value.flat]
         case Mapping():
-            return [part for pair in value.items() for part in pair]
+            return ["{", *(part for pair in value.items() for part in pair)]
         case set() | frozenset():
             return sorted(map(digest, value))
         case type():
-            return _class_parts(value)
+            return [_class_digest(value)]
         case types.BuiltinFunctionType():
             return [value.__name__, value.__self__]
         case types.ModuleType() | np.ufunc():
@@ -88,7 +88,8 @@ def _is_library(module: str | None) -> bool:
     return package in sys.stdlib_module_names or package in ("numpy", "rollreg")
 
 
-def _class_parts(cls: type) -> list[object]:
+@functools.lru_cache(maxsize=256)
+def _class_digest(cls: type) -> str:
     methods = (
         method.__code__
         for base in cls.__mro__
@@ -96,7 +97,7 @@ def _class_parts(cls: type) -> list[object]:
         for _, method in sorted(vars(base).items())
         if isinstance(method, types.FunctionType)
     )
-    return [cls.__name__, *methods]
+    return digest(cls.__name__, *methods)
 
 
 def _function_parts(function: types.FunctionType) -> list[object]:

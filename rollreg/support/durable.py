@@ -2,9 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_PAUSE, _WORTH_SYNCING = 0.02, 8 << 20
 
 
 def sync(*paths: Path) -> None:
@@ -28,6 +32,29 @@ def sync_all(paths: Iterable[Path]) -> None:
             finally:
                 os.close(descriptor)
     sync(*paths)
+
+
+@contextmanager
+def syncing_meanwhile(folder: Path) -> Iterator[None]:
+    """Keep the disk busy with a folder's large files as they grow, so a later `sync` is short."""
+    done = threading.Event()
+
+    def follow() -> None:
+        synced: dict[Path, int] = {}
+        while not done.wait(_PAUSE):
+            with suppress(FileNotFoundError):
+                for path in folder.rglob("*"):
+                    if (size := path.stat().st_size) > synced.get(path, 0) + _WORTH_SYNCING:
+                        sync(path)
+                        synced[path] = size
+
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(follow)
+        try:
+            yield
+        finally:
+            done.set()
+    following.result()  # The kernel reports a failed write only once.
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

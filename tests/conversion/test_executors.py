@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
@@ -146,6 +147,19 @@ def test_an_error_stops_the_parts_that_have_not_begun(tmp_path, place):
     assert finished_parts(place) == 0
     write_episode(source, 0)
     assert FOLDER.convert(source, place).written == EPISODES
+
+
+def test_no_worker_is_left_running_when_the_caller_fails(source, place):
+    def fail(done, total):
+        raise LookupError
+
+    before = threading.active_count()
+    with pytest.raises(LookupError) as caught:  # Its traceback keeps the run's frames alive.
+        FOLDER.convert(source, place, workers=4, progress=fail)
+    assert caught.traceback
+    assert threading.active_count() <= before
+    assert finished_parts(place) > 0
+    assert not list(place.glob(".*/parts-*/draft-*"))
 
 
 def test_tasks_carry_paths_however_large_the_data(place):

@@ -1,0 +1,129 @@
+import json
+import zipfile
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import rollreg as rr
+from rollreg.support import toy_episodes
+from tests.damage import identical, rewrite
+from tests.helpers import episodes, flip_bit, sample
+
+META = {"success": np.True_, "goal": np.arange(2.0), "note": "é\n", "pair": (1, None)}
+DTYPES = ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8", ml_dtypes.bfloat16]
+
+
+def assert_same_episodes(found, expected):
+    assert [e.id for e in found.episodes] == [e.id for e in expected.episodes]
+    assert all(map(identical, episodes(found), episodes(expected)))
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_numpy_reads_a_folder(tmp_path, compress):
+    arrays = toy_episodes(3)
+    rr.convert(rr.from_episodes(arrays, ids="abc"), tmp_path, "npz", compress=compress)
+    for name, episode in zip("abc", arrays, strict=True):
+        with np.load(tmp_path / f"{name}.npz") as archive:
+            assert identical(archive, episode | {"instruction": episode["instruction"].astype(str)})
+            assert archive.zip.testzip() is None
+            assert archive.zip.infolist()[0].compress_type == (8 if compress else 0)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("zip64_from", [zipfile.ZIP64_LIMIT, 200], ids=["small", "zip64"])
+def test_numpy_reads_a_single_file(tmp_path, monkeypatch, compress, zip64_from):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", zip64_from)
+    arrays = {"task/one": np.ones((2, 3)), "file": np.zeros((5, 3)), "é [2]": np.ones((0, 3))}
+    arrays |= {str(n): np.full((n, 3), n / 2) for n in range(6)}
+    data = rr.from_episodes([{"x": array} for array in arrays.values()], ids=list(arrays))
+    report = rr.convert(data, tmp_path / "all.npz", "npz", compress=compress, verify=True)
+    assert report.notes == ["'x' reads back as 'features'"]
+    with np.load(tmp_path / "all.npz") as archive:
+        assert list(archive) == list(arrays)
+        assert identical(archive, arrays)
+
+
+@pytest.mark.parametrize("name", ["folder", "file.npz"])
+@pytest.mark.parametrize("dtype", [*DTYPES, object], ids=lambda dtype: np.dtype(dtype).name)
+def test_every_dtype_and_all_metadata_survive(tmp_path, name, dtype):
+    values = np.array([["", "é"], ["a\0b", "  "]]) if dtype is object else np.eye(2)
+    arrays = [{"features": values.astype(dtype)}, {"features": values.astype(dtype)[:1, :1]}]
+    data = rr.from_episodes(arrays, episode_meta=[META, {}], meta={"fps": 7.5})
+    rr.convert(data, tmp_path / name, "npz")
+    copy = rr.open(tmp_path / name)
+    assert_same_episodes(copy, data)
+    assert (copy.specs, dict(copy.meta)) == (data.specs, {"fps": 7.5})
+    assert repr([dict(episode.meta) for episode in copy.episodes]) == repr([META, {}])
+    assert rr.check(tmp_path / name, deep=True) == []
+
+
+@pytest.mark.parametrize("name", ["folder", "file.npz"])
+def test_an_image_stays_an_image(tmp_path, name):
+    data = rr.from_episodes([{"features": np.ones((2, 4, 4), "f4")}], kinds={"features": "image"})
+    rr.convert(data, tmp_path / name, "npz")
+    assert rr.open(tmp_path / name).specs == data.specs
+
+
+def test_an_episode_of_several_chunks(tmp_path):
+    big = np.arange(36 << 20, dtype=np.uint32).astype(np.uint8).reshape(36, -1)
+    data = rr.from_episodes([{"big": big, "text": ["t" * n for n in range(36)]}])
+    rr.convert(data, tmp_path, "npz")
+    assert_same_episodes(rr.open(tmp_path), data)
+
+
+@pytest.mark.parametrize("ids", [["a/b", "../c"], ["same", "same"], ["Case", "case"], ["._x", ""]])
+def test_ids_that_cannot_name_files_are_kept(tmp_path, ids):
+    data = rr.from_episodes([{"x": [1]}, {"x": [2, 3]}], ids=ids)
+    rr.convert(data, tmp_path / "out", "npz")
+    assert sorted(file.name for file in tmp_path.rglob("*.npz")) == ["0000000.npz", "0000001.npz"]
+    assert_same_episodes(rr.open(tmp_path / "out"), data)
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "options", "cause"),
+    [
+        ("f.npz", [{"x": [1], "y": [1]}], {}, "one field of one split"),
+        ("f.npz", [{"x": [1]}] * 2, {"ids": "aa"}, "share an id"),
+        ("f.npz", [{"x": [1]}], {"ids": ["../up"]}, "cannot name a member"),
+        ("f.npz", [{"x": [1], "long": "x" * 70_000}], {}, "64 kB of metadata"),
+        ("folder", [{"back\\slash": [1]}], {}, "cannot name a member"),
+        ("folder", [{"x": [1]}], {"meta": {"set": {1}}}, "metadata 'set'"),
+    ],
+)
+def test_what_it_cannot_hold_is_refused_first(tmp_path, name, arrays, options, cause):
+    with pytest.raises(rr.OutputError, match=cause):
+        rr.convert(rr.from_episodes(arrays, **options), tmp_path / name, "npz")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_numpy_wrote(tmp_path):
+    for number in (10, 2, 1):
+        np.savez(tmp_path / f"run{number}.npz", obs=np.full((number, 2), number), won=number > 1)
+    found = [(e.id, len(e), dict(e.meta)) for e in rr.open(tmp_path).episodes]
+    assert found == [(f"run{n}", n, {"won": n > 1}) for n in (1, 2, 10)]
+
+
+def test_opaque_halves_need_the_option(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.array([1.5], ml_dtypes.bfloat16).view("V2"))
+    with pytest.raises(rr.DataError, match="void_dtype"):
+        rr.open(tmp_path)
+    assert rr.open(tmp_path, void_dtype="bfloat16")[0]["x"] == 1.5
+
+
+def test_a_flipped_bit_in_a_single_files_metadata_is_found(tmp_path):
+    data = rr.from_episodes([{"x": [1], "success": 1}])
+    rr.convert(data, path := tmp_path / "f.npz", "npz")
+    with zipfile.ZipFile(path) as archive:
+        comment, sound = archive.infolist()[0].comment, path.read_bytes()
+    for offset in range(len(comment)):
+        flip_bit(rewrite(path, sound), sound.index(comment) + offset)
+        with pytest.raises(rr.DataError, match=r"f\.npz.*metadata"):
+            rr.open(path)
+
+
+def test_a_newer_version_says_to_upgrade(tmp_path):
+    manifest = sample("npz", tmp_path) / "rollreg-npz.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 99}))
+    with pytest.raises(rr.DataError, match="upgrade"):
+        rr.open(tmp_path)
