@@ -193,7 +193,8 @@ def test_a_pickle_that_would_run_code_is_refused(tmp_path, split, route, protoco
         "loads": Calls(pickle.loads, pickle.dumps(Calls(os.mkdir, mark))),
     }[route]
     with (split / ANNOTATIONS).open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, dict(descr="|O", fortran_order=False, shape=()))
+        header = {"descr": "|O", "fortran_order": False, "shape": ()}
+        np.lib.format.write_array_header_1_0(file, header)
         pickle.dump({"language": payload}, file, protocol)
     with pytest.raises(rr.DataError, match=r"auto_lang_ann\.npy.*not allowed"):
         rr.open(split)

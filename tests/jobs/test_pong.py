@@ -137,10 +137,9 @@ def test_pred2frame_uses_the_callers_mean_and_std(root, predictions, mode, wrap)
 def test_the_inverses_return_the_kind_that_they_get(predictions, inverse, mode, dtype):
     y = predictions.to(dtype).transpose(-1, -2).requires_grad_()
     wanted = plain_frames(y.detach().float(), mode)
-    assert isinstance(found := inverse(y, lam=5), torch.Tensor)
-    assert_same(found, wanted)
-    assert isinstance(found := inverse(y.detach().float().numpy()[1, 2]), np.ndarray)
-    assert_same(found, wanted[1, 2])
+    tensor, array = inverse(y, lam=5), inverse(y.detach().float().numpy()[1, 2])
+    assert (type(tensor), type(array)) == (torch.Tensor, np.ndarray)
+    assert_same([tensor, array], [wanted, wanted[1, 2]])
 
 
 def test_the_inverses_restore_the_frames(root):

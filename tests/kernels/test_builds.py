@@ -1,0 +1,48 @@
+"""The kernels under other settings of numba, each in a process of its own."""
+
+import os
+
+import pytest
+
+from tests.helpers import ROOT, python
+
+PARITY = """
+import sys, numpy as np, pytest, rollreg as rr
+{proof}
+sys.exit(pytest.main(["-p", "no:cacheprovider", "tests/kernels/test_parity.py", *sys.argv[1:]]))
+"""
+BOUNDS_ARE_CHECKED = """
+with pytest.raises(IndexError):
+    rr.kernels.kernel(lambda array: array[1])(np.zeros(2)[:1])
+"""
+CPU_HAS_NO_HALVES = """
+from numba.core.registry import cpu_target
+assert "+f16c" not in cpu_target.target_context.codegen().magic_tuple()[2]
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(code, *arguments, **settings):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)} | settings
+        return python(code, *arguments, cwd=ROOT, env=environment)
+
+    return run
+
+
+def test_no_kernel_leaves_its_arrays(run):
+    assert " passed" in run(PARITY.format(proof=BOUNDS_ARE_CHECKED), NUMBA_BOUNDSCHECK="1")
+
+
+def test_halves_on_a_cpu_without_instructions_for_them(run):
+    code = PARITY.format(proof=CPU_HAS_NO_HALVES)
+    assert " passed" in run(code, "-k", "float16", NUMBA_CPU_NAME="generic")
+
+
+def test_kernels_run_where_no_cache_folder_is_writable(run):
+    code = """
+import numba.core.caching, numpy as np, rollreg as rr
+numba.core.caching.CacheImpl._locator_classes.clear()
+print(rr.kernels.gather(np.arange(5), [3, 1]))
+"""
+    assert run(code) == "[3 1]\n"

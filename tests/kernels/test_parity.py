@@ -1,0 +1,69 @@
+"""Every kernel gives what its numpy twin gives."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from rollreg import kernels
+from rollreg.kernels import reference
+from rollreg.spec import BFLOAT16
+from rollreg.testing import assert_parity
+from tests.kernels.cases import KERNELS
+
+CASES = [
+    pytest.param(name, variant, id="-".join(map(str, (name, *variant))))
+    for name, kernel in KERNELS.items()
+    for variant in kernel.variants
+]
+HALVES = pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16], ids=str)
+
+
+def test_the_table_has_every_kernel():
+    assert set(KERNELS) == set(reference.__all__) == set(kernels.__all__) - {"kernel", "Moments"}
+
+
+@pytest.mark.parametrize(("name", "variant"), CASES)
+def test_parity(name, variant):
+    arguments, _, tolerance = KERNELS[name]
+    pair = getattr(kernels, name), getattr(reference, name)
+
+    @settings(max_examples=50)
+    @given(arguments(*variant))
+    def compare(call):
+        assert_parity(*pair, *call[0], rtol=tolerance, atol=tolerance, **call[1])
+
+    compare()
+
+
+def every_value(dtype):
+    return np.arange(1 << 16, dtype="u2").view(dtype)
+
+
+def assert_same_bits(found, wanted):
+    known = ~np.isnan(wanted)
+    np.testing.assert_array_equal(np.isnan(found), ~known)
+    assert found[known].tobytes() == wanted[known].tobytes()
+
+
+@HALVES
+@np.errstate(all="ignore")
+def test_every_half_is_read_exactly(dtype):
+    values = every_value(dtype)
+    assert_same_bits(kernels.pool(values[None, None], "first")[0], values.astype("f4"))
+
+
+@HALVES
+@np.errstate(all="ignore")
+def test_rounding_to_a_half_is_to_the_nearest_even(dtype):
+    exact = every_value(dtype).astype("f8")
+    beyond = exact[1:] + np.diff(exact) / 2  # Includes the tie above the largest value.
+    values = np.concatenate([exact, beyond, (exact[:-1] + exact[1:]) / 2]).astype("f4")
+    values = np.stack([values, *(np.nextafter(values, end) for end in (-np.inf, np.inf))])
+    assert_same_bits(kernels.normalize(values, 0, 1, dtype=dtype), values.astype(dtype))
+
+
+def test_every_pixel_level_keeps_numpys_order_of_operations():
+    levels = np.arange(256, dtype="u1").reshape(1, 16, 16)
+    scaled = kernels.normalize_pixels(levels, 0.5, 0.5)
+    assert_same_bits(scaled, (levels.astype("f4") / 255 - 0.5) * 2)
+    np.testing.assert_array_equal(kernels.denormalize_pixels(scaled, 0.5, 0.5), levels)
