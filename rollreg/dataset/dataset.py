@@ -19,6 +19,7 @@ from rollreg.columns.ranges import Ranges
 from rollreg.dataset import summary
 from rollreg.dataset.episodes import Episode, Episodes
 from rollreg.dataset.loader import Loader
+from rollreg.dataset.order import checked_seed
 from rollreg.dataset.reading import Batch, read_samples
 from rollreg.dataset.splitting import split_table
 from rollreg.dataset.table import EpisodeTable
@@ -28,7 +29,6 @@ from rollreg.kernels.arguments import indices as checked_indices
 from rollreg.sources.source import Source
 from rollreg.spec import Rows, Spec
 from rollreg.support.names import NameMap, unknown_name
-from rollreg.support.values import whole_number
 from rollreg.transforms.base import Transform
 
 
@@ -209,7 +209,7 @@ class Dataset:
         """
         self._require_steps("split")
         sides = split_table(
-            self._table, fraction, by, whole_number("seed", seed) if shuffle else None
+            self._table, fraction, by, checked_seed("seed", seed) if shuffle else None
         )
         return self._view(table=sides[0]), self._view(table=sides[1])
 

@@ -71,4 +71,8 @@ def tensorflow_dataset(loader: Loader, batch_size: int | None) -> Any:
         )
         for name, spec in loader.dataset.specs.items()
     }
-    return tf.data.Dataset.from_generator(loader.__iter__, output_signature=signature)
+    options = tf.data.Options()
+    # The loader reads ahead itself. If TensorFlow did, a saved state would skip those batches.
+    options.experimental_optimization.inject_prefetch = False
+    batches = tf.data.Dataset.from_generator(loader.__iter__, output_signature=signature)
+    return batches.with_options(options)

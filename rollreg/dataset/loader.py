@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rollreg.dataset.frameworks import TorchLoader, tensorflow_dataset
-from rollreg.dataset.order import permutation
+from rollreg.dataset.identity import identity
+from rollreg.dataset.order import checked_seed, permutation
 from rollreg.dataset.reading import Batch, sample_cost
 from rollreg.dataset.recycling import Recycler
 from rollreg.errors import RollregWarning, UsageError
-from rollreg.support.digest import digest
+from rollreg.spec import Rows
 from rollreg.support.threads import ordered_map, spare_cpus
 from rollreg.support.values import whole_number
 
@@ -33,7 +34,8 @@ class Loader:
     """Iterating gives one epoch of batches. Make one with `Dataset.batches`.
 
     The order depends on the seed and the epoch alone. The epoch advances when an iteration is
-    exhausted, so looking at the first batch changes nothing.
+    exhausted, so looking at the first batch changes nothing. An iteration of several batches
+    that is left after its last counts as exhausted too, since some trainers go by `len`.
 
     Attributes:
         dataset: What it reads.
@@ -53,10 +55,8 @@ class Loader:
     ) -> None:
         self.dataset, self.batch_size = dataset, whole_number("the batch size", size, 1)
         self._shuffle, self._drop_last = bool(shuffle), bool(drop_last)
-        self._seed = whole_number("seed", seed)
-        self._rank, self._ranks = (whole_number("shard", number) for number in shard)
-        if self._rank >= self._ranks:
-            raise UsageError(f"shard is (rank, number of ranks), counting from 0, not {shard}")
+        self._seed = checked_seed("seed", seed)
+        self._rank, self._ranks = _checked_shard(shard)
         self._workers = None if workers is None else whole_number("workers", workers)
         self._samples = len(dataset) // self._ranks
         self._epoch = self._resume_at = self._delivered = 0
@@ -72,36 +72,43 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next iteration gives."""
+        """The epoch that is under way, or else the next."""
         return self._epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch. Naming the current one keeps a position that was loaded."""
-        if whole_number("epoch", epoch) != self._epoch:
-            self._move_to(int(epoch), 0)
+        epoch = checked_seed("epoch", epoch)
+        self._move_to(epoch, self._resume_at if epoch == self._epoch else 0)
 
     def _move_to(self, epoch: int, batch: int) -> None:
         self._epoch, self._resume_at, self._delivered, self._iteration = epoch, batch, batch, None
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        # Only the latest iteration may move the position.
-        self._iteration = this = object()
-        self._delivered = first = self._resume_at
-        size, total = self.batch_size, len(self.dataset)
+        if self._resume_at + 1 < self._delivered == len(self):
+            self._move_to(self._epoch + 1, 0)
+        self._iteration, self._delivered = object(), self._resume_at
+        total = len(self.dataset)
         order = permutation(total, self._seed, self._epoch) if self._shuffle else range(total)
         own = order[self._rank :: self._ranks][: self._samples]
+        return self._batches(own, range(self._resume_at, len(self)), self._iteration)
+
+    def _batches(
+        self, order: Rows | range, numbers: range, iteration: object
+    ) -> Generator[Batch, None, None]:
+        """Yield these batches of an epoch. Only the latest iteration may move the position."""
+        size = self.batch_size
 
         def read(number: int) -> Batch:
-            indices = np.asarray(own[number * size : (number + 1) * size], np.int64)
+            indices = np.asarray(order[number * size : (number + 1) * size], np.int64)
             return self.dataset._read(indices, allocate=self._allocate, threads=False)
 
-        with closing(ordered_map(read, range(first, len(self)), self._threads())) as batches:
-            for number in range(first, len(self)):
+        with closing(ordered_map(read, numbers, self._threads())) as batches:
+            for number in numbers:
                 ready = [next(batches)]
-                if self._iteration is this:
+                if self._iteration is iteration:
                     self._delivered = number + 1
                 yield ready.pop()  # No reference stays here to keep its memory from being reused.
-        if self._iteration is this:
+        if self._iteration is iteration:
             self._move_to(self._epoch + 1, 0)
 
     def _threads(self) -> int:
@@ -134,9 +141,8 @@ class Loader:
                 raise UsageError(
                     f"this loader state is for another {name.replace('_', ' ')}{detail}"
                 )
-        seed, epoch, batch = (
-            whole_number(key, state.get(key)) for key in ("seed", "epoch", "batch")
-        )
+        seed, epoch = (checked_seed(key, state.get(key)) for key in ("seed", "epoch"))
+        batch = whole_number("batch", state.get("batch"))
         if batch > len(self):
             raise UsageError(f"this loader state is at batch {batch}, but there are {len(self)}")
         self._seed = seed
@@ -153,14 +159,7 @@ class Loader:
 
     @cached_property
     def _dataset_key(self) -> str:
-        """The view's structure and three of its samples. It has no path, so the data may move."""
-        dataset, total = self.dataset, len(self.dataset)
-        probes = [dataset.take([i]) for i in (0, total // 2, total - 1) if total]
-        fields = [
-            (name, field.offsets, field.pad, [probe[name] for probe in probes])
-            for name, field in sorted(dataset._fields.items())
-        ]
-        return digest(dataset._table.ids, dataset._table.lengths, dataset._anchors, fields)
+        return identity(self.dataset)
 
     def to_torch(self) -> TorchLoader:
         """This loader, yielding torch tensors that share the batches' memory."""
@@ -173,6 +172,13 @@ class Loader:
 
     def __repr__(self) -> str:
         return f"<Loader: {len(self)} batches of {self.batch_size}, epoch {self._epoch}>"
+
+
+def _checked_shard(shard: Any) -> tuple[int, int]:
+    numbers = [whole_number("shard", number) for number in np.ravel(shard).tolist()]
+    if len(numbers) != 2 or numbers[0] >= numbers[1]:
+        raise UsageError(f"shard is (rank, number of ranks), counting from 0, not {shard}")
+    return numbers[0], numbers[1]
 
 
 def _warn_if_slow(dataset: Dataset) -> None:

@@ -5,15 +5,21 @@ from __future__ import annotations
 import html
 from typing import TYPE_CHECKING
 
+from rollreg.support.text import printable
+
 if TYPE_CHECKING:
     from rollreg.dataset.dataset import Dataset
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _headline(dataset: Dataset) -> str:
     table = dataset._table
-    parts = [f"{len(table):,} episodes", f"{table.lengths.sum():,} steps"]
+    parts = [_counted(len(table), "episode"), _counted(table.lengths.sum(), "step")]
     if dataset._anchors is not None:
-        parts.append(f"{dataset._anchors.counts(table.lengths).sum():,} windows")
+        parts.append(_counted(dataset._anchors.counts(table.lengths).sum(), "window"))
     if unreadable := sum(map(bool, table.faults)):
         parts.append(f"{unreadable:,} unreadable")
     origin = f" ({dataset.origin.format}, {dataset.origin.source})" if dataset.origin else ""
@@ -24,7 +30,7 @@ def as_text(dataset: Dataset) -> str:
     """A headline, and a line for each field."""
     width = max(map(len, dataset.specs), default=0)
     fields = (f"  {name:{width}}  {spec}" for name, spec in dataset.specs.items())
-    return "\n".join([_headline(dataset), *fields])
+    return "\n".join(map(printable, [_headline(dataset), *fields]))
 
 
 def as_html(dataset: Dataset) -> str:
