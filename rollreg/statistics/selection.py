@@ -5,6 +5,7 @@ the keys, which settles that digit of each wanted value.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from rollreg import kernels
 from rollreg.spec import Array, is_float
 
-_MAX_COUNTERS = 1 << 22
+_MAX_COUNTERS = 1 << 21
 
 Passes = Callable[[Callable[[Array], Array]], Iterable[Array]]
 """Runs a function on each chunk (values, dimensions) of the data."""
@@ -20,20 +21,25 @@ Passes = Callable[[Callable[[Array], Array]], Iterable[Array]]
 
 def select(passes: Passes, dtype: np.dtype[Any], ranks: Array) -> Array:
     """For (targets, dimensions) ranks from 0, the finite values that have them, as float64."""
-    width = 8 * dtype.itemsize
-    bits = next((b for b in (16, 8, 4, 2) if b <= width and ranks.size << b <= _MAX_COUNTERS), 1)
     prefixes, remaining = np.zeros(ranks.shape, np.uint64), ranks.copy()
-    for shift in range(width - bits, -1, -bits):
-
-        def count(values: Array, shift: int = shift, prefixes: Array = prefixes) -> Array:
-            return kernels.count_digits(_keys(values), prefixes, shift, bits)
-
-        below = np.cumsum(sum(passes(count)), axis=-1)
-        digits = np.minimum((below <= remaining[..., None]).sum(-1), (1 << bits) - 1)
-        passed = np.take_along_axis(below, np.maximum(digits - 1, 0)[..., None], -1)[..., 0]
-        remaining -= np.where(digits > 0, passed, 0)
-        prefixes = prefixes << np.uint64(bits) | digits.astype(np.uint64)
+    unknown = 8 * dtype.itemsize
+    while unknown:
+        # Targets whose digits agree so far share a histogram, which leaves room for a wider digit.
+        distinct, owners = np.unique(prefixes, axis=0, return_inverse=True)
+        bits = min(max((_MAX_COUNTERS // distinct.size).bit_length() - 1, 1), 16, unknown)
+        unknown -= bits
+        counts = sum(passes(partial(_count, prefixes=distinct, shift=unknown, bits=bits)))
+        reached = np.cumsum(counts, axis=-1)
+        for target, owner in enumerate(owners.reshape(-1)):
+            passed = reached[owner] <= remaining[target, :, None]
+            digits = np.minimum(passed.sum(-1), (1 << bits) - 1).astype(np.uint64)
+            remaining[target] -= reached[owner].max(-1, where=passed, initial=0)
+            prefixes[target] = prefixes[target] << np.uint64(bits) | digits
     return _values(prefixes.astype(f"u{dtype.itemsize}"), dtype).astype(np.float64)
+
+
+def _count(values: Array, prefixes: Array, shift: int, bits: int) -> Array:
+    return kernels.count_digits(_keys(values), prefixes, shift, bits)
 
 
 def _sign_bit(dtype: np.dtype[Any]) -> Array:

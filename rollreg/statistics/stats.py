@@ -19,7 +19,7 @@ from rollreg.statistics.streaming import dimensions, each_chunk
 from rollreg.support.names import NameMap
 from rollreg.support.progress import ProgressOption
 
-_SORTED_IN_MEMORY = 1 << 23  # Values, at 8 bytes each.
+_SORTED_IN_MEMORY = 1 << 20  # Values, at 8 bytes each.
 
 
 class Stats:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.reading import Batch
+from rollreg.dataset.reading import Batch, sample_cost
 from rollreg.spec import Array, Spec
 from rollreg.support.progress import ProgressOption, progress_bar
 from rollreg.support.threads import ordered_map
@@ -54,12 +54,16 @@ def each_chunk(
 
 def _chunks(dataset: Dataset) -> Iterator[range]:
     specs = dataset.specs.values()
-    size = _CHUNK_BYTES // max(1, sum(spec.nbytes for spec in specs))
-    size = min(max(size, 1), _MAX_CHUNK_SAMPLES)
+    varies = any(spec.varies for spec in specs)
     whole = any(field.column.access == "episode" for field in dataset._fields.values())
-    by_episode = whole or any(spec.varies for spec in specs)
-    bounds = dataset._samples.bounds.tolist() if by_episode else [0, len(dataset)]
-    for start, stop in pairwise(bounds):
+    # A transform may need far more memory for its input than its result takes.
+    cost = max(sample_cost(dataset._fields), sum(spec.nbytes for spec in specs))
+    bounds = dataset._samples.bounds.tolist() if whole or varies else [0, len(dataset)]
+    for start, stop in pairwise(dict.fromkeys(bounds)):
         # Windows repeat an episode's steps many times over, so those are never read whole.
-        step = max(1, stop - start) if whole and dataset._anchors is None else size
+        if whole and dataset._anchors is None:
+            step = stop - start
+        else:
+            own = sum(rows.nbytes for rows in dataset.take([start]).values()) if varies else 0
+            step = min(max(_CHUNK_BYTES // max(cost, own, 1), 1), _MAX_CHUNK_SAMPLES)
         yield from (range(at, min(at + step, stop)) for at in range(start, stop, step))

@@ -57,7 +57,10 @@ class Normalize(Transform):
         limit: ArrayLike = np.inf,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        terms = np.array(np.broadcast_arrays(center, scale, limit), np.float64)
+        try:
+            terms = np.array(np.broadcast_arrays(center, scale, limit), np.float64)
+        except ValueError as error:
+            raise UsageError(f"center, scale and limit do not fit each other: {error}") from None
         if not (np.isfinite(terms[:2]).all() and terms[1].all() and (terms[2] > 0).all()):
             raise UsageError("center and scale must be finite, scale not 0, and limit above 0")
         terms.flags.writeable = False
@@ -70,7 +73,7 @@ class Normalize(Transform):
         stats: _Statistics,
         method: str = "mean_std",
         *,
-        skip: Sequence[int] = (),
+        skip: int | Sequence[int] = (),
         clip: bool | float = False,
         dtype: DTypeLike = np.float32,
     ) -> Normalize:
@@ -92,14 +95,14 @@ class Normalize(Transform):
         limit = np.full(center.shape, float(clip) or np.inf)
         skipped = np.zeros(center.shape or (1,), bool)
         try:
-            skipped[..., list(skip)] = True
+            skipped[..., np.ravel(skip).tolist()] = True
         except IndexError:
             raise UsageError(f"skip={skip} does not fit dimensions {center.shape}") from None
         skipped = skipped.reshape(center.shape)
         center[skipped], scale[skipped], limit[skipped] = 0, 1, np.inf
         if np.isnan(center).any():
             raise UsageError(f"{_dimensions(stats.field, np.isnan(center))}: no finite value")
-        # A spread that float32 cannot see is rounding, and dividing by it would blow it up.
+        # A spread this small is only rounding, and dividing by it would blow it up.
         constant = (scale <= np.abs(center) * 1e-12) | (scale < np.finfo(np.float32).tiny)
         if constant.any():
             message = f"{_dimensions(stats.field, constant)}: constant, so shifted but not scaled"
@@ -156,9 +159,11 @@ class Normalize(Transform):
         if record.get("version") != FILE_VERSION:
             raise DataError(f"has version {record.get('version')}: upgrade rollreg", source)
         try:
-            limit = np.array(record["limit"], np.float64)
-            limit[np.isnan(limit)] = np.inf
-            return cls(record["center"], record["scale"], limit=limit, dtype=record["dtype"])
+            center, scale, limit = np.array(
+                [record[key] for key in ("center", "scale", "limit")], np.float64
+            )
+            limit = np.where(np.isnan(limit), np.inf, limit)  # JSON has null for no limit.
+            return cls(center, scale, limit=limit, dtype=record["dtype"])
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(f"a damaged normaliser: {error!r}", source) from error
 
