@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import from_json, read_json, to_json
@@ -74,6 +77,15 @@ def write_manifest(manifest: dict[str, Any], path: Path) -> Path:
     return path
 
 
+@contextmanager
+def refusing_damage(file: rr.Source) -> Iterator[None]:
+    """Turn whatever goes wrong in interpreting a manifest into an error that names it."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise rr.DataError(f"a damaged manifest: {error!r}", file) from error
+
+
 class Manifest:
     """A manifest that has been read.
 
@@ -93,7 +105,7 @@ class Manifest:
                 f"has format version {content.get('version')}: upgrade rollreg to read it",
                 file,
             )
-        try:
+        with refusing_damage(file):
             self.fields: dict[str, Any] = content["fields"]
             self.episodes: list[Any] = content["episodes"]
             self.specs = {
@@ -106,11 +118,9 @@ class Manifest:
             self._labels = {
                 "ids": [entry["id"] for entry in self.episodes],
                 "episode_meta": [dict(from_json(entry["meta"])) for entry in self.episodes],
-                "stored_at": [int(entry["stored_at"]) for entry in self.episodes],
+                "stored_at": np.array([entry["stored_at"] for entry in self.episodes], np.int64),
                 "meta": dict(from_json(content["meta"])),
             }
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise rr.DataError(f"a damaged manifest: {error!r}", file) from error
 
     def dataset(self, columns: dict[str, rr.Column]) -> rr.Dataset:
         """The dataset of these columns."""

@@ -6,6 +6,7 @@ item i lies from `bounds[i]` to `bounds[i + 1]`. Each file's CRC-32 is in the ma
 """
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,9 +15,11 @@ from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
 from rollreg.columns import Block, NpyColumn
-from rollreg_arrays.manifest import Manifest, splits_with
+from rollreg.support import whole_number
+from rollreg_arrays.manifest import Manifest, refusing_damage, splits_with
 
 MANIFEST = "packed.json"
+_FILE_NAME = re.compile(r"[\w.-]+\.npy", re.ASCII)
 
 
 def list_splits(source: rr.Source) -> list[str]:
@@ -29,10 +32,33 @@ def is_packed(source: rr.Source) -> bool:
     return (source / MANIFEST).exists() or bool(list_splits(source))
 
 
+def _read_manifest(folder: rr.Source) -> Manifest:
+    """The manifest, with each field's entry checked against its spec."""
+    manifest = Manifest(folder / MANIFEST, "packed")
+    with refusing_damage(folder / MANIFEST):
+        for name, spec in manifest.specs.items():
+            entry = manifest.fields[name]
+            for role in _roles(spec):
+                whole_number("crc32", entry[role]["crc32"])
+                if not _FILE_NAME.fullmatch(entry[role]["file"]):
+                    raise ValueError(f"{name!r} is not in an npy file beside it")
+            if spec.varies:
+                shapes = [[whole_number("a size", n) for n in shape] for shape in entry["shapes"]]
+                if len(shapes) != len(manifest.lengths) or not all(map(spec.admits, shapes)):
+                    raise ValueError(f"{name!r} needs a shape like {spec} for each episode")
+                entry["shapes"] = shapes
+    return manifest
+
+
+def _roles(spec: rr.Spec) -> tuple[str, ...]:
+    """The files that a field has."""
+    return ("values", "bounds") if spec.kind == "text" else ("values",)
+
+
 def open_packed(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     """Open a store. Its files are mapped."""
     folder = source / (split or "")
-    manifest = Manifest(folder / MANIFEST, "packed")
+    manifest = _read_manifest(folder)
     columns, faults = {}, rr.FaultList()
     for name, spec in manifest.specs.items():
         with faults.catch(field=name):
@@ -134,11 +160,11 @@ def check_packed(
 ) -> Iterator[rr.Fault]:
     """Arrays that the manifest does not list and, with `deep`, those that fail their CRC."""
     folder = source / (split or "")
-    fields = Manifest(folder / MANIFEST, "packed").fields
+    manifest = _read_manifest(folder)
     listed = {
         entry[role]["file"]: (name, entry[role]["crc32"])
-        for name, entry in fields.items()
-        for role in entry.keys() & {"values", "bounds"}
+        for name, entry in manifest.fields.items()
+        for role in _roles(manifest.specs[name])
     }
     for file in folder.glob("*.npy"):
         if file.name not in listed:
