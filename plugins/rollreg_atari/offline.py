@@ -74,7 +74,7 @@ class OfflineDataset:
             raise rr.DataError(f"has only {len(rows)} rows, but dataset_size is {size}", folder)
         self._windows = rows.windows(
             {"observation": range(1 - stack, 1), "next": ("observation", range(2 - stack, 2))}
-        )
+        ).select("observation", "action", "reward", "terminal", "next")
         train = int(train_split * size)
         self._starts = {
             "train": _Starts(0, train - stack, stride, shuffle),
@@ -93,16 +93,16 @@ class OfflineDataset:
             last row; and `next_obs`, the window moved by one. With `obs_only`, just `obs`.
         """
         if self.obs_only:
-            return self._next(batch_size, split, "observation")[0]
-        return self._next(batch_size, split, "observation", "action", "reward", "terminal", "next")
+            return self._next(batch_size, split, self._windows.select("observation"))[0]
+        return self._next(batch_size, split, self._windows)
 
-    def _next(self, size: int, split: str, *fields: str) -> tuple[rr.Array, ...]:
+    def _next(self, size: int, split: str, windows: rr.Dataset) -> tuple[rr.Array, ...]:
         if split not in self._starts:
             raise unknown_name("split", split, self._starts)
         if not self._starts[split]:
             raise rr.UsageError(f"the {split} split is too short for a window: change train_split")
         starts = self._starts[split].next(whole_number("the batch size", size, 1))
-        return tuple(self._windows.select(*fields).take(starts).values())
+        return tuple(windows.take(starts).values())
 
 
 def expert_batch(
@@ -112,5 +112,5 @@ def expert_batch(
 
     With `flatten`, a state is the first frame of its stack as a vector, for scikit-learn.
     """
-    states, actions = dataset._next(size, "train", "observation", "action")
+    states, actions = dataset._next(size, "train", dataset._windows.select("observation", "action"))
     return states[:, 0].reshape(len(states), -1) if flatten else states, actions

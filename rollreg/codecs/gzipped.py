@@ -1,5 +1,6 @@
 """Gzipped files. Gzip has no random access, so each is inflated once into the cache."""
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rollreg.codecs.npy import NpyHeader, npy_header, parse_header
@@ -10,6 +11,7 @@ from rollreg.sources.inflate import CHUNK, MAX_RATIO, Inflater
 from rollreg.sources.locating import locate
 from rollreg.sources.source import Source
 from rollreg.support.progress import progress_bar
+from rollreg.support.threads import ordered_map
 
 _WHOLE = "inflated"
 
@@ -73,14 +75,23 @@ def _inflate_npy(source: Source, first_row: int, draft: Path) -> None:
         else:
             skip = 0
             out.write(Inflater(file, 0, file.size, gzip=True).read(header.offset))
-        show = None if header.nbytes > 100 * CHUNK else False
-        with progress_bar(f"Inflating {source.name}", header.nbytes, show) as advance:
+
+        def kept(advance: Callable[[int], None]) -> Iterator[memoryview]:
             for done in range(0, header.nbytes, CHUNK):
                 size = min(CHUNK, header.nbytes - done)
                 chunk = stream.read(size)
                 if len(chunk) < size:
                     header.require_plain(source, header.offset + done + len(chunk))
-                out.write(memoryview(chunk)[max(0, skip - done) :])
+                if done + size > skip:
+                    yield memoryview(chunk)[max(0, skip - done) :]
                 advance(size)
+
+        large = header.nbytes > 100 * CHUNK
+        with progress_bar(
+            f"Inflating {source.name}", header.nbytes, None if large else False
+        ) as advance:
+            # Writing takes as long as inflating, so one other thread does it meanwhile.
+            for _ in ordered_map(out.write, kept(advance), workers=int(large)):
+                pass
         if stream.read(1):  # This also reaches the trailer, where the CRC is checked.
             raise DataError(f"corrupt: inflates past its declared shape {header.shape}", source)

@@ -90,9 +90,15 @@ def read_npy_header(source: Source) -> NpyHeader:
 def map_npy(source: Source) -> Array:
     """A file's array, read-only and mapped, in the order and byte order that it is stored in."""
     data = source.map()
-    header = parse_header(io.BytesIO(data[: _MAX_HEADER + 12]).read, source)
-    header.require_plain(source, len(data))
+    header = header_of(data, source)
     return header.view(data[header.offset :])
+
+
+def header_of(npy: memoryview, file: object) -> NpyHeader:
+    """The header of a whole file in memory, checked against its size."""
+    header = parse_header(io.BytesIO(npy[: _MAX_HEADER + 12]).read, file)
+    header.require_plain(file, len(npy))
+    return header
 
 
 def npy_header(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:

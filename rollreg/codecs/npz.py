@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rollreg.codecs.npy import NpyHeader, parse_header
@@ -11,11 +10,12 @@ from rollreg.errors import DataError
 from rollreg.sources.files import Bytes, RangeReader
 from rollreg.sources.source import Source, is_litter
 from rollreg.sources.zip_directory import ZipEntry, list_entries
-from rollreg.sources.zip_member import STORED, MemberStream, read_member
+from rollreg.sources.zip_member import STORED, MemberStream, read_member, read_small_members
 from rollreg.spec import Array
 
-_BLOCK_BYTES = 1 << 19  # A block is still in the CPU's cache when a kernel gets it.
-_USUAL_HEADER = 128
+# Enough to outweigh the Python that handles a block, and yet still in the CPU's cache. Inflated
+# blocks are smaller, since malloc gives larger ones back to the system each time.
+_MAPPED_BLOCK, _INFLATED_BLOCK = 8 << 20, 1 << 20
 
 
 class NpzMember(NamedTuple):
@@ -50,15 +50,15 @@ class NpzMember(NamedTuple):
 
     def stream(self, file: RangeReader) -> Iterator[tuple[int, Array]]:
         """Yield (first row, rows) through the array. The CRC is checked after the last."""
-        header = self.header
-        if header.fortran_order or header.nbytes <= 2 * _BLOCK_BYTES:
+        header, block_bytes = self.header, _MAPPED_BLOCK if self.is_stored else _INFLATED_BLOCK
+        if header.fortran_order or header.nbytes <= block_bytes:
             yield 0, self.read(file)
             return
         self._require_plain(file)
         stream = MemberStream(file, self.entry)
         stream.read(header.offset)
         count, row_bytes = header.shape[0], header.nbytes // header.shape[0]
-        step = max(1, _BLOCK_BYTES // row_bytes)
+        step = max(1, block_bytes // row_bytes)
         for first in range(0, count, step):
             rows = min(step, count - first)
             block = header._replace(shape=(rows, *header.shape[1:]))
@@ -89,19 +89,15 @@ def list_npz(file: RangeReader, only: Collection[str] | None = None) -> dict[str
     return members
 
 
-def read_payloads(file: RangeReader, names: Collection[str]) -> dict[str, tuple[NpyHeader, Bytes]]:
-    """The header and verified data of some small arrays. Other members are not touched."""
-    entries = list_entries(file, {f"{name}.npy" for name in names})
-    payloads: dict[str, tuple[NpyHeader, Bytes]] = {}
-    for name in names:
-        if (entry := entries.get(f"{name}.npy")) is None:
-            raise DataError(f"expected an array named {name!r}", file.name, field=name)
-        data = memoryview(read_member(file, entry))
-        usual = data[8:10] == (_USUAL_HEADER - 10).to_bytes(2, "little")
-        header = parse_header(io.BytesIO(data[:_USUAL_HEADER] if usual else data).read, file.name)
-        header.require_plain(file.name, len(data))
-        payloads[name] = header, data[header.offset :]
-    return payloads
+def read_npy_files(file: RangeReader, names: Sequence[str]) -> list[Bytes]:
+    """Some small arrays, verified, as the npy files that they are. Others are not touched."""
+    members = [f"{name}.npy" for name in names]
+    entries = list_entries(file, members)
+    found = read_small_members(file, [entries[member] for member in members if member in entries])
+    if len(found) < len(names):
+        name = next(name for name in names if f"{name}.npy" not in entries)
+        raise DataError(f"expected an array named {name!r}", file.name, field=name)
+    return found
 
 
 def scan_npz(source: Source) -> tuple[dict[str, NpzMember], dict[str, Any]]:

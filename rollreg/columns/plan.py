@@ -14,6 +14,8 @@ from rollreg.spec import Rows, Spec
 if TYPE_CHECKING:
     from rollreg.columns.base import Column, ColumnGroup
 
+_NO_ROWS: Rows = np.empty(0, np.int64)
+
 
 class _Request:
     """Rows of one stored field, for one or more sinks.
@@ -25,7 +27,7 @@ class _Request:
     def __init__(self, owner: object, spec: Spec) -> None:
         self._owner, self._spec = type(owner).__name__, spec
         self._sinks: list[tuple[int, int, Sink]] = []
-        self.rows: Rows = np.empty(0, np.int64)
+        self.rows = _NO_ROWS
         self._delivered: list[Rows] = []
 
     def add(self, rows: Rows, sink: Sink) -> None:
@@ -54,7 +56,7 @@ class _Request:
         seen = np.zeros(len(self.rows), bool)
         for put in self._delivered:
             seen[put] = True
-        if not seen.all():
+        if np.count_nonzero(seen) < len(seen):
             raise DataError(f"{self._owner} gave {seen.sum()} of the {len(seen)} rows asked for")
 
 
@@ -76,7 +78,9 @@ class ReadPlan:
         """Ask for rows of one of a group's fields."""
         if len(rows):
             _, requests = self._shared.setdefault(id(group), (group, {}))
-            requests.setdefault(field, _Request(group, group.specs[field])).add(rows, sink)
+            if field not in requests:
+                requests[field] = _Request(group, group.specs[field])
+            requests[field].add(rows, sink)
 
     def then(self, step: Callable[[], None]) -> None:
         """Run `step` after the reading, and after the steps that were added before it."""

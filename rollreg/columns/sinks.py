@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from rollreg import kernels
 from rollreg.errors import DataError
+from rollreg.kernels.arguments import indices
 from rollreg.spec import Array, Rows, Spec
+from rollreg.support.threads import side_by_side, spare_cpus
 from rollreg.transforms.base import Transform
+
+_BYTES_PER_THREAD = 2 << 20  # Less is copied before a thread has started.
+_WORTH_A_KERNEL = 1 << 16  # Less is copied before its arguments are checked.
 
 
 class Block(NamedTuple):
@@ -48,25 +54,31 @@ class MixedShapesError(DataError):
 
 
 class Buffer:
-    """The sink that ends a read. A pending transform writes straight into its array."""
+    """The sink that ends a read. A pending transform writes straight into its array.
 
-    def __init__(self, spec: Spec, count: int, out: Array | None = None) -> None:
-        self._spec, self._count, self._out = spec, count, out
+    With `threads`, the rows of a large block are shared among the CPUs.
+    """
+
+    def __init__(
+        self, spec: Spec, count: int, out: Array | None = None, *, threads: bool = False
+    ) -> None:
+        self._spec, self._count, self._out, self._threads = spec, count, out, threads
 
     def __call__(self, block: Block, work: Work | None) -> None:
-        data, take, put = block
-        shape = work.result.fixed_shape if work else data.shape[1:]
+        shape = work.result.fixed_shape if work else block.data.shape[1:]
         if self._out is None:
             self._out = np.empty((self._count, *shape), self._spec.dtype)
         out = self._out
         if shape != out.shape[1:]:
             raise MixedShapesError(f"rows of {out.shape[1:]} and {shape} cannot share an array")
-        if work:
-            work.transform.apply(data, take, out, put, *work.others)
-        elif _is_run(take, len(data)) and _is_run(put, len(out)):  # No need to load numba.
-            out[put[0] : put[-1] + 1] = data[take[0] : take[-1] + 1]
+        rows = len(block.take)
+        worthwhile = min(rows, rows * out.strides[0] // _BYTES_PER_THREAD) if self._threads else 0
+        if worthwhile < 2:
+            _fill(out, block, work, slice(None))
         else:
-            kernels.gather(data, take, out=out, put=put)
+            size = -(-rows // min(worthwhile, spare_cpus()))
+            shares = [slice(start, start + size) for start in range(0, rows, size)]
+            side_by_side(partial(_fill, out, block, work), shares)
 
     def result(self) -> Array:
         """The array, once the plan has run."""
@@ -94,6 +106,18 @@ class RaggedBuffer:
 def redirected(sink: Sink, positions: Rows) -> Sink:
     """A sink for a part of a request, whose rows stand at `positions` in the whole."""
     return lambda block, work: sink(Block(block.data, block.take, positions[block.put]), work)
+
+
+def _fill(out: Array, block: Block, work: Work | None, share: slice) -> None:
+    data, take, put = block.data, block.take[share], block.put[share]
+    if work:
+        work.transform.apply(data, take, out, put, *(other[share] for other in work.others))
+    elif len(put) * out.strides[0] <= _WORTH_A_KERNEL:
+        out[put] = data[indices(take, len(data))]
+    elif _is_run(take, len(data)) and _is_run(put, len(out)):  # No need to load numba.
+        out[put[0] : put[-1] + 1] = data[take[0] : take[-1] + 1]
+    else:
+        kernels.gather(data, take, out=out, put=put)
 
 
 def _is_run(rows: Rows, limit: int) -> bool:

@@ -9,18 +9,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rollreg.codecs.npy import NpyHeader, array_bytes
-from rollreg.codecs.npz import list_npz, read_payloads
+from rollreg.codecs.npy import NpyHeader, array_bytes, header_of, npy_header
+from rollreg.codecs.npz import list_npz, read_npy_files
 from rollreg.columns.base import ColumnGroup
 from rollreg.columns.sinks import Block
-from rollreg.errors import DataError, FaultList
+from rollreg.errors import DataError, FaultList, UsageError
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Rows, Spec
 
 _Decoded: TypeAlias = dict[int, dict[str, Bytes]]
 
-_BLOCK_BYTES = 1 << 16
+_BLOCK_BYTES = 1 << 19
 _previous_reads: ContextVar[dict[int, _Decoded] | None] = ContextVar("previous", default=None)
 
 
@@ -46,6 +46,11 @@ class StepFiles(ColumnGroup):
 
     def __init__(self, folder: Source, pattern: str, specs: Mapping[str, Spec], count: int) -> None:
         self.specs, self._folder, self._pattern, self._count = specs, folder, pattern, count
+        if any(spec.varies or spec.kind == "text" for spec in specs.values()):
+            raise UsageError("a file for each step can only hold numbers of one shape")
+        headers = {name: npy_header(spec.fixed_shape, spec.dtype) for name, spec in specs.items()}
+        # A member that starts as numpy would write it, and has the right size, needs no parsing.
+        self._usual = {n: (header, len(header) + specs[n].nbytes) for n, header in headers.items()}
         self._last_checked: tuple[bytes, dict[str, FaultList]] = b"", {}
 
     def __len__(self) -> int:
@@ -55,7 +60,7 @@ class StepFiles(ColumnGroup):
         return self._folder / (self._pattern % row)
 
     def files(self, field: str, rows: Rows) -> Iterable[Source]:
-        return map(self._file, rows.tolist())
+        return map(self._file, dict.fromkeys(rows.tolist()))
 
     def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
         pending = {field: _Pending(self.specs[field], rows) for field, rows in wanted.items()}
@@ -77,19 +82,17 @@ class StepFiles(ColumnGroup):
 
     def _decode(self, row: int, fields: list[str]) -> dict[str, Bytes]:
         """Each field's bytes, in C order and native byte order."""
-        step = {}
         with self._file(row).reader() as file:
-            for field, (header, data) in read_payloads(file, fields).items():
-                spec = self.specs[field]
-                if (header.shape, header.dtype, header.fortran_order) != (
-                    spec.shape,
-                    spec.dtype,
-                    False,
-                ):
-                    self._require_match(header, field, file.name)
-                    data = array_bytes(header.view(data).astype(spec.dtype))
-                step[field] = data
-        return step
+            stored = zip(fields, read_npy_files(file, fields), strict=True)
+        return {field: self._values(field, memoryview(npy), file.name) for field, npy in stored}
+
+    def _values(self, field: str, npy: memoryview, file: str) -> Bytes:
+        usual, size = self._usual[field]
+        if len(npy) == size and npy[: len(usual)] == usual:
+            return npy[len(usual) :]
+        header = header_of(npy, file)
+        self._require_match(header, field, file)
+        return array_bytes(header.view(npy[header.offset :]).astype(self.specs[field].dtype))
 
     def _require_match(self, header: NpyHeader | None, field: str, file: object) -> None:
         spec = self.specs[field]

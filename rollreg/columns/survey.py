@@ -62,7 +62,8 @@ def survey(
     for episode, layout in enumerate(layouts):
         if isinstance(layout, DataError):
             found.append(layout if lengths is None else lengths[episode])
-            faults.update({(episode, name): layout.faults[0] for name in names})
+            own = {fault.field: fault for fault in reversed(layout.faults)}
+            faults.update({(episode, name): own.get(name, layout.faults[0]) for name in names})
             continue
         steps = _common_length(layout) if lengths is None else lengths[episode]
         found.append(steps)

@@ -10,17 +10,22 @@ import numpy as np
 
 from rollreg.columns.plan import ReadPlan
 from rollreg.columns.sinks import Buffer, MixedShapesError, Sink, redirected
+from rollreg.dataset.recycling import Recycler
 from rollreg.dataset.table import EpisodeTable
 from rollreg.dataset.windows import Field
 from rollreg.errors import DataError
 from rollreg.spec import Array, Rows
 from rollreg.support.names import abridged
-from rollreg.support.threads import ordered_map, spare_cpus
+from rollreg.support.threads import side_by_side, spare_cpus
 
 Batch: TypeAlias = dict[str, Array]
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
-_BYTES_PER_THREAD = 4 << 20  # Less is done before a thread has started.
+# What is worth a thread that routes its own samples. A copy is so quick that such threads mostly
+# wait for the GIL, so below this it is only the kernels that are shared out.
+_DECODED_PER_THREAD, _COPIED_PER_THREAD = 4 << 20, 64 << 20
+# For reads outside a loader, which has memory of its own. At most 64 MB lie idle here.
+_RECYCLED = Recycler(spare=4, largest=16 << 20)
 
 
 def sample_cost(fields: Mapping[str, Field]) -> int:
@@ -37,7 +42,7 @@ def read_samples(
     episodes: Rows,
     steps: Rows,
     *,
-    allocate: Allocate = np.empty,
+    allocate: Allocate = _RECYCLED,
     threads: bool = True,
 ) -> Batch:
     """Read the samples that are anchored at these steps of these episodes."""
@@ -48,15 +53,15 @@ def read_samples(
         if not spec.varies
     }
 
-    def read(part: slice) -> Batch:
+    def read(part: slice, threads: bool = False) -> Batch:
         own = {name: out[part] for name, out in outs.items()}
-        return _read_into(fields, table, episodes[part], steps[part], own)
+        return _read_into(fields, table, episodes[part], steps[part], own, threads)
 
     try:
         parts = _shares(fields, episodes) if threads and len(outs) == len(fields) else []
         if len(parts) < 2:
-            return read(slice(None)) | outs
-        list(ordered_map(read, parts, len(parts)))
+            return read(slice(None), threads) | outs
+        side_by_side(read, parts)
     except DataError as error:
         if len(episodes) and (episodes == episodes[0]).all():
             error.locate(episode=table.ids[episodes[0]])
@@ -66,25 +71,32 @@ def read_samples(
 
 def _shares(fields: Mapping[str, Field], episodes: Rows) -> list[slice]:
     """The samples that each thread reads."""
-    worthwhile = min(len(episodes), len(episodes) * sample_cost(fields) // _BYTES_PER_THREAD)
+    accesses = {field.column.access for field in fields.values()}
+    least = _COPIED_PER_THREAD if accesses == {"direct"} else _DECODED_PER_THREAD
+    worthwhile = min(len(episodes), len(episodes) * sample_cost(fields) // least)
     if worthwhile < 2:
         return []
     count = min(worthwhile, spare_cpus())
     cuts = np.arange(1, count) * len(episodes) // count
-    if any(field.column.access == "episode" for field in fields.values()):
+    if "episode" in accesses:
         changes = np.flatnonzero(np.diff(episodes, append=-1)) + 1
         cuts = changes[changes.searchsorted(cuts)]
     return [slice(a, b) for a, b in pairwise([0, *cuts, len(episodes)]) if a < b]
 
 
 def _read_into(
-    fields: Mapping[str, Field], table: EpisodeTable, episodes: Rows, steps: Rows, outs: Batch
+    fields: Mapping[str, Field],
+    table: EpisodeTable,
+    episodes: Rows,
+    steps: Rows,
+    outs: Batch,
+    threads: bool,
 ) -> Batch:
     plan, reads = ReadPlan(), {}
     starts, lengths = table.starts[episodes], table.lengths[episodes]
     try:
         for name, field in fields.items():
-            reads[name] = _FieldRead(field, starts, lengths, steps, outs.get(name))
+            reads[name] = _FieldRead(field, starts, lengths, steps, outs.get(name), threads)
             reads[name].route(plan)
         plan.run()
     except MixedShapesError:
@@ -96,7 +108,13 @@ class _FieldRead:
     """One field's share of a read. A window's steps are read as so many rows."""
 
     def __init__(
-        self, field: Field, starts: Rows, lengths: Rows, steps: Rows, out: Array | None
+        self,
+        field: Field,
+        starts: Rows,
+        lengths: Rows,
+        steps: Rows,
+        out: Array | None,
+        threads: bool,
     ) -> None:
         self._column, self._lead = field.column, steps.shape
         self._real: Array | None = None
@@ -110,7 +128,7 @@ class _FieldRead:
                 self._real = (within == wanted).reshape(-1)
         spec = self._column.spec
         flat = None if out is None else out.reshape(len(self._rows), *spec.fixed_shape)
-        self._buffer = Buffer(spec, len(self._rows), flat)
+        self._buffer = Buffer(spec, len(self._rows), flat, threads=threads)
 
     def route(self, plan: ReadPlan) -> None:
         rows = self._rows

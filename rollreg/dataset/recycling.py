@@ -18,14 +18,19 @@ class Recycler:
 
     Memory comes back only when the last array or tensor that views it is gone, which is when
     it would otherwise be freed. So a batch that the user holds is never overwritten.
+
+    Args:
+        spare: How many pieces of memory may lie idle.
+        largest: The bytes above which an array is not recycled.
     """
 
-    def __init__(self, spare: int) -> None:
+    def __init__(self, spare: int, largest: float = math.inf) -> None:
+        self._largest = largest
         self._idle: deque[Array] = deque(maxlen=spare)
 
     def __call__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
-        if size < _WORTH_RECYCLING or dtype.hasobject:
+        if not _WORTH_RECYCLING <= size <= self._largest or dtype.hasobject:
             return np.empty(shape, dtype)
         memory = self._reuse(size)
         if memory is None:
@@ -42,13 +47,13 @@ class Recycler:
                 memory = self._idle.pop()
             except IndexError:  # Another thread took it.
                 break
-            if size <= len(memory) <= 8 * size:
+            if size <= len(memory) <= 2 * size:
                 return memory
             self._idle.appendleft(memory)
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recycler, (self._idle.maxlen,)
+        return Recycler, (self._idle.maxlen, self._largest)
 
 
 def _give_back(owner: "weakref.ref[Recycler]", memory: Array) -> None:

@@ -31,10 +31,16 @@ def indices(values: ArrayLike, limit: int) -> Rows:
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise IndexError(f"expected a list of whole numbers, not {array.dtype} {array.shape}")
     rows = np.ascontiguousarray(array, np.int64)
-    if rows.size and rows.view(np.uint64).max() >= limit:  # Negative numbers look huge this way.
+    if (
+        rows.size and _highest(rows.view(np.uint64)) >= limit
+    ):  # Negative numbers look huge this way.
         wrong = array[(rows < 0) | (rows >= limit)][0]
         raise IndexError(f"index {wrong} is out of range for {limit} items")
     return rows
+
+
+def _highest(values: Array) -> Any:
+    return values[values.argmax()]  # For a batch's few rows, `max` takes four times as long.
 
 
 def route(

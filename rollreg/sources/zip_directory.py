@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from rollreg.errors import DataError
@@ -19,6 +20,7 @@ _END64 = struct.Struct("<4s28xQQQ")
 _CENTRAL = struct.Struct("<4s4xHH4xIIIHHH8xI")
 _CENTRAL_LENGTHS = struct.Struct("<4s24xHHH")
 _LOCAL = struct.Struct("<4s2xHH4xIIIHH")
+_LOCAL_LENGTHS = struct.Struct("<4s22xHH")
 _EXTRA = struct.Struct("<HH")
 _IN_ZIP64_EXTRA = 0xFFFFFFFF
 _SIZES_FOLLOW_DATA = 0x08
@@ -48,7 +50,12 @@ class Directory(NamedTuple):
 
 def find_directory(file: RangeReader) -> Directory:
     """Read the record at the end of an archive."""
-    for reach in (128, _END.size + 0xFFFF):  # The second allows for the longest comment.
+    return _directory_and_tail(file)[0]
+
+
+def _directory_and_tail(file: RangeReader) -> tuple[Directory, bytes]:
+    # The first try holds a small archive's whole directory; the second, the longest comment.
+    for reach in (2048, _END.size + 0xFFFF):
         start = max(0, file.size - reach)
         tail = file.read(start, file.size - start)
         at = tail.rfind(b"PK\5\6", 0, max(0, len(tail) - _END.size + 4))
@@ -66,7 +73,7 @@ def find_directory(file: RangeReader) -> Directory:
         _, members, size, offset = _END64.unpack(file.read(end, _END64.size))
     if offset + size != end:
         raise _corrupt(file.name)
-    return Directory(offset, size, members, tail[at + _END.size :][:comment_size])
+    return Directory(offset, size, members, tail[at + _END.size :][:comment_size]), tail
 
 
 def record_offsets(records: Bytes, members: int, archive: str) -> Iterator[int]:
@@ -106,8 +113,12 @@ def list_entries(file: RangeReader, only: Collection[str] | None = None) -> dict
     """The members of a small archive, or `only` those of them, by name and in order."""
     if only is not None and file.sequential and (found := _from_the_front(file, only)):
         return found
-    directory = find_directory(file)
-    records = file.read(directory.offset, directory.size)
+    directory, tail = _directory_and_tail(file)
+    start = directory.offset - (file.size - len(tail))
+    if start >= 0:
+        records = tail[start : start + directory.size]
+    else:
+        records = file.read(directory.offset, directory.size)
     entries: dict[str, ZipEntry] = {}
     for at in record_offsets(records, directory.members, file.name):
         if only is None or name_at(records, at) in only:
@@ -119,9 +130,13 @@ def list_entries(file: RangeReader, only: Collection[str] | None = None) -> dict
 
 def data_offset(file: RangeReader, entry: ZipEntry) -> int:
     """Where a member's bytes start. Its local header must agree with the directory."""
-    local, start = _local_entry(file, entry.header_offset)
-    if local is None or local.name != entry.name:
+    magic, name_size, extra_size = _LOCAL_LENGTHS.unpack(
+        file.read(entry.header_offset, _LOCAL.size)
+    )
+    name = entry.header_offset + _LOCAL.size
+    if magic != b"PK\3\4" or _decode(file.read(name, name_size)) != entry.name:
         raise DataError(f"corrupt: the header of {entry.name!r} is damaged", file.name)
+    start: int = name + name_size + extra_size
     file.require(start, entry.compressed_size)
     return start
 
@@ -166,6 +181,7 @@ def _widen(extra: Bytes, archive: str, *values: int) -> list[int]:
     raise _corrupt(archive)
 
 
+@lru_cache(maxsize=256)  # The files of a dataset have the same members.
 def _decode(name: bytes) -> str:
     try:  # macOS writes UTF-8 without setting the flag for it.
         text = name.decode()

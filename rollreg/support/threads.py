@@ -4,9 +4,10 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -21,15 +22,46 @@ _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 def usable_cpus() -> int:
     """How many CPUs this process may use, given its affinity and its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, _cpu_quota() or count or 1)
+
+
+@cache
+def _cpu_quota() -> int | None:
     with suppress(OSError, ValueError):  # No such file, or "max" for no quota.
         quota, period = map(int, _CGROUP_QUOTA.read_text().split())
-        return min(count or 1, math.ceil(quota / period))
-    return count or 1
+        return math.ceil(quota / period)
+    return None
 
 
 def spare_cpus() -> int:
     """How many threads to start from here: a worker's siblings already use the other CPUs."""
     return 1 if threading.current_thread().name.startswith(THREAD_PREFIX) else usable_cpus()
+
+
+def side_by_side(function: Callable[[T], object], items: Sequence[T]) -> None:
+    """Call `function` on each item at once, and raise the error of the first that failed.
+
+    This is for work of a millisecond, which a pool would take as long to hand out.
+    """
+    errors: dict[int, BaseException] = {}
+
+    def run(position: int) -> None:
+        try:
+            function(items[position])
+        except BaseException as error:
+            errors[position] = error
+
+    others = [
+        threading.Thread(target=run, args=[position], name=f"{THREAD_PREFIX}_{position}")
+        for position in range(1, len(items))
+    ]
+    for thread in others:
+        thread.start()
+    run(0)
+    for thread in others:
+        thread.join()
+    if errors:
+        raise errors[min(errors)]
 
 
 def ordered_map(
@@ -47,7 +79,8 @@ def ordered_map(
     if workers is None:
         workers = cpus if (cpus := spare_cpus()) > 1 else 0
     if workers == 0:
-        yield from map(function, items)
+        for item in items:  # `map` would take a StopIteration from `function` for the end.
+            yield function(item)
         return
     remaining = iter(items)
     pending: deque[Future[R]] = deque()
