@@ -6,6 +6,7 @@ from pathlib import Path
 from PIL import Image, PngImagePlugin
 
 from rollreg.dataset.dataset import Dataset
+from rollreg.errors import OutputError
 from rollreg.preview import drawing
 from rollreg.preview.content import read_content
 from rollreg.support.durable import write_atomically
@@ -34,8 +35,12 @@ def save_preview(dataset: Dataset, path: Path) -> None:
         drawing.contact_sheet(read_content(dataset, drawing.COLUMNS)).save(
             stream, "PNG", pnginfo=notes
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, stream.getvalue())
+    try:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, stream.getvalue())
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror}. Choose another place") from error
 
 
 def is_preview(path: Path) -> bool:

@@ -80,14 +80,24 @@ def misplaced(source: Source, format: Format) -> str:
 
 def _nearby(source: Source, formats: Mapping[str, Format]) -> str:
     """Point to data one level down or up, which is the commonest slip."""
+    if source.is_remote:  # Each look would be a request.
+        return ""
     found = []
     with suppress(DataError):  # A folder that cannot be listed has no hint to give.
-        below = [] if source.is_remote else sorted(islice(source.iterdir(), _NEIGHBOURS_TRIED))
-        for places in (below, [] if source.is_remote else [source.parent]):
-            found = [f"{p} ({names[0]})" for p in places if (names := _fitting(p, formats, {}))]
-            if found:
-                break
+        below = sorted(islice(source.iterdir(), _NEIGHBOURS_TRIED))
+        found = [f"{p} ({names[0]})" for p in below if (names := _fitting(p, formats, {}))]
+    if not found:
+        above = _fitting(source.parent, formats, {})
+        found = [f"{source.parent} ({n})" for n in above if _includes(formats[n], source)][:1]
     return f" Did you mean {abridged(found, 3)}?" if found else ""
+
+
+def _includes(format: Format, source: Source) -> bool:
+    """False if the folder above fits only because it takes the source's neighbours for splits."""
+    with suppress(Exception):
+        splits = format.splits(source.parent) if format.splits else []
+        return source.is_file() or not splits or source.name in splits
+    return False
 
 
 def _content(source: Source) -> str:

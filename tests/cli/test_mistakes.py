@@ -60,7 +60,7 @@ MISTAKES = {
     "convert one high --to npz --overwrite": (1, "choose another folder"),
     "show one --out x.jpg": (2, ".png or .gif"),
     "show one --out x.png --fields stat": (2, "Did you mean 'state'?"),
-    "show one --out notes.txt/x.png": (1, "notes.txt"),
+    "show one --out notes.txt/x.png": (1, "x.png: Not a directory. Choose another"),
     "sample pnog new": (2, "Did you mean 'pong'?"),
     "sample pong one": (1, "choose a new one"),
     "formats pnog": (2, "Did you mean 'pong'?"),

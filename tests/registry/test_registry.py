@@ -101,6 +101,13 @@ def test_a_level_too_high_or_low_points_to_the_data(data, place):
         private(lab()).open(place)
 
 
+def test_a_neighbours_data_is_no_hint(tmp_path):
+    sample("packed", tmp_path / "store")
+    (tmp_path / "other").mkdir()
+    with pytest.raises(rr.FormatError, match=r"other\. It holds nothing\."):
+        rr.open("other")
+
+
 def test_a_level_too_high_with_a_named_format(tmp_path):
     data = sample("rollouts", tmp_path / "above" / "data")
     with pytest.raises(rr.DataError, match=rf"manifest.csv.*Did you mean {data} "):
