@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from rollreg import codecs
 from rollreg.columns import Access, Block, EpisodeGroup, Survey
 from rollreg_rlds.index import LARGEST_PADDED, Record
 from rollreg_rlds.schema import Leaf
-from rollreg_rlds.values import Place, Values, mask_rank
+from rollreg_rlds.values import Example, Place, Values, mask_rank
 
 MASK = "{}_mask"
+_BUNCH_BYTES = 4 << 20
+_BLOCK_BYTES = 1 << 18
+_WORTH_MAPPING = 1 << 19
 
 Entry = tuple[rr.Source, Record | rr.DataError]
 
@@ -38,7 +42,11 @@ class Records(EpisodeGroup):
     ) -> None:
         sound = {i: record for i, (_, record) in enumerate(entries) if isinstance(record, Record)}
         self._files = [file for file, _ in entries]
-        self._offsets = {i: record.offset for i, record in sound.items()}
+        self._spans = {i: (record.offset, record.size) for i, record in sound.items()}
+        self._steps = np.array(
+            [sound[i].steps if i in sound else 0 for i in range(len(entries))], int
+        )
+        self._ends = self._steps.cumsum()
         self._leaves = {leaf.name: leaf for leaf in leaves}
         self._shapes: dict[str, dict[int, Place]] = {}
         self._padded: set[str] = set()
@@ -86,26 +94,34 @@ class Records(EpisodeGroup):
     def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
         return [self._files[episode]]
 
+    def blocks(self, wanted: Mapping[str, rr.Rows]) -> Iterator[tuple[str, Block]]:
+        """Short episodes are decoded several at a time, as if they were one."""
+        if any(self.specs[field].varies for field in wanted):
+            yield from super().blocks(wanted)
+            return
+        alike: dict[bytes, list[str]] = {}
+        for field, rows in wanted.items():
+            alike.setdefault(rows.tobytes(), []).append(field)
+        requests = [(fields, wanted[fields[0]]) for fields in alike.values()]
+        owners = [self._ends.searchsorted(rows, "right") for _, rows in requests]
+        for bunch in self._bunches(np.unique(np.concatenate(owners)).tolist()):
+            examples = self._examples(bunch)
+            shifts = self._ends[bunch] - self._steps[bunch].cumsum()
+            for (fields, rows), own in zip(requests, owners, strict=True):
+                put = np.flatnonzero((own >= bunch[0]) & (own <= bunch[-1]))
+                steps = rows[put] - shifts[np.searchsorted(bunch, own[put])]
+                try:
+                    yield from self._decode(bunch, examples, fields, steps, put)
+                except rr.DataError:
+                    list(super().blocks(wanted))  # One by one, the error names the right shard.
+                    raise
+
     def episode_blocks(
         self, episode: int, wanted: Mapping[str, rr.Rows]
     ) -> Iterator[tuple[str, Block]]:
-        whole = all(len(steps) >= self._length(episode) for steps in wanted.values())
-        example = self._example(episode, verify=whole)
+        examples = self._examples([episode])
         for field, steps in wanted.items():
-            name, put = self._masks.get(field, field), np.arange(len(steps))
-            rows, take = steps, put
-            if self._leaves[name].encoding != "none" and not (steps[1:] > steps[:-1]).all():
-                rows, take = np.unique(steps, return_inverse=True)  # Windows repeat steps.
-            try:
-                values, shape = self._values(example, episode, name), self._shape(episode, name)
-                if name in self._padded:
-                    data = values.padded(rows, shape)[field != name]
-                else:
-                    data = values.rows(rows, shape)
-            except rr.DataError as error:
-                error.locate(field=name)
-                raise
-            yield field, Block(data, take, put)
+            yield from self._decode([episode], examples, [field], steps, np.arange(len(steps)))
 
     def episode_encoded(
         self, episode: int, field: str, steps: rr.Rows
@@ -113,31 +129,79 @@ class Records(EpisodeGroup):
         leaf = self._leaves.get(field)
         if leaf is None or leaf.encoding != "image" or field in self._padded:
             return None
-        values = self._values(self._example(episode, verify=False), episode, field)
+        values = Values(leaf, self._examples([episode]), str(self._files[episode]))
         return values.encoded(steps, self._shape(episode, field))
 
-    def _length(self, episode: int) -> int:
-        length = self.lengths[episode]
-        return length if isinstance(length, int) else 0
+    def _bunches(self, episodes: list[int]) -> Iterator[list[int]]:
+        bunch: list[int] = []
+        total = 0
+        for episode in episodes:
+            bunch.append(episode)
+            total += self._spans[episode][1]
+            if total >= _BUNCH_BYTES or episode == episodes[-1]:
+                yield bunch
+                bunch, total = [], 0
+
+    def _decode(
+        self,
+        bunch: list[int],
+        examples: Sequence[Example],
+        fields: list[str],
+        steps: rr.Rows,
+        put: rr.Rows,
+    ) -> Iterator[tuple[str, Block]]:
+        """Decode steps that count through the episodes of a bunch."""
+        if not len(steps):
+            return
+        distinct, take = np.unique(steps, return_inverse=True)  # Windows repeat steps.
+        if len(distinct) == len(steps):
+            distinct, take = steps, np.arange(len(steps))
+        file, length = str(self._files[bunch[0]]), self._steps[bunch].sum()
+        for field in fields:
+            name = self._masks.get(field, field)
+            try:
+                values, shape = (
+                    Values(self._leaves[name], examples, file),
+                    self._shape(bunch[0], name),
+                )
+                if len(values) != length:
+                    raise rr.DataError("changed after it was opened", file)
+                count = max(1, _BLOCK_BYTES // max(math.prod(shape), 1))
+                for first in range(0, len(distinct), count):
+                    rows = distinct[first : first + count]
+                    if name in self._padded:
+                        data = values.padded(rows, shape)[field != name]
+                    else:
+                        data = values.rows(rows, shape)
+                    if len(rows) == len(distinct):
+                        yield field, Block(data, take, put)
+                    else:
+                        own = (take >= first) & (take < first + count)
+                        yield field, Block(data, take[own] - first, put[own])
+            except rr.DataError as error:
+                error.locate(field=name)
+                raise
 
     def _shape(self, episode: int, field: str) -> Place:
         own = self._shapes.get(field)
         return own[episode] if own else self.specs[field].fixed_shape
 
-    def _example(self, episode: int, verify: bool) -> dict[str, codecs.Feature]:
-        """A record is verified at its first read, since a few steps of it need not cost it all."""
-        verify = verify or episode not in self._verified
-        with self._files[episode].reader() as file:
-            read = codecs.read_record if verify else codecs.map_record
-            example = codecs.parse_example(read(file, self._offsets[episode]), file.name)
-        self._verified.add(episode)
-        return example
+    def _examples(self, episodes: list[int]) -> list[Example]:
+        examples: list[Example] = []
+        for source, own in groupby(episodes, self._files.__getitem__):
+            with source.reader() as file:
+                examples += (self._example(file, episode) for episode in own)
+        return examples
 
-    def _values(self, example: Mapping[str, codecs.Feature], episode: int, field: str) -> Values:
-        values = Values(self._leaves[field], example, str(self._files[episode]))
-        if len(values) != self._length(episode):
-            raise rr.DataError("changed after it was opened", self._files[episode])
-        return values
+    def _example(self, file: codecs.RangeReader, episode: int) -> Example:
+        """A large record is verified at its first read, so a few steps need not cost all of it."""
+        offset, size = self._spans[episode]
+        trusted = size >= _WORTH_MAPPING and episode in self._verified
+        payload = (codecs.map_record if trusted else codecs.read_record)(file, offset)
+        if len(payload) != size:
+            raise rr.DataError("changed after it was opened", file.name)
+        self._verified.add(episode)
+        return codecs.parse_example(payload, file.name)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_verified": set()}

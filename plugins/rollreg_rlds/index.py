@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import rollreg as rr
 from rollreg import codecs
 from rollreg_rlds.info import FILE, Shard
 from rollreg_rlds.schema import TEXT, Leaf
-from rollreg_rlds.values import Place, Values
+from rollreg_rlds.values import Example, Place, Values
 
 VERSION = 1
 PLAIN_DTYPES = {bool: np.dtype(bool), int: np.dtype("i8"), float: np.dtype("f8"), str: TEXT}
@@ -26,12 +26,14 @@ class Record(NamedTuple):
 
     Attributes:
         offset: In its shard.
+        size: Its bytes.
         steps: Its length.
         meta: The features outside `steps`.
         extents: `Values.extent` of each field whose stated shape has an unknown dimension.
     """
 
     offset: int
+    size: int
     steps: int
     meta: dict[str, Any]
     extents: dict[str, tuple[Place, bool]]
@@ -96,13 +98,14 @@ def _scan(source: rr.Source, leaves: Sequence[Leaf]) -> ShardIndex:
 
 
 def _record(file: codecs.RangeReader, offset: int, leaves: Sequence[Leaf]) -> Record:
-    example = codecs.parse_example(codecs.read_record(file, offset), file.name)
+    payload = codecs.read_record(file, offset)
+    example = codecs.parse_example(payload, file.name)
     keys = {leaf.key for leaf in leaves}
     counts, meta, extents = {}, {}, {}
     for leaf in leaves:
         try:
             if leaf.in_steps:
-                values = Values(leaf, example, file.name)
+                values = Values(leaf, [example], file.name)
                 counts[leaf.name], extent = len(values), values.extent()
                 if None in leaf.row_shape:
                     extents[leaf.name] = extent
@@ -114,11 +117,11 @@ def _record(file: codecs.RangeReader, offset: int, leaves: Sequence[Leaf]) -> Re
     steps = Counter(counts.values()).most_common(1)[0][0]
     for name in (name for name, count in counts.items() if count != steps):
         raise rr.DataError(f"expected {steps} steps, found {counts[name]}", file.name, field=name)
-    return Record(offset, steps, meta, extents)
+    return Record(offset, len(payload), steps, meta, extents)
 
 
-def _metadata(leaf: Leaf, example: Mapping[str, codecs.Feature], file: str) -> Any:
-    values = Values(leaf, example, file)
+def _metadata(leaf: Leaf, example: Example, file: str) -> Any:
+    values = Values(leaf, [example], file)
     if not leaf.depth and len(values) != 1:
         raise rr.DataError(f"expected one value, found {len(values)}", file)
     if not leaf.depth and leaf.encoding == "image":

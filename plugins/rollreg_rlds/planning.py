@@ -12,6 +12,7 @@ from rollreg_rlds.index import PLAIN_DTYPES
 from rollreg_rlds.schema import DTYPES, METADATA, STEPS, TEXT, Encoding, Leaf
 
 FLAGS = ("is_first", "is_last")
+_ONLY_AS_LISTS = (TEXT, np.dtype(np.uint32))  # TensorFlow cannot make these of raw bytes.
 _WORTH_PACKING = 256  # More whole numbers than this are too slow and large as an int64_list.
 
 
@@ -52,8 +53,8 @@ def field_leaf(name: str, specs: Iterable[rr.Spec]) -> Leaf | str:
         spec = wider
     if spec.dtype not in DTYPES.values():
         return f"is {spec.dtype}, which TensorFlow lacks"
-    if spec.kind == "text" and (spec.varies or 0 in spec.shape):
-        return f"is {spec}, but text needs one shape that is not empty"
+    if spec.dtype in _ONLY_AS_LISTS and 0 in spec.fixed_shape:
+        return f"is {spec}, which TFDS reads only with one shape that is not empty"
     return Leaf(STEPS + name, spec.dtype, spec.shape, _encoding(spec), depth=1)
 
 
@@ -62,14 +63,14 @@ def _encoding(spec: rr.Spec) -> Encoding:
         channels = {"uint8": (1, 3, 4), "uint16": (1,)}.get(spec.dtype.name, ())
         if spec.shape[2] in channels and 0 not in spec.shape:
             return "image"
-    size = math.prod(spec.fixed_shape)
+    if spec.dtype in _ONLY_AS_LISTS:
+        return "none"
     if spec.kind == "image":
         return "zlib"
     # A list has to have items of one size, and holds only float32 and int64 exactly.
-    exact = spec.dtype in (TEXT, np.float32) or (
-        spec.dtype.kind in "biu" and spec.dtype != np.uint64 and size <= _WORTH_PACKING
-    )
-    return "none" if exact and size else "bytes"
+    size = math.prod(spec.fixed_shape)
+    whole = spec.dtype.kind in "biu" and spec.dtype != np.uint64 and size <= _WORTH_PACKING
+    return "none" if size and (whole or spec.dtype == np.float32) else "bytes"
 
 
 def metadata_leaves(splits: rr.Splits, dropped: Collection[str]) -> dict[str, Leaf]:

@@ -1,4 +1,4 @@
-"""Decoding one feature of one episode."""
+"""Decoding one feature."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,19 +11,21 @@ import rollreg as rr
 from rollreg import codecs
 from rollreg_rlds.schema import TEXT, Leaf
 
+Example = Mapping[str, codecs.Feature]
 Place = tuple[int, ...]
 
 _LARGEST_ITEM = 1 << 31  # An Example cannot be larger.
 
 
 class Values:
-    """What an Example holds for a leaf: items, which rows of lengths group into rows.
+    """What Examples hold for a leaf: items, which rows of lengths group into rows.
 
-    A row is an element of the outermost sequence: for a field, a step.
+    A row is an element of the outermost sequence: for a field, a step. The rows count through
+    all the Examples.
     """
 
-    def __init__(self, leaf: Leaf, example: Mapping[str, codecs.Feature], file: str) -> None:
-        self._leaf, self._example, self._file = leaf, example, file
+    def __init__(self, leaf: Leaf, examples: Sequence[Example], file: str) -> None:
+        self._leaf, self._examples, self._file = leaf, examples, file
         key, flat = leaf.key, "/ragged_flat_values" if leaf.depth > 1 else ""
         self._shapes: rr.Array | None = None
         if leaf.stores_shapes:
@@ -63,7 +65,7 @@ class Values:
         for position, row in enumerate(rows.tolist()):
             for place, index in self._members(row):
                 item = self._item(index)
-                where: Any = (position, *place, *map(slice, item.shape))
+                where: Any = (position, *place, *map(slice, item.shape), ...)
                 if any(np.greater((*(i + 1 for i in place), *item.shape), shape)):
                     raise self._fault(f"expected steps of at most {shape}")
                 values[where], mask[where[: masked + 1]] = item, True
@@ -195,9 +197,11 @@ class Values:
         return codecs.image_shape(image, self._file)
 
     def _feature(self, key: str) -> codecs.Feature:
-        if key not in self._example:
-            raise self._fault(f"the record lacks the key {key!r}")
-        return self._example[key]
+        try:
+            messages = [m for example in self._examples for m in example[key].messages]
+        except KeyError:
+            raise self._fault(f"the record lacks the key {key!r}") from None
+        return codecs.Feature(key, messages, self._file)
 
     def _fault(self, problem: str) -> rr.DataError:
         return rr.DataError(problem, self._file, field=self._leaf.name)

@@ -14,6 +14,7 @@ from rollreg.sources.files import Bytes
 from rollreg.spec import Array
 
 _BYTES, _FLOATS, _INTS = 1, 2, 3
+_KEY_TAG = 1 << 3 | wire.DELIMITED
 _LIST_NAMES = {_BYTES: "bytes_list", _FLOATS: "float_list", _INTS: "int64_list"}
 
 
@@ -26,16 +27,19 @@ def _parsing(file: object, field: str | None = None) -> Iterator[None]:
 
 
 class Feature(NamedTuple):
-    """One key of an Example, which is decoded only when asked. Lists may be packed or not."""
+    """One key of an Example, which is decoded only when asked. Lists may be packed or not.
+
+    With the `messages` of that key in several Examples, it is their lists one after another.
+    """
 
     key: str
-    message: memoryview
+    messages: Sequence[memoryview]
     file: object
 
     def strings(self) -> list[memoryview]:
         """The items of a bytes_list, as views of the record."""
         with _parsing(self.file, self.key):
-            return self._items(_BYTES, wire.DELIMITED)
+            return self._items(_BYTES, None)
 
     def floats(self) -> Array:
         """The items of a float_list, as float32. They may be a view of the record."""
@@ -53,16 +57,13 @@ class Feature(NamedTuple):
                 raise ValueError("a number does not end")
             return wire.decode_varints(b"".join(runs))
 
-    def _items(self, wanted: int, unpacked: int) -> list[memoryview]:
+    def _items(self, wanted: int, unpacked: int | None) -> list[memoryview]:
         items = []
-        for found, outer, values in wire.fields(self.message):
-            if found != wanted or outer != wire.DELIMITED:
-                other = _LIST_NAMES.get(found, f"field {found}")
-                raise ValueError(f"expected {_LIST_NAMES[wanted]}, found {other}")
-            for number, kind, item in wire.fields(values):
-                if number != 1 or kind not in (wire.DELIMITED, unpacked):
-                    raise ValueError(f"a {_LIST_NAMES[wanted]} holds something else")
-                items.append(item)
+        for message in self.messages:
+            if message and (found := message[0] >> 3) != wanted and found in _LIST_NAMES:
+                raise ValueError(f"expected {_LIST_NAMES[wanted]}, found {_LIST_NAMES[found]}")
+            for values in wire.repeated(message, wanted):
+                items += wire.repeated(values, 1, unpacked)
         return items
 
 
@@ -70,19 +71,20 @@ def parse_example(record: Bytes, file: object) -> dict[str, Feature]:
     """The features of a serialised Example. Errors name `file`."""
     features = {}
     with _parsing(file):
-        for entries in _messages(memoryview(record)):
-            for entry in _messages(entries):
-                parts = {number: content for number, _, content in wire.fields(entry)}
-                key = str(parts.get(1, b""), "utf-8")
-                features[key] = Feature(key, parts.get(2, memoryview(b"")), file)
+        for entries in wire.repeated(memoryview(record), 1):
+            for entry in wire.repeated(entries, 1):
+                name, messages = _split_entry(entry)
+                key = str(name, "utf-8")
+                features[key] = Feature(key, messages, file)
     return features
 
 
-def _messages(parent: memoryview) -> Iterator[memoryview]:
-    for number, kind, content in wire.fields(parent):
-        if (number, kind) != (1, wire.DELIMITED):
-            raise ValueError(f"unexpected field {number}")
-        yield content
+def _split_entry(entry: memoryview) -> tuple[Bytes, list[memoryview]]:
+    """The key and the value of an entry of the map. Writers put a short key first."""
+    if len(entry) > 2 and entry[0] == _KEY_TAG and (end := 2 + entry[1]) < min(len(entry), 0x82):
+        return entry[2:end], wire.repeated(entry[end:], 2)
+    parts = [(number, content) for number, _, content in wire.fields(entry)]
+    return dict(parts).get(1, b""), [content for number, content in parts if number == 2]
 
 
 def encode_example(features: Mapping[str, Array | Sequence[Bytes | list[Bytes]]]) -> list[Bytes]:

@@ -3,7 +3,9 @@
 import io
 import struct
 from collections.abc import Sequence
-from typing import Literal
+from functools import cache
+from itertools import pairwise
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -38,9 +40,7 @@ def image_shape(data: Bytes, file: object) -> tuple[int, int, int]:
                 raise ValueError("it does not come first")
             channels = _PNG_CHANNELS[colour]
         else:
-            import simplejpeg
-
-            height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+            height, width, space, _ = _simplejpeg().decode_jpeg_header(data)
             channels = 1 if space == "Gray" else 3
     except (ValueError, KeyError, struct.error) as error:
         raise DataError(
@@ -83,17 +83,29 @@ def decode_images(
     if images:  # A wrong shape must not be what sizes the array.
         _require_size(images[0], shape, file)
     out = np.empty((len(images), *shape), dtype)
-    may_be_jpeg = out.dtype == np.uint8 and shape[2] in _JPEG_SPACES
-    for data, pixels in zip(images, out, strict=True):
-        if may_be_jpeg and _decoded_in_place(data, pixels):
-            continue
-        _require_size(data, shape, file)
-        found = decode_image(data, file, shape[2])
-        if (found.dtype, found.shape) != (out.dtype, shape):
-            problem = f"expected an image of {out.dtype} {shape}, found {found.dtype} {found.shape}"
-            raise DataError(problem, file)
-        pixels[:] = found
+    # Datasets fill the place of a camera that they lack with one blank picture.
+    firsts = [n for n, data in enumerate(images) if not n or data != images[n - 1]]
+    for first, stop in pairwise([*firsts, len(images)]):
+        _decode_into(images[first], out[first], file)
+        if stop > first + 1:
+            out[first + 1 : stop] = out[first]
     return out
+
+
+def _decode_into(data: Bytes, pixels: Array, file: object) -> None:
+    shape = pixels.shape
+    try:  # A sound JPEG of the right size needs no copy, and no look at its header.
+        in_place = data[0] == 0xFF and pixels.itemsize == 1
+        if in_place and _decode_jpeg(data, shape[2], pixels).shape == shape:
+            return
+    except (ValueError, LookupError):
+        pass  # The slow way finds the cause.
+    _require_size(data, shape, file)
+    found = decode_image(data, file, shape[2])
+    if (found.dtype, found.shape) != (pixels.dtype, shape):
+        problem = f"expected an image of {pixels.dtype} {shape}, found {found.dtype} {found.shape}"
+        raise DataError(problem, file)
+    pixels[:] = found
 
 
 def _require_size(data: Bytes, shape: tuple[int, ...], file: object) -> None:
@@ -101,23 +113,19 @@ def _require_size(data: Bytes, shape: tuple[int, ...], file: object) -> None:
         raise DataError(f"expected an image of {shape}, found {found}", file)
 
 
-def _decoded_in_place(data: Bytes, pixels: Array) -> bool:
-    """The usual case, a sound JPEG of the right size, needs no copy and no look at its header."""
-    if data[:2] != b"\xff\xd8":
-        return False
-    try:
-        return _decode_jpeg(data, pixels.shape[2], pixels).shape == pixels.shape
-    except ValueError:
-        return False
-
-
 def _decode_jpeg(data: Bytes, channels: int, out: Array | None = None) -> Array:
-    import simplejpeg
-
-    pixels: Array = simplejpeg.decode_jpeg(
-        data, _JPEG_SPACES[channels], fastdct=False, fastupsample=False, buffer=out
+    space = _JPEG_SPACES[channels]
+    pixels: Array = _simplejpeg().decode_jpeg(
+        data, space, fastdct=False, fastupsample=False, buffer=out
     )
     return pixels
+
+
+@cache
+def _simplejpeg() -> Any:
+    import simplejpeg
+
+    return simplejpeg
 
 
 def _decode_png(data: Bytes, channels: int) -> Array:

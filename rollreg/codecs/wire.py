@@ -33,12 +33,8 @@ def delimited(number: int, pieces: Sequence[Bytes]) -> list[Bytes]:
 
 def read_varint(data: memoryview, at: int) -> tuple[int, int]:
     """The number at `at`, and the position after it."""
-    if at + 1 < len(data):  # Nearly every length is this short.
-        low, high = data[at], data[at + 1]
-        if low < 0x80:
-            return low, at + 1
-        if high < 0x80:
-            return low & 0x7F | high << 7, at + 2
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for count, byte in enumerate(data[at : at + _MAX_VARINT]):
         value |= (byte & 0x7F) << 7 * count
@@ -51,7 +47,7 @@ def fields(message: memoryview) -> Iterator[tuple[int, int, memoryview]]:
     """Yield the number, wire type and undecoded content of each field."""
     at, end = 0, len(message)
     while at < end:
-        tag, at = (message[at], at + 1) if message[at] < 0x80 else read_varint(message, at)
+        tag, at = read_varint(message, at)
         kind = tag & 7
         if kind == DELIMITED:
             size, at = read_varint(message, at)
@@ -65,6 +61,33 @@ def fields(message: memoryview) -> Iterator[tuple[int, int, memoryview]]:
             raise ValueError("a field is longer than its message")
         yield tag >> 3, kind, message[at : at + size]
         at += size
+
+
+def repeated(message: memoryview, number: int, scalar: int | None = None) -> list[memoryview]:
+    """The contents of a message that has only field `number`, any number of times.
+
+    It is delimited or, where a list of numbers is not packed, has the wire type `scalar`.
+    This loop runs for every image, and so reads short lengths itself.
+    """
+    contents, at, end, tag = [], 0, len(message), number << 3 | DELIMITED
+    while at + 2 < end and message[at] == tag:
+        size = message[at + 1]
+        if size < 0x80:
+            start = at + 2
+        elif (high := message[at + 2]) < 0x80:
+            size, start = size & 0x7F | high << 7, at + 3
+        else:
+            size, start = read_varint(message, at + 1)
+        if start + size > end:
+            break
+        at = start + size
+        contents.append(message[start:at])
+    if at < end:
+        for found, kind, content in fields(message[at:]):
+            if found != number or kind not in (DELIMITED, scalar):
+                raise ValueError(f"expected field {number}, found {found} of wire type {kind}")
+            contents.append(content)
+    return contents
 
 
 def decode_varints(data: bytes) -> Array:
