@@ -18,9 +18,10 @@ from rollreg.sources.source import Source
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 100
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,400}))(?:[.,]0{1,2}|[.,]0{4,})?")
+_NO_VALUE = re.compile(r"|n/?a|null|none|#[a-z0/]+[!?]?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _DECIMAL = re.compile(
-    r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|nan|NaN"
+    r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|nan|NaN|-?inf"
 )
 
 
@@ -37,7 +38,8 @@ def read_table(
     """Read a CSV file, whatever its encoding, delimiter and line ends.
 
     Column names are put in lower case, with `_` for spaces. Cells are stripped. A column whose
-    cells are all booleans, whole numbers or decimals gets that type, with None where one is empty.
+    cells are all booleans, whole numbers or decimals gets that type, with None where one is empty
+    or stands for no value, like `n/a` or `#DIV/0!`.
 
     Args:
         source: The file.
@@ -135,7 +137,9 @@ def _typed(cells: Sequence[str], delimiter: str) -> list[Any]:
         return float(cell) if _DECIMAL.fullmatch(cell) else None
 
     parsers: list[Callable[[str], Any]] = [boolean, whole, decimal]
+    # If one "n/a" made a column text, its every "False" would count as true.
+    given = [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
     for parse in parsers:
-        if any(cells) and all(parse(cell) is not None for cell in cells if cell):
+        if given and all(parse(cell) is not None for cell in given):
             return [parse(cell) for cell in cells]
     return list(cells)

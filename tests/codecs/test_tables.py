@@ -49,6 +49,9 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(read):
     ("delimiter", "cells", "expected"),
     [
         (",", ["TRUE", "false", ""], [True, False, None]),
+        (",", ["False", "n/a", "None"], [False, None, None]),
+        (",", ["0.5", "#DIV/0!", "-inf"], [0.5, None, float("-inf")]),
+        (",", ["none", "some"], ["none", "some"]),
         (",", ["12.0", "-3", "+4.00"], [12, -3, 4]),
         (",", ["1", "2.5", "1e-3", ".5"], [1.0, 2.5, 0.001, 0.5]),
         (",", ["007", "12"], ["007", "12"]),
