@@ -1,6 +1,7 @@
 """A dataset's lists of episodes and tasks."""
 
 from collections.abc import Iterator, Mapping
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ def read_episodes(info: Info) -> list[Entry]:
     """The episodes, by number."""
     place = info.root / (V3_EPISODES if info.is_v3 else V2_EPISODES)
     entries: dict[int, Entry] = {}
-    for file in place.glob("*/*.parquet") if info.is_v3 else [place]:
+    for file in (place.glob("*/*.parquet") or _usual_files(place)) if info.is_v3 else [place]:
         with interpreting(file):
             for row in _rows(file) if info.is_v3 else json_lines(file):
                 entry = _entry(info, row, file)
@@ -60,6 +61,17 @@ def read_episodes(info: Info) -> list[Entry]:
     if not entries:
         raise rr.DataError("expected a list of episodes, found none", place)
     return [entries[number] for number in sorted(entries)]
+
+
+def _usual_files(folder: rr.Source) -> Iterator[rr.Source]:
+    """The files as LeRobot numbers them, for a web server, which cannot list a folder."""
+    for chunk in count():
+        for number in count():
+            if not (file := folder / f"chunk-{chunk:03d}/file-{number:03d}.parquet").exists():
+                break
+            yield file
+        if number == 0:
+            return
 
 
 def _rows(file: rr.Source) -> Iterator[dict[str, Any]]:

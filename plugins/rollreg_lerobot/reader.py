@@ -1,7 +1,7 @@
 """Opening a LeRobot dataset."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -71,10 +71,8 @@ def open_lerobot(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     info = Info(dataset_folder(source, split))
     entries = read_episodes(info)
     features, undeclared = _as_stored(info, entries)
-    left_out = info.unreadable | dict.fromkeys(undeclared, "info.json does not declare it")
-    for name, reason in left_out.items():
-        message = f"{info.root}: {name!r} is left out, since {reason}"
-        warnings.warn(message, rr.RollregWarning, stacklevel=2)
+    for message in _omissions(info, len(entries), undeclared):
+        warnings.warn(f"{info.root}: {message}", rr.RollregWarning, stacklevel=2)
     labels: dict[str, Any] = {
         "ids": [entry.number for entry in entries],
         "episode_meta": [entry.meta for entry in entries],
@@ -88,6 +86,13 @@ def open_lerobot(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     if info.root == source and len(info.content.get("splits") or ()) > 1 and split is not None:
         return data.subset(_positions(info, entries)[split])
     return data
+
+
+def _omissions(info: Info, episodes: int, undeclared: Sequence[str]) -> Iterator[str]:
+    left_out = info.unreadable | dict.fromkeys(undeclared, "info.json does not declare it")
+    yield from (f"{name!r} is left out, since {reason}" for name, reason in left_out.items())
+    if isinstance(stated := info.content.get("total_episodes"), int) and stated > episodes:
+        yield f"info.json counts {stated} episodes, but only {episodes} are listed"
 
 
 def _as_stored(info: Info, entries: Sequence[Entry]) -> tuple[dict[str, Feature], list[str]]:

@@ -85,7 +85,9 @@ def write_dataset(root, version="v2.1", lengths=(5, 9, 4), **video_options):
             row[f"videos/{CAMERA}/from_timestamp"] = float(np.float32(start / FPS))
             for prefix in ("data", f"videos/{CAMERA}"):
                 row |= {f"{prefix}/chunk_index": 0, f"{prefix}/file_index": 0}
-        _write_table(root / "meta/episodes/0/0.parquet", pa.Table.from_pylist(listed))
+        _write_table(
+            root / "meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(listed)
+        )
         _write_table(root / "meta/tasks.parquet", pa.Table.from_pylist(tasks))
         files = {"0/0": index}
     else:

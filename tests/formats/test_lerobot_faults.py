@@ -147,11 +147,25 @@ def test_check_finds_what_would_mislead_lerobot(root):
 def test_check_finds_wrong_numbers_in_the_list_of_episodes(root, tmp_path):
     lines = (root / "meta/episodes.jsonl").read_text().splitlines()
     (root / "meta/episodes.jsonl").write_text("\n".join(lines[1:]))
-    assert any("0 is missing" in fault.message for fault in rr.check(root))
+    with pytest.warns(rr.RollregWarning, match="counts 3 episodes, but only 2"):
+        assert any("0 is missing" in fault.message for fault in rr.check(root))
     v3 = write_dataset(tmp_path / "v3", "v3.0")
-    change_column(v3 / "meta/episodes/0/0.parquet", "dataset_from_index", [0, 4, 14])
+    change_column(v3 / "meta/episodes/chunk-000/file-000.parquet", "dataset_from_index", [0, 4, 14])
     (fault,) = rr.check(v3)
     assert (fault.episode, "are 4 and 14" in fault.message) == ("1", True)
+
+
+@pytest.mark.parametrize("name", [TABLE, VIDEO])
+def test_no_flipped_bit_gives_another_kind_of_error(root, name):
+    content, errors = (root / name).read_bytes(), 0
+    for offset in range(0, len(content), 13):
+        flip_bit(root / name, offset, offset % 8)
+        try:
+            rr.open(root).episodes[1].read()
+        except rr.DataError:
+            errors += 1
+        (root / name).write_bytes(content)
+    assert errors > 10
 
 
 @pytest.fixture

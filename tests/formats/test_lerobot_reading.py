@@ -4,6 +4,8 @@ import io
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import av
 import fsspec
@@ -134,7 +136,11 @@ def test_frames_are_found_hours_into_a_video(tmp_path):
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     times = [(first + start) / 30 for start in (0, 5, 14)]
-    change_column(tmp_path / "meta/episodes/0/0.parquet", f"videos/{CAMERA}/from_timestamp", times)
+    change_column(
+        tmp_path / "meta/episodes/chunk-000/file-000.parquet",
+        f"videos/{CAMERA}/from_timestamp",
+        times,
+    )
     assert shown_numbers(rr.open(tmp_path).take([17, 0, 6, 13])[CAMERA]) == [17, 0, 6, 13]
 
 
@@ -163,6 +169,23 @@ def test_it_reads_from_a_url(tmp_path, version):
         assert_same(episodes(rr.open(f"memory:/{place}")), episodes(rr.open(local)))
     finally:
         memory.rm(place, recursive=True)
+
+
+def test_it_reads_from_a_web_server_which_lists_nothing(tmp_path):
+    write_dataset(tmp_path / "data", "v3.0")
+    first = tmp_path / "data/meta/episodes/chunk-000/file-000.parquet"
+    listed = pq.read_table(first)
+    (first.parent.parent / "chunk-001").mkdir()
+    for row, name in enumerate(["0/file-000", "0/file-001", "1/file-000"]):
+        pq.write_table(listed.slice(row, 1), first.parent.parent / f"chunk-00{name}.parquet")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, ThreadPoolExecutor(1) as pool:
+        pool.submit(server.serve_forever)
+        try:
+            batch = rr.open(f"http://127.0.0.1:{server.server_port}/data")[:]
+        finally:
+            server.shutdown()
+    assert shown_numbers(batch[CAMERA]) == batch["index"].tolist() == list(range(18))
 
 
 @pytest.mark.parametrize("limit", [0, 1 << 20], ids=["too large to keep", "kept"])
