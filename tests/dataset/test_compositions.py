@@ -58,13 +58,34 @@ def masked_max(tokens, mask):
     return pooled
 
 
+class Plus(rr.Transform):
+    """Adds another field, so it shows whether the rows of the two are paired rightly."""
+
+    reads = ()
+
+    def __init__(self, other):
+        self.reads = (other,)
+
+    def spec(self, step):
+        return rr.Spec(step.shape, "f8")
+
+    def apply(self, data, take, out, put, other):
+        out[put] = plus(data[take], other)
+
+
+def plus(values, other):
+    return (values.astype("f8").T + other).T
+
+
 def transform_for(draw, steps, name):
-    """A transform that suits a field, and the same on an episode's arrays. None keeps a zero."""
+    """A transform that suits a field, and the same on an episode's arrays."""
     spec = steps[name]
     choices = [(Reshape(-1), lambda x: x.reshape(len(x), int(np.prod(x.shape[1:]))))]
     if spec.kind != "text":
         shift = Normalize(1, 2), lambda x: ((x.astype("f8") - 1) / 2).astype("f4")
         choices += [shift] + [(Apply(partial(np.add, 1)), lambda x: 1 + x)] * (not spec.varies)
+        numbers = [n for n, other in steps.items() if other.kind == "array" and not other.shape]
+        choices += [(Plus(other), plus) for other in numbers]
     if spec.dtype == "u1" and len(spec.shape) == 3:
         pixels = NormalizePixels(0.5, 0.5, channels_first=True)
         choices += [(pixels, lambda x: (np.moveaxis(x, 3, 1).astype("f4") / 255 - 0.5) * 2)] * 3

@@ -125,7 +125,7 @@ import sys, numpy as np, torch, rollreg as rr
 from rollreg.transforms import Pool, Reshape
 
 def averaged(path):
-    steps = rr.open(path, **{"split": name for name in rr.splits(path)[:1]})
+    steps = rr.open(path, split=next(iter(rr.splits(path)), None))
     names = [name for name, spec in steps.specs.items() if spec.kind != "text"]
     steps = steps.map(dict.fromkeys(names, Reshape(-1))).map(dict.fromkeys(names, Pool()))
     steps = steps.concat_fields(names, into="x").map({"x": Pool()}).select("x").subset([0])

@@ -75,6 +75,12 @@ def test_episodes_come_from_the_front_unless_shuffled():
     assert first == sorted(first) != list(range(5))
 
 
+def test_a_source_that_is_opened_twice_is_one_recording(tmp_path):
+    rr.convert(recording([(10 * i, 10) for i in range(4)]), tmp_path, "packed")
+    first, second = rr.concat([rr.open(tmp_path), rr.open(tmp_path)]).split(0.5)
+    assert (ids(first), ids(second)) == ([0, 1, 0, 1], [2, 3, 2, 3])
+
+
 def test_one_stream_can_be_split_by_step_only():
     stream = recording([(0, 100)])
     assert list(map(steps, stream.split(0.29, by="step"))) == [[*range(29)], [*range(29, 100)]]
