@@ -10,6 +10,7 @@ from rollreg.api import (
     open_splits,
     register,
     register_dataset,
+    sample,
     splits,
 )
 from rollreg.columns.base import Column
@@ -87,6 +88,7 @@ __all__ = [
     "open_splits",
     "register",
     "register_dataset",
+    "sample",
     "splits",
     "stats",
     "support",

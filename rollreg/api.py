@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any, Literal
 
 from rollreg.checking import find_faults
@@ -18,6 +19,7 @@ from rollreg.format import Format
 from rollreg.registry.options import require_options
 from rollreg.registry.registry import Registry
 from rollreg.sources.locating import Location
+from rollreg.support.folders import new_folder
 from rollreg.support.names import unknown_name
 from rollreg.support.progress import ProgressOption
 from rollreg.support.values import whole_number
@@ -41,6 +43,19 @@ def open_splits(
     """
     each = default_registry._resolve(source, format, options).each_split()
     return each[None].open() if None in each else {str(k): v.open() for k, v in each.items()}
+
+
+def sample(format: str, folder: str | os.PathLike[str]) -> Path:
+    """Write a small synthetic dataset in a format, into a folder that is new or empty.
+
+    Returns:
+        The path to open: the folder, or for some formats a file in it.
+    """
+    write, folder = formats()[format].sample, Path(folder).expanduser()
+    if write is None:
+        raise UsageError(f"the format {format!r} has no sample")
+    with new_folder(folder) as draft:
+        return folder / (write(draft) or draft).relative_to(draft)
 
 
 def check(

@@ -2,20 +2,17 @@
 
 import inspect
 import re
-import shutil
-import tempfile
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
+from rollreg import api
 from rollreg.api import default_registry
 from rollreg.cli.options import json_option
 from rollreg.cli.output import say, say_json, say_table, tell
-from rollreg.errors import OutputError, UsageError
 from rollreg.format import Format
 from rollreg.registry.claims import Claim
 from rollreg.registry.options import REQUIRED, option_defaults
@@ -92,19 +89,6 @@ def _argument_notes(function: object, names: Container[str]) -> Iterator[str]:
             yield from (line[2:] for line in entry[0].splitlines())
 
 
-@contextmanager
-def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield a folder to fill, whose content then moves to `folder`, which must be new or empty."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise OutputError(f"{folder} exists and is not an empty folder: choose a new one")
-    with tempfile.TemporaryDirectory() as scratch:
-        (draft := Path(scratch, folder.resolve().name)).mkdir()
-        yield draft
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in draft.iterdir():
-            shutil.move(path, folder)
-
-
 @click.command()
 @click.argument("format")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
@@ -113,10 +97,6 @@ def sample(format: str, folder: Path) -> None:
 
     DIR is new or empty. The path to open is printed: for some formats it is a file in DIR.
     """
-    write = default_registry.formats()[format].sample
-    if write is None:
-        raise UsageError(f"the format {format!r} has no sample")
-    with new_folder(folder) as draft:
-        inner = (write(draft) or draft).relative_to(draft)
+    path = api.sample(format, folder)
     tell("Wrote synthetic data. Look at it with `rollreg info` or `rollreg show`:")
-    say(folder / inner)
+    say(path)

@@ -9,9 +9,9 @@ from string import Template
 import click
 
 from rollreg.api import default_registry
-from rollreg.cli.formats import new_folder
 from rollreg.cli.output import say
 from rollreg.errors import UsageError
+from rollreg.support.folders import new_folder
 
 _FILES = {
     "plugin_project": "pyproject.toml",

@@ -138,6 +138,26 @@ def test_a_misspelt_name_suggests_the_right_one(data, arguments, options, right)
         registry.open(*arguments, **options)
 
 
+def test_a_sample_appears_whole_or_not_at_all(tmp_path):
+    def half_written(folder):
+        write_lab(folder)
+        raise rr.DataError("no more")
+
+    rr.register(lab(sample=lambda folder: write_lab(folder / "inner")))
+    rr.register(lab("faulty", sample=half_written, sniff=None))
+    rr.register(lab("bare", sniff=None))
+    assert rr.sample("lab", tmp_path / "new") == tmp_path / "new/inner"
+    assert rr.open("new/inner")
+    for format, folder, message in [
+        ("lab", "new", "choose a new one"),
+        ("faulty", "other", "no more"),
+        ("bare", "other", "has no sample"),
+    ]:
+        with pytest.raises(rr.RollregError, match=message):
+            rr.sample(format, folder)
+    assert [path.name for path in tmp_path.iterdir()] == ["new"]
+
+
 def test_formats_is_a_mapping():
     with pytest.raises(KeyError, match="Did you mean 'packed'"):
         rr.formats()["pakced"]

@@ -116,7 +116,8 @@ class S3(Server):
         return request.path.partition(f"/lab/{self.place}/")[2]
 
     def put(self, name, content):
-        self._client.put_object(Bucket="lab", Key=f"{self.place}/{name}", Body=content)
+        key = f"{self.place}/{name}"
+        self._client.put_object(Bucket="lab", Key=key, Body=content, ACL="public-read")
 
     def url(self):
         return f"s3://lab/{self.place}"

@@ -289,6 +289,23 @@ def test_a_named_url_is_not_visited_until_it_is_opened(server, tmp_path):
     assert len(registry.open("one")) == len(registry.open("two")) == len(rr.open(tmp_path / "pong"))
 
 
+@pytest.mark.parametrize("server", [S3], ids=["s3"], indirect=True)
+def test_the_advice_for_a_public_bucket_works(server, monkeypatch):
+    code = """
+import sys, rollreg as rr
+try:
+    print(rr.locate(sys.argv[1]).read_text())
+except rr.FetchError as error:
+    print(error)
+"""
+    url = server.upload({"file": b"open to all"}) + "/file"
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    assert "FSSPEC_S3_ANON=true" in python(code, url)
+    monkeypatch.setenv("FSSPEC_S3_ANON", "true")
+    assert python(code, url) == "open to all\n"
+
+
 @pytest.mark.parametrize("server", [Hub], ids=["hf"], indirect=True)
 def test_the_hubs_revisions_and_plain_links(server, tmp_path):
     npz_files(tmp_path / "data", 2)
