@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 SPLIT = "train"
@@ -45,33 +45,31 @@ def tfds_builder(folder):
 
 
 def tfds_reader(folder, size, by_episode=True):
-    """Decode each episode in one parallel map, as Octo's loader does; or interleave their steps."""
+    """Decode each episode in one parallel map, or interleave their steps."""
     tf, tfds, builder = tfds_builder(folder)
     auto, features = tf.data.AUTOTUNE, builder.info.features["steps"].feature
     episodes = builder.as_dataset(
         split=SPLIT,
         decoders={"steps": tfds.decode.SkipDecoding()} if by_episode else None,
-        read_config=tfds.ReadConfig(try_autocache=False),
     )
 
     def decode(episode):
-        steps = dict(episode["steps"])
-        steps["observation"] = {
+        observation = {
             name: features["observation"][name].decode_batch_example(values)
-            for name, values in steps["observation"].items()
+            for name, values in episode["steps"]["observation"].items()
         }
-        return steps
+        return episode["steps"] | {"observation": observation}
 
-    if by_episode:
-        steps = episodes.map(decode, num_parallel_calls=auto)
-    else:
-        steps = episodes.interleave(lambda e: e["steps"], num_parallel_calls=auto).batch(size)
+    def steps(source):
+        if by_episode:
+            return source.map(decode, num_parallel_calls=auto)
+        return source.interleave(lambda e: e["steps"], num_parallel_calls=auto).batch(size)
 
-    def read(epochs):
-        batches = steps.repeat(epochs).prefetch(auto).as_numpy_iterator()
-        return sum(len(batch["is_first"]) for batch in batches)
+    @cache
+    def pipeline(epochs):
+        return steps(episodes.repeat(epochs)).prefetch(auto)
 
-    return read
+    return lambda epochs: sum(len(b["is_first"]) for b in pipeline(epochs).as_numpy_iterator())
 
 
 READERS = {
@@ -83,7 +81,7 @@ READERS = {
 
 def throughput(folder, size, rounds, epochs):
     readers = {name: make(folder, size) for name, make in READERS.items()}
-    counts = {read(1) for read in readers.values()}
+    counts = {read(epochs) for read in readers.values()}
     if len(counts) != 1:
         raise SystemExit(f"the readers disagree on the number of steps: {counts}")
     rates = {name: [] for name in readers}
@@ -97,11 +95,13 @@ def throughput(folder, size, rounds, epochs):
 def cold(folder, size, name):
     """The seconds and the peak megabytes of a process that reads one epoch."""
     command = [sys.executable, "-m", __spec__.name, str(folder), f"--batch={size}", "--once", name]
-    with tempfile.TemporaryDirectory() as cache:
-        start = time.perf_counter()
-        child = subprocess.Popen(command, env=os.environ | {"ROLLREG_CACHE": cache})
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds, child.returncode = time.perf_counter() - start, status
+    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    for _ in range(2):  # The first run compiles Python's bytecode and fills the page cache.
+        with tempfile.TemporaryDirectory() as empty:
+            start = time.perf_counter()
+            child = subprocess.Popen(command, env=settings | {"ROLLREG_CACHE": empty})
+            _, status, usage = os.wait4(child.pid, 0)
+            seconds, child.returncode = time.perf_counter() - start, status
     if status:
         raise SystemExit(f"{name} failed")
     return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
@@ -111,7 +111,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("path", type=Path, help="the dataset's folder, or one above it")
     parser.add_argument("--batch", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--epochs", type=int, default=10, help="in each round")
     parser.add_argument("--once", choices=READERS, help="only read one epoch, with this reader")
     arguments = parser.parse_args()
@@ -121,7 +121,8 @@ def main():
         return
     # A child starts with its parent's peak memory, so these run before anything is imported.
     colds = {name: cold(folder, size, name) for name in READERS}
-    rates = throughput(folder, size, arguments.rounds, arguments.epochs)
+    with tempfile.TemporaryDirectory() as os.environ["ROLLREG_CACHE"]:
+        rates = throughput(folder, size, arguments.rounds, arguments.epochs)
     results = {name: (rates[name], *colds[name]) for name in READERS}
     print(f"{'':18}{'steps/s':>10}{'cold, s':>10}{'cold, MB':>10}")
     for name, (rate, seconds, megabytes) in results.items():

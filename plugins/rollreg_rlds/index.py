@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ import rollreg as rr
 from rollreg import codecs
 from rollreg_rlds.info import FILE, Shard
 from rollreg_rlds.schema import TEXT, Leaf
-from rollreg_rlds.values import Example, Place, Values
+from rollreg_rlds.values import Place, Values
 
-VERSION = 1
+VERSION = 2
 PLAIN_DTYPES = {bool: np.dtype(bool), int: np.dtype("i8"), float: np.dtype("f8"), str: TEXT}
 LARGEST_PADDED = 1 << 31
 
@@ -26,7 +26,9 @@ class Record(NamedTuple):
 
     Attributes:
         offset: In its shard.
-        size: Its bytes.
+        size: Its bytes, with their framing.
+        checksum: Its last bytes, which tell it from another record in its place.
+        lists: For each of `list_keys`, the list's kind, and its start and stop in the record.
         steps: Its length.
         meta: The features outside `steps`.
         extents: `Values.extent` of each field whose stated shape has an unknown dimension.
@@ -34,6 +36,8 @@ class Record(NamedTuple):
 
     offset: int
     size: int
+    checksum: bytes
+    lists: rr.Rows
     steps: int
     meta: dict[str, Any]
     extents: dict[str, tuple[Place, bool]]
@@ -87,9 +91,9 @@ def _scan(source: rr.Source, leaves: Sequence[Leaf]) -> ShardIndex:
     records: list[Record | rr.DataError] = []
     try:
         with source.reader() as file:
-            for offset in codecs.walk_records(file):
+            for offset, size in codecs.walk_records(file):
                 try:
-                    records.append(_record(file, offset, leaves))
+                    records.append(_record(file, offset, size, leaves))
                 except rr.DataError as error:
                     records.append(rr.DataError.of(*error.faults))  # Its frames hold the record.
     except rr.DataError as error:
@@ -97,31 +101,52 @@ def _scan(source: rr.Source, leaves: Sequence[Leaf]) -> ShardIndex:
     return ShardIndex(records)
 
 
-def _record(file: codecs.RangeReader, offset: int, leaves: Sequence[Leaf]) -> Record:
-    payload = codecs.read_record(file, offset)
-    example = codecs.parse_example(payload, file.name)
+def list_keys(leaves: Iterable[Leaf]) -> list[str]:
+    """The keys of an Example that hold the fields."""
+    keys = (leaf.keys for leaf in leaves if leaf.in_steps)
+    return [key for items, lengths, shapes in keys for key in (items, *lengths, *shapes)]
+
+
+def _record(file: codecs.RangeReader, offset: int, size: int, leaves: Sequence[Leaf]) -> Record:
+    record = file.read(offset, size)
+    example = codecs.parse_example(codecs.record_payload(record, offset, file.name), file.name)
+
+    def feature(key: str) -> codecs.Feature:
+        if key not in example:
+            raise rr.DataError(f"the record lacks the key {key!r}", file.name)
+        return example[key]
+
     keys = {leaf.key for leaf in leaves}
     counts, meta, extents = {}, {}, {}
     for leaf in leaves:
         try:
             if leaf.in_steps:
-                values = Values(leaf, [example], file.name)
+                values = Values(leaf, feature, file.name)
                 counts[leaf.name], extent = len(values), values.extent()
                 if None in leaf.row_shape:
                     extents[leaf.name] = extent
-            elif not leaf.optional or {leaf.key, f"{leaf.key}/value"} & example.keys():
+            elif not leaf.optional or leaf.keys.items in example:
                 name = leaf.key if leaf.name in keys else leaf.name
-                meta[name] = _metadata(leaf, example, file.name)
+                meta[name] = _metadata(leaf, Values(leaf, feature, file.name), file.name)
         except rr.DataError as error:
             raise rr.DataError(error.faults[0].message, file.name, field=leaf.name) from error
     steps = Counter(counts.values()).most_common(1)[0][0]
     for name in (name for name, count in counts.items() if count != steps):
         raise rr.DataError(f"expected {steps} steps, found {counts[name]}", file.name, field=name)
-    return Record(offset, len(payload), steps, meta, extents)
+    lists = np.array([_locate(example[key], record) for key in list_keys(leaves)], np.int64)
+    return Record(offset, size, record[-4:], lists, steps, meta, extents)
 
 
-def _metadata(leaf: Leaf, example: Example, file: str) -> Any:
-    values = Values(leaf, [example], file)
+def _locate(feature: codecs.Feature, record: bytes) -> tuple[int, int, int]:
+    if not (lists := list(filter(None, feature.lists))):
+        return 0, 0, 0
+    if len(lists) > 1:
+        raise rr.DataError(f"the list of {feature.key!r} is stored in pieces", feature.file)
+    start, origin = (np.frombuffer(data, np.uint8).ctypes.data for data in (lists[0], record))
+    return feature.kind, start - origin, start - origin + len(lists[0])
+
+
+def _metadata(leaf: Leaf, values: Values, file: str) -> Any:
     if not leaf.depth and len(values) != 1:
         raise rr.DataError(f"expected one value, found {len(values)}", file)
     if not leaf.depth and leaf.encoding == "image":

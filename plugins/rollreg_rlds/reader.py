@@ -7,8 +7,9 @@ from typing import Any
 import rollreg as rr
 from rollreg.support import ordered_map, progress_bar, whole_number
 from rollreg_rlds import info, schema
-from rollreg_rlds.columns import Entry, Records
+from rollreg_rlds.columns import Fields
 from rollreg_rlds.index import Record, ShardIndex, index_shard
+from rollreg_rlds.records import Entry
 from rollreg_rlds.sidecar import read_sidecar
 
 DESCRIPTIONS = "field_descriptions"
@@ -59,7 +60,7 @@ def open_rlds(
     entries = _entries([files[number] for number in chosen], leaves)
     positions = [i for number in chosen for i in range(firsts[number], firsts[number + 1])]
     metas = [record.meta if isinstance(record, Record) else {} for _, record in entries]
-    group = Records(fields, entries, own.kinds if own else {}, bool(pad))
+    group = Fields(fields, entries, own.kinds if own else {}, bool(pad))
     labels: dict[str, Any]
     if own is None:
         described = {leaf.name: leaf.description for leaf in fields if leaf.description}

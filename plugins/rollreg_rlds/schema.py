@@ -3,7 +3,8 @@
 import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,14 @@ _KINDS = ("featuresDict", "sequence", "tensor", "image", "video", "text", "class
 _OLD_KINDS = {kind[0].upper() + kind[1:]: kind for kind in _KINDS}
 _OLD_KINDS |= {"Dataset": "sequence", "Scalar": "tensor"}
 _MAX_RANK = 30
+
+
+class Keys(NamedTuple):
+    """The keys of a leaf's items, of the lengths of each inner sequence, and of any shapes."""
+
+    items: str
+    lengths: list[str]
+    shapes: list[str]
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,14 @@ class Leaf:
     def stores_shapes(self) -> bool:
         """Whether each item's shape is stored beside it, since its size would not tell."""
         return self.encoding != "image" and self.shape.count(None) > 1
+
+    @cached_property
+    def keys(self) -> Keys:
+        """Where an Example has its parts."""
+        flat = "/ragged_flat_values" if self.depth > 1 else ""
+        base = f"{self.key}/value" if self.stores_shapes else self.key
+        lengths = [f"{base}/ragged_row_lengths_{level}" for level in range(self.depth - 1)]
+        return Keys(base + flat, lengths, [f"{self.key}/shape{flat}"] * self.stores_shapes)
 
 
 def read_schema(file: rr.Source, ignore: Collection[str]) -> list[Leaf]:

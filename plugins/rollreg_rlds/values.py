@@ -1,7 +1,7 @@
 """Decoding one feature."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import rollreg as rr
 from rollreg import codecs
 from rollreg_rlds.schema import TEXT, Leaf
 
-Example = Mapping[str, codecs.Feature]
+Lookup = Callable[[str], codecs.Feature]
 Place = tuple[int, ...]
 
 _LARGEST_ITEM = 1 << 31  # An Example cannot be larger.
@@ -24,20 +24,18 @@ class Values:
     all the Examples.
     """
 
-    def __init__(self, leaf: Leaf, examples: Sequence[Example], file: str) -> None:
-        self._leaf, self._examples, self._file = leaf, examples, file
-        key, flat = leaf.key, "/ragged_flat_values" if leaf.depth > 1 else ""
+    def __init__(self, leaf: Leaf, feature: Lookup, file: str) -> None:
+        self._leaf, self._file = leaf, file
+        self._items = self._stored_items(feature(leaf.keys.items))
         self._shapes: rr.Array | None = None
-        if leaf.stores_shapes:
-            shapes = self._feature(f"{key}/shape{flat}").ints()
-            self._shapes, key = self._cut(shapes, (len(leaf.shape),)), f"{key}/value"
-        self._items = self._stored_items(self._feature(key + flat))
+        for key in leaf.keys.shapes:
+            self._shapes = self._cut(feature(key).ints(), (len(leaf.shape),))
         if self._shapes is not None and len(self._shapes) != len(self._items):
             raise self._fault(f"has {len(self._shapes)} shapes for {len(self._items)} values")
         self._bounds: list[list[int]] = []
         self._count = len(self._items)
-        for level in reversed(range(leaf.depth - 1)):
-            lengths = self._feature(f"{key}/ragged_row_lengths_{level}").ints()
+        for key in reversed(leaf.keys.lengths):
+            lengths = feature(key).ints()
             if (lengths < 0).any() or sum(lengths.tolist()) != self._count:
                 raise self._fault(f"its row lengths do not add up to its {self._count} values")
             self._bounds.insert(0, [0, *lengths.cumsum().tolist()])
@@ -54,7 +52,7 @@ class Values:
                 raise self._fault(f"expected steps of {shape}")
             return values
         if isinstance(self._items, np.ndarray):
-            return self._items[rows]
+            return self._items.take(rows, axis=0)
         return self._decode([self._items[row] for row in rows.tolist()], shape)
 
     def padded(self, rows: rr.Rows, shape: Place) -> tuple[rr.Array, rr.Array]:
@@ -195,13 +193,6 @@ class Values:
 
     def _header(self, image: codecs.Bytes) -> Place:
         return codecs.image_shape(image, self._file)
-
-    def _feature(self, key: str) -> codecs.Feature:
-        try:
-            messages = [m for example in self._examples for m in example[key].messages]
-        except KeyError:
-            raise self._fault(f"the record lacks the key {key!r}") from None
-        return codecs.Feature(key, messages, self._file)
 
     def _fault(self, problem: str) -> rr.DataError:
         return rr.DataError(problem, self._file, field=self._leaf.name)

@@ -14,9 +14,9 @@ from rollreg.codecs.tables import TableRow, read_table
 from rollreg.codecs.tensors import parse_tensor, tensor_prefix
 from rollreg.codecs.tfrecord import (
     frame_record,
-    map_record,
     read_record,
     record_offsets,
+    record_payload,
     walk_records,
     write_pieces,
 )
@@ -44,7 +44,6 @@ __all__ = [
     "is_gzipped",
     "list_npz",
     "map_npy",
-    "map_record",
     "npy_header",
     "parse_example",
     "parse_tensor",
@@ -54,6 +53,7 @@ __all__ = [
     "read_record",
     "read_table",
     "record_offsets",
+    "record_payload",
     "scan_npz",
     "tensor_prefix",
     "to_json",

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,64 +17,73 @@ _KEY_TAG = 1 << 3 | wire.DELIMITED
 _LIST_NAMES = {_BYTES: "bytes_list", _FLOATS: "float_list", _INTS: "int64_list"}
 
 
-@contextmanager
-def _parsing(file: object, field: str | None = None) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise DataError(f"not a valid tf.train.Example: {error}", file, field=field) from error
-
-
 class Feature(NamedTuple):
     """One key of an Example, which is decoded only when asked. Lists may be packed or not.
 
-    With the `messages` of that key in several Examples, it is their lists one after another.
+    Attributes:
+        key: Its name.
+        kind: Which kind of list it has, or 0 for none.
+        lists: Undecoded views. With those of several Examples, it has their items in a row.
+        file: What errors name.
     """
 
     key: str
-    messages: Sequence[memoryview]
+    kind: int
+    lists: Sequence[memoryview]
     file: object
 
     def strings(self) -> list[memoryview]:
         """The items of a bytes_list, as views of the record."""
-        with _parsing(self.file, self.key):
-            return self._items(_BYTES, None)
+        return self._items(_BYTES, None)
 
     def floats(self) -> Array:
         """The items of a float_list, as float32. They may be a view of the record."""
-        with _parsing(self.file, self.key):
-            runs = self._items(_FLOATS, wire.FIXED32)
-            if any(len(run) % 4 for run in runs):
-                raise ValueError("a float is cut short")
-            return np.frombuffer(runs[0] if len(runs) == 1 else b"".join(runs), "<f4")
+        runs = self._items(_FLOATS, wire.FIXED32)
+        if any(len(run) % 4 for run in runs):
+            raise _invalid("a float is cut short", self.file, self.key)
+        return np.frombuffer(runs[0] if len(runs) == 1 else b"".join(runs), "<f4")
 
     def ints(self) -> Array:
         """The items of an int64_list."""
-        with _parsing(self.file, self.key):
-            runs = self._items(_INTS, wire.VARINT)
+        runs = self._items(_INTS, wire.VARINT)
+        try:
             if any(run and run[-1] >= 0x80 for run in runs):
                 raise ValueError("a number does not end")
             return wire.decode_varints(b"".join(runs))
+        except ValueError as error:
+            raise _invalid(error, self.file, self.key) from error
 
     def _items(self, wanted: int, unpacked: int | None) -> list[memoryview]:
         items = []
-        for message in self.messages:
-            if message and (found := message[0] >> 3) != wanted and found in _LIST_NAMES:
-                raise ValueError(f"expected {_LIST_NAMES[wanted]}, found {_LIST_NAMES[found]}")
-            for values in wire.repeated(message, wanted):
+        try:
+            if self.kind and self.kind != wanted:
+                raise ValueError(f"expected {_LIST_NAMES[wanted]}, found {_LIST_NAMES[self.kind]}")
+            for values in self.lists:
                 items += wire.repeated(values, 1, unpacked)
+        except ValueError as error:
+            raise _invalid(error, self.file, self.key) from error
         return items
+
+
+def _invalid(cause: object, file: object, key: str | None = None) -> DataError:
+    return DataError(f"not a valid tf.train.Example: {cause}", file, field=key)
 
 
 def parse_example(record: Bytes, file: object) -> dict[str, Feature]:
     """The features of a serialised Example. Errors name `file`."""
     features = {}
-    with _parsing(file):
+    try:
         for entries in wire.repeated(memoryview(record), 1):
             for entry in wire.repeated(entries, 1):
                 name, messages = _split_entry(entry)
-                key = str(name, "utf-8")
-                features[key] = Feature(key, messages, file)
+                key, kind, lists = str(name, "utf-8"), 0, []
+                for message in filter(None, messages):
+                    if (kind := kind or message[0] >> 3) not in _LIST_NAMES:
+                        raise ValueError(f"{key!r} is no kind of list")
+                    lists += wire.repeated(message, kind)
+                features[key] = Feature(key, kind, lists, file)
+    except ValueError as error:
+        raise _invalid(error, file) from error
     return features
 
 

@@ -30,32 +30,32 @@ def _payload_size(file: RangeReader, offset: int) -> int:
     return int(size)
 
 
-def walk_records(file: RangeReader) -> Iterator[int]:
-    """Yield where each record starts, up to any damage. Only the lengths are read."""
+def walk_records(file: RangeReader) -> Iterator[tuple[int, int]]:
+    """Yield the offset and size of each whole record, up to any damage. Only lengths are read."""
     offset = 0
     while offset < file.size:
-        size = _payload_size(file, offset)
-        yield offset
-        offset += _HEAD.size + size + _TAIL.size
+        size = _HEAD.size + _payload_size(file, offset) + _TAIL.size
+        yield offset, size
+        offset += size
 
 
 def record_offsets(file: RangeReader) -> Rows:
     """Where each record starts."""
-    return np.fromiter(walk_records(file), np.int64)
-
-
-def map_record(file: RangeReader, offset: int) -> memoryview:
-    """The payload of a record that has been verified before. Only what is used of it is read."""
-    return file.map(offset + _HEAD.size, _payload_size(file, offset))
+    return np.fromiter((offset for offset, _ in walk_records(file)), np.int64)
 
 
 def read_record(file: RangeReader, offset: int) -> memoryview:
     """The verified payload of the record at `offset`."""
-    size = _payload_size(file, offset)
-    data = memoryview(file.read(offset + _HEAD.size, size + _TAIL.size))
-    if _TAIL.unpack(data[size:])[0] != _masked(crc32c(data[:size])):
-        raise DataError(f"corrupt: the record at offset {offset} fails its CRC", file.name)
-    return data[:size]
+    size = _HEAD.size + _payload_size(file, offset) + _TAIL.size
+    return record_payload(file.read(offset, size), offset, file.name)
+
+
+def record_payload(record: Bytes, offset: int, file: object) -> memoryview:
+    """The verified payload of a whole record, as a view. Errors name `offset` and `file`."""
+    payload = memoryview(record)[_HEAD.size : -_TAIL.size]
+    if record[-_TAIL.size :] != _TAIL.pack(_masked(crc32c(payload))):
+        raise DataError(f"corrupt: the record at offset {offset} fails its CRC", file)
+    return payload
 
 
 def frame_record(payload: Sequence[Bytes]) -> list[Bytes]:

@@ -28,7 +28,9 @@ def test_it_agrees_with_tensorflow(tmp_path):
     assert path.read_bytes() == framed(PAYLOADS)
     assert read_all(path) == PAYLOADS
     with rr.locate(path).reader() as file:
-        assert [codecs.map_record(file, at) for at in codecs.walk_records(file)] == PAYLOADS
+        assert [file.read(*span) for span in codecs.walk_records(file)] == [
+            framed([p]) for p in PAYLOADS
+        ]
 
 
 def test_more_pieces_than_one_call_takes_are_written_in_order(tmp_path):
@@ -49,7 +51,7 @@ def test_every_flipped_bit_is_refused(tmp_path):
 def test_the_records_before_a_cut_are_found(tmp_path):
     with rr.locate(rewrite(tmp_path / "records", framed(PAYLOADS)[:100])).reader() as file:
         offsets = codecs.walk_records(file)
-        assert [next(offsets), next(offsets)] == [0, 21]
+        assert [next(offsets), next(offsets)] == [(0, 21), (21, 16)]
         with pytest.raises(rr.DataError, match="truncated"):
             next(offsets)
 

@@ -104,7 +104,7 @@ def test_a_conversion_can_skip_the_bad_episode(folder, tmp_path):
 
 def payloads(file):
     with rr.locate(file).reader() as reader:
-        return [bytes(codecs.read_record(reader, at)) for at in codecs.walk_records(reader)]
+        return [bytes(codecs.read_record(reader, at)) for at in codecs.record_offsets(reader)]
 
 
 def write_records(file, records):

@@ -282,9 +282,9 @@ def test_the_index_is_made_once_and_again_after_a_change(tmp_path, monkeypatch):
 
 
 def test_large_records_are_read_a_few_steps_at_a_time(tmp_path):
-    noise = np.random.default_rng(0).integers(256, size=(3, 12, 200, 200, 3), dtype=np.uint8)
+    noise = np.random.default_rng(0).integers(256, size=(3, 12, 128, 128, 3), dtype=np.uint8)
     plain = rr.from_episodes({"image": own, "number": np.arange(12)} for own in noise)
-    rr.convert(rr.concat([plain] * 6), tmp_path / "data", "rlds")
+    rr.convert(rr.concat([plain] * 4), tmp_path / "data", "rlds")
     data = rr.open(tmp_path / "data").select("image", "number")
     for rows in np.random.default_rng(0).integers(len(data), size=(3, 30)):
         assert_same(data.take(rows), plain.take(rows % len(plain)))
