@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -17,12 +16,24 @@ Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.int64]
 Kind: TypeAlias = Literal["array", "image", "text"]
 
-BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+
+def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Like `np.dtype`, but it knows "bfloat16". Only then is ml_dtypes imported: it is slow."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes
+
+        dtype = ml_dtypes.bfloat16
+    return np.dtype(dtype)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` is bfloat16."""
+    return dtype.type.__name__ == "bfloat16"
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether `dtype` is a floating-point type. numpy does not count bfloat16 as one."""
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return dtype.kind == "f" or is_bfloat16(dtype)
 
 
 @dataclass(frozen=True, init=False)
@@ -50,7 +61,7 @@ class Spec:
     ) -> None:
         if kind not in ("array", "image", "text"):
             raise UsageError(f"a field's kind is 'array', 'image' or 'text', not {kind!r}")
-        dtype = np.dtype(dtype)
+        dtype = as_dtype(dtype)
         if kind == "text" or dtype.kind in "OUST":
             dtype, kind = np.dtype(object), "text"
         elif not dtype.isnative:
@@ -63,7 +74,7 @@ class Spec:
     @classmethod
     def infer(cls, shape: Sequence[int], dtype: DTypeLike) -> Spec:
         """Describe a step whose kind is not recorded: uint8 (H, W, 1, 3 or 4) is an image."""
-        image = np.dtype(dtype) == np.uint8 and len(shape) == 3 and shape[2] in (1, 3, 4)
+        image = as_dtype(dtype) == np.uint8 and len(shape) == 3 and shape[2] in (1, 3, 4)
         return cls(shape, dtype, "image" if image else "array")
 
     @property
@@ -124,7 +135,7 @@ def _common_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any] | None:
         return a
     if a.hasobject or b.hasobject:
         return None
-    common = np.result_type(*(np.float32 if dtype == BFLOAT16 else dtype for dtype in (a, b)))
+    common = np.result_type(*(np.float32 if is_bfloat16(dtype) else dtype for dtype in (a, b)))
     rounds = common.kind in "fc" and any(d.kind in "iu" and d.itemsize == 8 for d in (a, b))
     return None if rounds else common
 
@@ -147,7 +158,7 @@ def common_spec(specs: Iterable[Spec]) -> Spec | None:
 def as_steps(values: Any) -> Array:
     """A user's values as an array of numbers, or of `str` objects. Arrays are not copied."""
     array = np.asarray(values)
-    if array.ndim == 0 or array.dtype.kind in "biufc" or array.dtype == BFLOAT16:
+    if array.ndim == 0 or array.dtype.kind in "biufc" or is_bfloat16(array.dtype):
         return array
     # Going by numpy's fixed-width text would drop trailing NULs, and turn numbers into text.
     objects = np.asarray(values, object)

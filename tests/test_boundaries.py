@@ -4,6 +4,7 @@ import ast
 import importlib
 from graphlib import TopologicalSorter
 
+import numpy as np
 import pytest
 
 import rollreg as rr
@@ -34,7 +35,18 @@ LAYERS = [
     "__main__",
 ]
 PUBLIC = ["", ".cli", ".codecs", ".columns", ".kernels", ".support", ".testing", ".transforms"]
-HEAVY = {"numba", "torch", "tensorflow", "pyarrow", "av", "h5py", "fsspec", "pytest", "distributed"}
+HEAVY = {
+    "ml_dtypes",
+    "numba",
+    "torch",
+    "tensorflow",
+    "pyarrow",
+    "av",
+    "h5py",
+    "fsspec",
+    "pytest",
+    "distributed",
+}
 
 
 def trees(folder, root):
@@ -163,3 +175,12 @@ def test_listing_the_formats_imports_nothing_heavy(code):
     loaded = python(f"import sys; {code}; print(*sys.modules)", len(rr.formats())).splitlines()[-1]
     assert set(loaded.split()) >= PACKAGES
     assert not HEAVY & set(loaded.split())
+
+
+@pytest.mark.parametrize("format", ["npz", "packed", "rlds", "lerobot"])
+def test_a_process_that_has_not_met_bfloat16_reads_it(tmp_path, format):
+    values = np.array([[1.5, -2], [3, 4]]).astype("bfloat16")
+    options = {"fps": 10} if format == "lerobot" else {}
+    rr.convert(rr.from_episodes([{"x": values}]), tmp_path / "out", format, **options)
+    code = "import sys, rollreg as rr; x = rr.open(sys.argv[1])[0]['x']; print(x.dtype, x.tolist())"
+    assert python(code, tmp_path / "out") == "bfloat16 [1.5, -2.0]\n"

@@ -9,7 +9,7 @@ import numpy as np
 import rollreg as rr
 from rollreg.codecs import to_json
 from rollreg_rlds.index import PLAIN_DTYPES
-from rollreg_rlds.schema import DTYPES, METADATA, STEPS, TEXT, Encoding, Leaf
+from rollreg_rlds.schema import METADATA, NUMBERS, STEPS, TEXT, Encoding, Leaf
 
 FLAGS = ("is_first", "is_last")
 _ONLY_AS_LISTS = (TEXT, np.dtype(np.uint32))  # TensorFlow cannot make these of raw bytes.
@@ -51,7 +51,7 @@ def field_leaf(name: str, specs: Iterable[rr.Spec]) -> Leaf | str:
         if wider is None or other.dtype != spec.dtype:
             return f"is {spec} in one split and {other} in another"
         spec = wider
-    if spec.dtype not in DTYPES.values():
+    if spec.dtype.name not in (*NUMBERS, TEXT.name):
         return f"is {spec.dtype}, which TensorFlow lacks"
     if spec.dtype in _ONLY_AS_LISTS and 0 in spec.fixed_shape:
         return f"is {spec}, which TFDS reads only with one shape that is not empty"
@@ -100,7 +100,7 @@ def _metadata_spec(value: Any) -> rr.Spec | None:
         return rr.Spec((), PLAIN_DTYPES[type(value)]) if fits else None
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject or not value.size:
         return None
-    return rr.Spec(value.shape, value.dtype) if value.dtype in DTYPES.values() else None
+    return rr.Spec(value.shape, value.dtype) if value.dtype.name in (*NUMBERS, TEXT.name) else None
 
 
 def as_utf8(text: str) -> str:

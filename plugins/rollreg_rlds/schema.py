@@ -15,13 +15,10 @@ from rollreg.support import whole_number
 FILE = "features.json"
 STEPS, METADATA = "steps/", "episode_metadata/"
 TEXT = np.dtype(object)
-DTYPES = {"string": TEXT} | {
-    name: np.dtype(name)
-    for name in (
-        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("bfloat16", "float16", "float32", "float64", "complex64", "complex128"),
-    )
-}
+NUMBERS = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("bfloat16", "float16", "float32", "float64", "complex64", "complex128"),
+)
 
 Encoding = Literal["none", "bytes", "zlib", "image"]
 Shape = tuple[int | None, ...]
@@ -141,9 +138,15 @@ def _dispatch(node: Any) -> tuple[str | None, Any]:
     return _dispatch({kind: content}) if is_proto else (kind, content)
 
 
+def _dtype(name: str) -> np.dtype[Any]:
+    if name != "string" and name not in NUMBERS:
+        raise ValueError(f"unknown dtype {name!r}")
+    return TEXT if name == "string" else rr.Spec((), name).dtype
+
+
 def _leaf(kind: str, content: Any, key: str, depth: int) -> Leaf:
     if kind in ("text", "classLabel"):
-        dtype = DTYPES["string" if kind == "text" else "int64"]
+        dtype = _dtype("string" if kind == "text" else "int64")
         return Leaf(key, dtype, depth=depth, optional=bool(content.get("optional")))
     shape = _shape(content.get("shape", []))
     if kind == "video":
@@ -151,12 +154,12 @@ def _leaf(kind: str, content: Any, key: str, depth: int) -> Leaf:
     if len(shape) + depth > _MAX_RANK:
         raise ValueError(f"{key} has too many dimensions")
     if kind == "tensor":
-        dtype = DTYPES[content["dtype"]]
+        dtype = _dtype(content["dtype"])
         encoding: Any = (content.get("encoding") or "none").lower()
         if encoding not in ("none", *(() if dtype == TEXT else ("bytes", "zlib"))):
             raise ValueError(f"{key} has the encoding {encoding!r}")
         return Leaf(key, dtype, shape, encoding, depth, optional=bool(content.get("optional")))
-    dtype = DTYPES[content.get("dtype", "uint8")]
+    dtype = _dtype(content.get("dtype", "uint8"))
     channels = {"uint8": (None, 1, 2, 3, 4), "uint16": (None, 1, 2, 3, 4), "float32": (1,)}
     if len(shape) != 3 or shape[2] not in channels.get(dtype.name, ()):
         raise ValueError(f"{key} is an image of {dtype} {shape}")

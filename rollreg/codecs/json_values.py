@@ -10,7 +10,7 @@ import numpy as np
 
 from rollreg.errors import DataError, UsageError
 from rollreg.sources.source import Source
-from rollreg.spec import BFLOAT16
+from rollreg.spec import as_dtype, is_bfloat16
 
 _TAG = "$type"
 
@@ -54,7 +54,7 @@ def _array_to_json(value: Any) -> dict[str, Any]:
         raise UsageError(f"an array of {array.dtype} cannot be stored")
     return {
         _TAG: "array" if isinstance(value, np.ndarray) else "scalar",
-        "dtype": "bfloat16" if array.dtype == BFLOAT16 else array.dtype.str,
+        "dtype": "bfloat16" if is_bfloat16(array.dtype) else array.dtype.str,
         "shape": list(array.shape),
         "value": to_json(list(array.flat) if array.dtype.hasobject else array.tobytes()),
     }
@@ -74,7 +74,7 @@ def from_json(data: Any) -> Any:
             "float": float, "bytes": base64.b64decode, "tuple": tuple, "dict": dict,
         }  # fmt: skip
         return plain[kind](value)
-    dtype = np.dtype(data["dtype"])
+    dtype = as_dtype(data["dtype"])
     flat = (
         np.fromiter(value, object, len(value)) if dtype.hasobject else np.frombuffer(value, dtype)
     )

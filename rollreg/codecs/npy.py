@@ -13,7 +13,7 @@ import numpy as np
 from rollreg.errors import DataError
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
-from rollreg.spec import BFLOAT16, Array
+from rollreg.spec import Array, is_bfloat16
 
 _MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 10_000  # numpy's own limit.
@@ -103,7 +103,7 @@ def header_of(npy: memoryview, file: object) -> NpyHeader:
 
 def npy_header(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:
     """The header to write before the `array_bytes` of an array."""
-    descr = np.lib.format.dtype_to_descr(OPAQUE_HALF if dtype == BFLOAT16 else dtype)
+    descr = np.lib.format.dtype_to_descr(OPAQUE_HALF if is_bfloat16(dtype) else dtype)
     fields = {"descr": descr, "fortran_order": False, "shape": tuple(map(int, shape))}
     np.lib.format.write_array_header_1_0(stream := io.BytesIO(), fields)
     return stream.getvalue()

@@ -17,7 +17,7 @@ from rollreg.columns.ranges import Ranges
 from rollreg.columns.sinks import Block
 from rollreg.errors import DataError, UsageError
 from rollreg.sources.source import Source
-from rollreg.spec import BFLOAT16, Array, Kind, Rows, Spec, as_steps
+from rollreg.spec import Array, Kind, Rows, Spec, as_dtype, as_steps, is_bfloat16
 
 
 class ArrayColumn(Column):
@@ -68,7 +68,7 @@ class _MappedColumn(Column):
         if bfloat16 and header.dtype != OPAQUE_HALF:
             raise DataError(f"expected bfloat16, found {header.dtype}", source)
         self._source, self._header = source, header
-        shape, dtype = header.shape[1:], BFLOAT16 if bfloat16 else header.dtype
+        shape, dtype = header.shape[1:], as_dtype("bfloat16") if bfloat16 else header.dtype
         self.spec = Spec(shape, dtype, kind) if kind else Spec.infer(shape, dtype)
 
     @abstractmethod
@@ -81,7 +81,7 @@ class _MappedColumn(Column):
         expected = (len(self), *self.spec.shape), self._header.dtype
         if (array.shape, array.dtype) != expected:
             raise DataError("changed after it was opened", self._source)
-        return array.view(BFLOAT16) if self.spec.dtype == BFLOAT16 else array
+        return array.view(as_dtype("bfloat16")) if is_bfloat16(self.spec.dtype) else array
 
     def blocks(self, rows: Rows) -> Iterator[Block]:
         yield Block(self.array, rows, np.arange(len(rows)))

@@ -14,7 +14,7 @@ from rollreg.columns.survey import Layout, survey
 from rollreg.errors import DataError, UsageError
 from rollreg.sources.files import RangeReader
 from rollreg.sources.source import Source
-from rollreg.spec import BFLOAT16, Array, Rows, Spec
+from rollreg.spec import Array, Rows, Spec, as_dtype
 
 
 class NpzEpisodes(EpisodeGroup):
@@ -82,7 +82,9 @@ class NpzEpisodes(EpisodeGroup):
         if seen:  # One flipped bit in this header must not widen the spec for all episodes.
             with file.reader() as archive:
                 member.verify(archive)
-        seen[shape[1:], dtype] = Spec.infer(shape[1:], BFLOAT16 if dtype == OPAQUE_HALF else dtype)
+        seen[shape[1:], dtype] = Spec.infer(
+            shape[1:], as_dtype("bfloat16") if dtype == OPAQUE_HALF else dtype
+        )
         return seen[shape[1:], dtype]
 
     def access(self, field: str) -> Access:
@@ -102,7 +104,9 @@ class NpzEpisodes(EpisodeGroup):
                 try:
                     for first, data in self._pieces(file, episode, field, len(steps)):
                         low, high = rising.searchsorted((first, first + len(data)))
-                        rows = data.view(BFLOAT16) if data.dtype == OPAQUE_HALF else data
+                        rows = (
+                            data.view(as_dtype("bfloat16")) if data.dtype == OPAQUE_HALF else data
+                        )
                         yield field, Block(rows, rising[low:high] - first, order[low:high])
                 except DataError as error:
                     error.locate(field=field)

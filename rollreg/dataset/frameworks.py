@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rollreg.dataset.reading import Batch
-from rollreg.spec import BFLOAT16, Array
+from rollreg.spec import Array, is_bfloat16
 from rollreg.support.extras import require
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def _tensors(batch: Batch) -> dict[str, Any]:
     torch = require("torch", "torch")
 
     def convert(array: Array) -> Any:
-        if array.dtype == BFLOAT16:
+        if is_bfloat16(array.dtype):
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         return array if array.dtype.hasobject else torch.from_numpy(array)
 

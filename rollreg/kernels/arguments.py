@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg.errors import UsageError
-from rollreg.spec import BFLOAT16, Array, Rows
+from rollreg.spec import Array, Rows, as_dtype, is_bfloat16
 
 # numba has no 16-bit floats, so they travel as these integers.
-_DISGUISES = {np.dtype(np.float16): np.dtype(np.uint16), BFLOAT16: np.dtype(np.int16)}
-_OUTPUT_DTYPES = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16)
+_DISGUISES = {"float16": np.dtype(np.uint16), "bfloat16": np.dtype(np.int16)}
+_OUTPUT_DTYPES = (np.dtype(np.float32), np.dtype(np.float16))
 
 
 class Routing(NamedTuple):
@@ -90,29 +91,33 @@ def route(
 
 def require_numbers(data: Array) -> None:
     """Refuse text, complex numbers and opaque bytes."""
-    if data.dtype.kind not in "biuf" and data.dtype != BFLOAT16:
+    if data.dtype.kind not in "biuf" and not is_bfloat16(data.dtype):
         raise UsageError(f"expected real numbers, not {data.dtype}")
 
 
 def readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The dtype in which the float64 kernels take values of `dtype`."""
-    if dtype in _OUTPUT_DTYPES or dtype == np.uint8:
+    if dtype in _OUTPUT_DTYPES or is_bfloat16(dtype) or dtype == np.uint8:
         return dtype
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
 def output_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """Check that a normaliser can write `dtype`."""
-    for allowed in _OUTPUT_DTYPES:
-        if allowed == dtype:
-            return allowed
+    with suppress(TypeError):
+        if (found := as_dtype(dtype)) in _OUTPUT_DTYPES or is_bfloat16(found):
+            return found
     raise UsageError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}")
 
 
 def flat(array: Array, *shape: int) -> Array:
     """A contiguous array as numba takes it: (rows, values), or (rows, *shape)."""
     array = array.reshape(len(array), *(shape or (math.prod(array.shape[1:]),)))
-    return array.view(_DISGUISES.get(array.dtype, array.dtype))
+    return array.view(
+        _DISGUISES.get(array.dtype.type.__name__, array.dtype)
+        if array.dtype.isnative
+        else array.dtype
+    )
 
 
 def frozen(array: Array) -> Array:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from rollreg.errors import UsageError
 from rollreg.kernels.arguments import flat, frozen, require_numbers, route
 from rollreg.kernels.compiler import compiled
-from rollreg.spec import BFLOAT16, Array
+from rollreg.spec import Array, is_bfloat16
 from rollreg.support.names import unknown_name
 
 METHODS = ("mean", "first", "last", "max")
@@ -42,7 +42,7 @@ def pool(
     require_numbers(data)
     if data.ndim < 2:
         raise UsageError(f"pooling needs (steps, tokens, ...), not {data.shape}")
-    reads = data.dtype if data.dtype in (np.float16, BFLOAT16) else _FLOAT32
+    reads = data.dtype if data.dtype == np.float16 or is_bfloat16(data.dtype) else _FLOAT32
     data, take, out, put = route(
         data, take, out, put, reads=reads, writes=_FLOAT32, shape=data.shape[2:], unaligned=True
     )

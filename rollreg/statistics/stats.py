@@ -13,7 +13,7 @@ from rollreg import kernels
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.reading import Batch
 from rollreg.errors import RollregWarning, UsageError
-from rollreg.spec import BFLOAT16, Array
+from rollreg.spec import Array, is_bfloat16
 from rollreg.statistics.selection import select
 from rollreg.statistics.streaming import dimensions, each_chunk
 from rollreg.support.names import NameMap
@@ -136,7 +136,7 @@ def stats(
 
 def _obstacle(dataset: Dataset, field: str) -> str | None:
     spec = dataset.specs[field]
-    if spec.dtype.kind not in "biuf" and spec.dtype != BFLOAT16:
+    if spec.dtype.kind not in "biuf" and not is_bfloat16(spec.dtype):
         return f"it is {spec}, not real numbers"
     if None in dimensions(dataset, field):
         return f"its shape {spec} differs between episodes"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from rollreg.spec import BFLOAT16, is_float
+from rollreg.spec import as_dtype, is_float
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 6e-8, -3e-6, 1e-39, -1e-45, 1, -1]
 LAYOUTS = ["plain", "plain", "read-only", "fortran", "strided", "reversed", "unaligned", "swapped"]
@@ -114,7 +114,7 @@ def normalize_pixels(draw, channels, keyed, channels_first, dtype):
 @st.composite
 def denormalize_pixels(draw, channels):
     before, after = draw(st.lists(counts, max_size=2)), draw(shapes)
-    dtype = draw(st.sampled_from(["f4", "f4", "f2", BFLOAT16, "f8"]))
+    dtype = draw(st.sampled_from(["f4", "f4", "f2", as_dtype("bfloat16"), "f8"]))
     values = draw(arrays(dtype, (*before, channels, *after)))
     axis = draw(st.sampled_from([len(before), -1 - len(after)]))
     scaling = draw(terms((channels,), 0, 1)), draw(terms((channels,), 0.01, 1))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 
 from rollreg import kernels
 from rollreg.kernels import reference
-from rollreg.spec import BFLOAT16
+from rollreg.spec import as_dtype
 from rollreg.testing import assert_parity
 from tests.kernels.cases import KERNELS
 
@@ -15,7 +15,7 @@ CASES = [
     for name, kernel in KERNELS.items()
     for variant in kernel.variants
 ]
-HALVES = pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16], ids=str)
+HALVES = pytest.mark.parametrize("dtype", [np.dtype("f2"), as_dtype("bfloat16")], ids=str)
 
 
 def test_the_table_has_every_kernel():
