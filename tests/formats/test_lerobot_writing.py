@@ -52,6 +52,7 @@ def any_bits(rng, shape, dtype):
     return values.view(dtype)[..., 0]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Their squares overflow.
 def test_every_dtype_and_shape_reads_back_bit_for_bit(out, version):
     rng = np.random.default_rng(0)
 
