@@ -24,7 +24,7 @@ import rollreg as rr
 from rollreg.conversion import parts
 from rollreg_pooling import pooled
 
-FRAMES, SPAN, USES_OF_A_FRAME = 3600, 60, 1.6
+FRAMES, SPAN, USES_OF_A_FRAME = 9600, 60, 1.6
 ROLLOUTS, STEPS = 16, 20
 DASK_PARTS = 256
 

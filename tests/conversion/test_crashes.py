@@ -1,14 +1,17 @@
 """Whenever a conversion is stopped, nothing is lost, and running it again finishes it."""
 
+import errno
 import multiprocessing
 import os
 import random
 import shutil
 import signal
+import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
+import rollreg as rr
 from tests.conversion import mishaps
 from tests.conversion.cases import (
     EPISODES,
@@ -144,3 +147,28 @@ def test_all_is_on_disk_before_it_gets_its_name(target, source, place, monkeypat
     monkeypatch.setattr(type(place), "rename", checking_rename)
     target.convert(source, place)
     assert commits == [[]] * (PARTS + 1)
+
+
+def test_a_failed_write_that_only_an_early_sync_hears_of_stops_the_run(source, place, monkeypatch):
+    fsync, heard = os.fsync, threading.Event()
+
+    def failing_once(descriptor):
+        if os.fstat(descriptor).st_size > 1 << 24 and not heard.is_set():
+            heard.set()
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        fsync(descriptor)
+
+    class Joining(rr.Writer):
+        def write_part(self, part):
+            pass
+
+        def assemble(self, parts, scratch):
+            (scratch / "large").write_bytes(bytes(1 << 25))
+            assert heard.wait(60)
+            return {"large": scratch / "large"}
+
+    monkeypatch.setattr(os, "fsync", failing_once)
+    with pytest.raises(rr.OutputError, match="Input/output error"):
+        rr.convert(rr.open(source), place / "out", rr.Format("joining", "", 1, writer=Joining))
+    assert names(place) == [".out.rollreg"]
+    assert not (place / ".out.rollreg/scratch").exists()

@@ -139,6 +139,17 @@ def test_a_pool_that_breaks_is_resumed(source, place, tmp_path):
     assert rr.convert(data, place / "out", "npz", verify=True).resumed == 2
 
 
+def test_parts_that_a_lost_scheduler_cancels_are_a_message(source, place):
+    class Lost(Executor):
+        def submit(self, *call):
+            (future := Future()).cancel()
+            future.set_running_or_notify_cancel()
+            return future
+
+    with pytest.raises(rr.OutputError, match="were cancelled"):
+        FOLDER.convert(source, place, executor=Lost())
+
+
 def test_an_error_stops_the_parts_that_have_not_begun(tmp_path, place):
     source = write_source(tmp_path / "source")
     truncate(source / "0000000.npz")
