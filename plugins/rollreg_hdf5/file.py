@@ -20,7 +20,7 @@ from rollreg_hdf5.listing import HDF5_ERRORS, TEXT, Group, Stored, cached_listin
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _MAGIC_OFFSETS = (0, *(512 << n for n in range(8)))  # A user's block may come first.
-_WORTH_SKIPPING = 1 << 16
+_WORTH_A_CALL = 1 << 16  # Fewer bytes are not worth a read or a map of their own.
 
 
 def is_hdf5(source: rr.Source) -> bool:
@@ -56,9 +56,9 @@ class Hdf5File:
     def rows(self, array: Stored, wanted: rr.Rows) -> tuple[rr.Array, rr.Rows]:
         """Rows that include those wanted, and where each of those is among them."""
         if self.is_mapped(array):
-            return self._mapped(array), wanted
+            return self._mapped(array, len(wanted)), wanted
         distinct = np.unique(wanted)
-        gap = 1 + _WORTH_SKIPPING // max(array.spec.nbytes, 1)
+        gap = 1 + _WORTH_A_CALL // max(array.spec.nbytes, 1)
         runs = np.split(distinct, np.flatnonzero(np.diff(distinct) > gap) + 1)
         if len(runs) == 1:
             return self.read(array, distinct[0], distinct[-1] + 1), wanted - distinct[0]
@@ -81,11 +81,16 @@ class Hdf5File:
             _ = self.source.size
             raise rr.DataError("changed after it was opened", self.source)
 
-    def _mapped(self, array: Stored) -> rr.Array:
+    def _mapped(self, array: Stored, count: int) -> rr.Array:
         size, start = math.prod(array.shape) * np.dtype(array.dtype).itemsize, array.offset or 0
         if start + size > len(self._bytes):
             raise rr.DataError(f"truncated or corrupt: {array.path} ends beyond it", self.source)
-        return np.ndarray(array.shape, array.dtype, self._bytes, start)
+        if size < _WORTH_A_CALL or count < array.shape[0] - 1:
+            return np.ndarray(array.shape, array.dtype, self._bytes, start)
+        # A pass over whole episodes would leave all of the file resident in the lasting map.
+        self.require_unchanged()
+        with self.source.reader() as file:
+            return np.ndarray(array.shape, array.dtype, file.map(start, size))
 
     @cached_property
     def _bytes(self) -> memoryview:

@@ -1,10 +1,12 @@
 """Any reader converts to any general writer, and every value and dtype reads back equal."""
 
+import h5py
+import numpy as np
 import pytest
 
 import rollreg as rr
 from rollreg.testing import assert_same
-from tests.helpers import episodes, sample
+from tests.helpers import episodes, python, sample
 
 READERS = [name for name, format in rr.formats().items() if format.open]
 
@@ -31,3 +33,24 @@ def test_it_reads_back_equal(data, format, tmp_path):
     for after, before in zip(copy.episodes, data.episodes, strict=True):
         assert after.id == before.id
         assert_same({key: after.meta[key] for key in before.meta}, dict(before.meta))
+
+
+PEAKS = """
+import pathlib, sys, rollreg as rr
+for source in sys.argv[1:]:
+    rr.convert(rr.open(source), f"{source}.out", "rlds", workers=0)
+    print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+"""
+
+
+@pytest.mark.parametrize("format", ["robomimic", "rlds"])
+def test_reading_ten_times_the_episodes_takes_no_more_memory(format, tmp_path):
+    actions, sources = np.random.default_rng(0).random((20, 6000)), []  # About 1 MB.
+    for count in (6, 60):
+        with h5py.File(source := tmp_path / f"{count}.hdf5", "w") as root:
+            root.update({f"data/demo_{number}/actions": actions for number in range(count)})
+        if format == "rlds":
+            rr.convert(rr.open(source), source := tmp_path / str(count), "rlds")
+        sources.append(source)
+    few, many = map(int, python(PEAKS, *sources).split())
+    assert many - few < 8_000  # Holding one of the four parts would take 13 MB more.
