@@ -14,7 +14,7 @@ from rollreg_rlds.schema import Leaf
 from rollreg_rlds.values import Lookup, Place, Values, mask_rank
 
 MASK = "{}_mask"
-_BLOCK_BYTES = 1 << 19  # A block is still in the CPU's cache when it is copied into the batch.
+_BLOCK_BYTES = 1 << 18  # A block is still in the CPU's cache when it is copied into the batch.
 
 
 class Fields(EpisodeGroup):
