@@ -1,7 +1,7 @@
 """Writing the `calvin-tfrecord` format."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -50,7 +50,7 @@ class RecordWriter(rr.Writer):
                 for chunk in episode.chunks(self._names):
                     *tensors, texts = chunk.values()
                     remaining -= len(texts)
-                    codecs.write_pieces(file, list(_records(tensors, texts, ends=not remaining)))
+                    codecs.write_pieces(file, _records(tensors, texts, ends=not remaining))
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
         layout = {}
@@ -74,23 +74,29 @@ def _fits(name: str, spec: rr.Spec | None) -> bool:
     return spec == rr.Spec((), object) if name == TEXT else spec.dtype.kind in "biufV"
 
 
-def _records(tensors: Sequence[rr.Array], texts: rr.Array, ends: bool) -> Iterator[codecs.Bytes]:
+def _records(tensors: Sequence[rr.Array], texts: rr.Array, ends: bool) -> list[codecs.Bytes]:
     """The pieces of the steps' records. The tensors' bytes are not copied."""
     shapes = tuple((tensor.shape[1:], tensor.dtype) for tensor in tensors)
-    rows = [(codecs.array_bytes(tensor), tensor[0].nbytes) for tensor in tensors]
-    for step, text in enumerate(texts):
-        template = _template(shapes, text, ends and step == len(texts) - 1)
-        values = (data[step * size : (step + 1) * size] for data, size in rows)
-        yield from codecs.frame_record([next(values) if p is None else p for p in template])
+    pieces: list[codecs.Bytes] = []
+    for step, (text, *values) in enumerate(zip(texts, *map(_step_bytes, tensors), strict=True), 1):
+        example = _template(shapes, text, ends and step == len(texts)).copy()
+        example[1::2] = values
+        pieces += codecs.frame_record(example)
+    return pieces
+
+
+def _step_bytes(tensor: rr.Array) -> list[memoryview]:
+    data, size = codecs.array_bytes(tensor), tensor[0].nbytes
+    return [data[step * size : (step + 1) * size] for step in range(len(tensor))]
 
 
 @lru_cache(maxsize=64)
-def _template(shapes: _Shapes, text: str, last: bool) -> list[bytes | None]:
-    """An Example with None for each tensor's bytes, which are all that differs between steps."""
+def _template(shapes: _Shapes, text: str, last: bool) -> list[codecs.Bytes]:
+    """An Example whose every other piece is left empty, for a tensor's bytes."""
     features: dict[str, Any] = {
         name: [[codecs.tensor_prefix(shape, dtype), codecs.array_bytes(np.empty(shape, dtype))]]
         for name, (shape, dtype) in zip(TENSORS, shapes, strict=True)
     }
     features |= {TEXT: [text.encode("utf-8", "surrogateescape")], LAST: np.array([int(last)])}
     runs = groupby(codecs.encode_example(features), lambda piece: isinstance(piece, memoryview))
-    return [None if is_tensor else b"".join(pieces) for is_tensor, pieces in runs]
+    return [b"" if is_tensor else b"".join(pieces) for is_tensor, pieces in runs]

@@ -10,7 +10,8 @@ from rollreg.errors import DataError
 from rollreg.sources.files import Bytes, RangeReader
 from rollreg.sources.source import Source, is_litter
 from rollreg.sources.zip_directory import ZipEntry, list_entries
-from rollreg.sources.zip_member import STORED, MemberStream, read_member, read_small_members
+from rollreg.sources.zip_lookalikes import Lookalikes
+from rollreg.sources.zip_member import STORED, MemberStream, is_quicker_whole, read_member
 from rollreg.spec import Array
 
 # Enough to outweigh the Python that handles a block, and yet still in the CPU's cache. Inflated
@@ -51,7 +52,7 @@ class NpzMember(NamedTuple):
     def stream(self, file: RangeReader) -> Iterator[tuple[int, Array]]:
         """Yield (first row, rows) through the array. The CRC is checked after the last."""
         header, block_bytes = self.header, _MAPPED_BLOCK if self.is_stored else _INFLATED_BLOCK
-        if header.fortran_order or header.nbytes <= block_bytes:
+        if header.fortran_order or header.nbytes <= block_bytes or is_quicker_whole(self.entry):
             yield 0, self.read(file)
             return
         self._require_plain(file)
@@ -89,15 +90,24 @@ def list_npz(file: RangeReader, only: Collection[str] | None = None) -> dict[str
     return members
 
 
-def read_npy_files(file: RangeReader, names: Sequence[str]) -> list[Bytes]:
-    """Some small arrays, verified, as the npy files that they are. Others are not touched."""
-    members = [f"{name}.npy" for name in names]
-    entries = list_entries(file, members)
-    found = read_small_members(file, [entries[member] for member in members if member in entries])
-    if len(found) < len(names):
-        name = next(name for name in names if f"{name}.npy" not in entries)
-        raise DataError(f"expected an array named {name!r}", file.name, field=name)
-    return found
+class SameArrays:
+    """Reads some small arrays from one archive after another. Other members are not touched."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._members = {f"{name}.npy": name for name in names}
+        self._lookalikes: Lookalikes | None = None
+
+    def read(self, file: RangeReader) -> list[Bytes]:
+        """The arrays, verified, as the npy files that they are."""
+        if self._lookalikes and (found := self._lookalikes.read(file)):
+            return found
+        entries, found = list_entries(file, self._members), []
+        for member, name in self._members.items():
+            if member not in entries:
+                raise DataError(f"expected an array named {name!r}", file.name, field=name)
+            found.append(read_member(file, entries[member]))
+        self._lookalikes = Lookalikes.of(file, list(self._members))
+        return found
 
 
 def scan_npz(source: Source) -> tuple[dict[str, NpzMember], dict[str, Any]]:

@@ -14,6 +14,7 @@ from rollreg.spec import Rows
 
 _HEAD = struct.Struct("<QI")
 _TAIL = struct.Struct("<I")
+_WORTH_RELEASING = 1 << 20
 _MAX_PIECES = 1024  # What one `writev` call takes.
 
 
@@ -62,7 +63,8 @@ def frame_record(payload: Sequence[Bytes]) -> list[Bytes]:
     """The pieces of the record that holds the joined pieces of `payload`. None is copied."""
     checksum = 0
     for piece in payload:
-        checksum = crc32c(piece, checksum)
+        # Taking the GIL back from another thread lasts longer than the CRC of a small piece.
+        checksum = crc32c(piece, checksum, len(piece) > _WORTH_RELEASING)
     size = sum(map(len, payload))
     head = _HEAD.pack(size, _masked(crc32c(size.to_bytes(8, "little"))))
     return [head, *payload, _TAIL.pack(_masked(checksum))]

@@ -124,4 +124,4 @@ def _is_run(rows: Rows, limit: int) -> bool:
     first, last = rows[0], rows[-1]
     if last - first != len(rows) - 1 or first < 0 or last >= limit:
         return False
-    return len(rows) <= 2 or bool((rows[1:] > rows[:-1]).all())
+    return len(rows) <= 2 or not np.count_nonzero(rows[1:] <= rows[:-1])

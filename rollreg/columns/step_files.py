@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from rollreg.codecs.npy import NpyHeader, array_bytes, header_of, npy_header
-from rollreg.codecs.npz import list_npz, read_npy_files
+from rollreg.codecs.npz import SameArrays, list_npz
 from rollreg.columns.base import ColumnGroup
 from rollreg.columns.sinks import Block
 from rollreg.errors import DataError, FaultList, UsageError
@@ -51,6 +51,8 @@ class StepFiles(ColumnGroup):
         headers = {name: npy_header(spec.fixed_shape, spec.dtype) for name, spec in specs.items()}
         # A member that starts as numpy would write it, and has the right size, needs no parsing.
         self._usual = {n: (header, len(header) + specs[n].nbytes) for n, header in headers.items()}
+        self._readers: dict[tuple[str, ...], SameArrays] = {}
+        self._last_listed: tuple[bytes, tuple[Source, ...]] = b"", ()
         self._last_checked: tuple[bytes, dict[str, FaultList]] = b"", {}
 
     def __len__(self) -> int:
@@ -60,17 +62,25 @@ class StepFiles(ColumnGroup):
         return self._folder / (self._pattern % row)
 
     def files(self, field: str, rows: Rows) -> Iterable[Source]:
-        return map(self._file, dict.fromkeys(rows.tolist()))
+        key, files = self._last_listed  # The fields are asked in turn, and have the same files.
+        if key != rows.tobytes():
+            files = tuple(map(self._file, dict.fromkeys(rows.tolist())))
+            self._last_listed = rows.tobytes(), files
+        return files
+
+    def _identity(self, field: str, rows: Rows) -> object:
+        return type(self), rows
 
     def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
         pending = {field: _Pending(self.specs[field], rows) for field, rows in wanted.items()}
         scope = _previous_reads.get()
         previous: _Decoded = {} if scope is None else scope.get(id(self), {})
         current: _Decoded = {}
-        for row in sorted(set().union(*(queue.rows for queue in pending.values()))):
-            fields = [field for field, queue in pending.items() if row in queue.rows]
-            step = previous.get(row, {})
-            if missing := [field for field in fields if field not in step]:
+        for row, fields in _fields_by_row(pending):
+            step = previous.get(row)
+            if step is None:
+                step = self._decode(row, fields)
+            elif missing := tuple(field for field in fields if field not in step):
                 step = step | self._decode(row, missing)
             if scope is not None:
                 current[row] = step
@@ -80,16 +90,20 @@ class StepFiles(ColumnGroup):
         if scope is not None:
             scope[id(self)] = current
 
-    def _decode(self, row: int, fields: list[str]) -> dict[str, Bytes]:
+    def _decode(self, row: int, fields: tuple[str, ...]) -> dict[str, Bytes]:
         """Each field's bytes, in C order and native byte order."""
+        if fields not in self._readers:
+            self._readers[fields] = SameArrays(fields)
         with self._file(row).reader() as file:
-            stored = zip(fields, read_npy_files(file, fields), strict=True)
-        return {field: self._values(field, memoryview(npy), file.name) for field, npy in stored}
+            stored = self._readers[fields].read(file)
+        step: dict[str, Bytes] = {}
+        for field, member in zip(fields, stored, strict=True):
+            npy, (usual, size) = memoryview(member), self._usual[field]
+            plain = len(npy) == size and npy[: len(usual)].tobytes() == usual
+            step[field] = npy[len(usual) :] if plain else self._converted(field, npy, file.name)
+        return step
 
-    def _values(self, field: str, npy: memoryview, file: str) -> Bytes:
-        usual, size = self._usual[field]
-        if len(npy) == size and npy[: len(usual)] == usual:
-            return npy[len(usual) :]
+    def _converted(self, field: str, npy: memoryview, file: str) -> Bytes:
         header = header_of(npy, file)
         self._require_match(header, field, file)
         return array_bytes(header.view(npy[header.offset :]).astype(self.specs[field].dtype))
@@ -124,6 +138,15 @@ class StepFiles(ColumnGroup):
                 found.extend(error.faults)
 
 
+def _fields_by_row(pending: Mapping[str, _Pending]) -> list[tuple[int, tuple[str, ...]]]:
+    """Each row that is wanted, in rising order, with the fields that want it."""
+    fields: dict[int, tuple[str, ...]] = {}
+    for field, queue in pending.items():
+        for row in queue.rows:
+            fields[row] = (*fields.get(row, ()), field)
+    return sorted(fields.items())
+
+
 class _Pending:
     """Collects one field's steps, which arrive in rising order, into blocks worth handing on."""
 
@@ -133,7 +156,7 @@ class _Pending:
         distinct, self._ranks, counts = np.unique(
             rows[self._order], return_inverse=True, return_counts=True
         )
-        self.rows = set(distinct.tolist())
+        self.rows: list[int] = distinct.tolist()
         self._bounds = [0, *counts.cumsum().tolist()]
         self._per_block, self._sent = max(1, _BLOCK_BYTES // max(spec.nbytes, 1)), 0
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rollreg.spec import Array
 
-_WORTH_RECYCLING = 1 << 20
+_WORTH_RECYCLING = 1 << 18
 _ALIGNMENT = 64
 
 

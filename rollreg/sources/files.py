@@ -119,25 +119,6 @@ class SliceReader(RangeReader):
         self._whole.close()
 
 
-class ReadAhead(RangeReader):
-    """Another file, of which one range is read at once. Many small reads cost more than that."""
-
-    def __init__(self, file: RangeReader, start: int, stop: int) -> None:
-        super().__init__(file.name, file.size)
-        self._file, self._start, self._stop = file, start, max(start, min(stop, file.size))
-        self._data = file.read(start, self._stop - start)
-
-    def read(self, offset: int, size: int) -> bytes:
-        if self._start <= offset <= offset + size <= self._stop:
-            return self._data[offset - self._start : offset - self._start + size]
-        return self._file.read(offset, size)
-
-    _read = read
-
-    def close(self) -> None:
-        """The other file stays open."""
-
-
 class SeekableStream(io.RawIOBase):
     """A `RangeReader` as the file object that other libraries expect."""
 

@@ -1,20 +1,17 @@
 """Reading members of a zip archive."""
 
-from collections.abc import Collection
-
 import deflate
 from zlib_ng import zlib_ng
 
 from rollreg.errors import DataError
-from rollreg.sources.files import Bytes, RangeReader, ReadAhead
+from rollreg.sources.files import Bytes, RangeReader
 from rollreg.sources.inflate import CHUNK, MAX_RATIO, Inflater
 from rollreg.sources.zip_directory import ZipEntry, data_offset
 
 STORED, DEFLATED = 0, 8
 _ENCRYPTED = 0x01
 _WORTH_MAPPING = 1 << 18
-_WORTH_SKIPPING = 1 << 15
-_USUAL_HEADER = 128
+_AT_ONCE = 16 << 20
 
 
 class MemberStream:
@@ -68,33 +65,27 @@ class MemberStream:
 
 def read_member(file: RangeReader, entry: ZipEntry) -> Bytes:
     """A whole member, verified."""
+    if data := _inflated_at_once(file, entry):
+        return data
     stream = MemberStream(file, entry)
     data = stream.read(entry.size)
     stream.finish()
     return data
 
 
-def read_small_members(file: RangeReader, entries: Collection[ZipEntry]) -> list[Bytes]:
-    """Like `read_member` for each, with the fewest calls into the system and into zlib.
-
-    Each such call hands the GIL to another thread, which takes longer than a small read itself.
-    """
-    if not entries:
-        return []
-    start = min(entry.header_offset for entry in entries)
-    stop = max(entry.header_offset + entry.compressed_size for entry in entries) + _USUAL_HEADER
-    if stop - start <= sum(entry.compressed_size for entry in entries) + _WORTH_SKIPPING:
-        file = ReadAhead(file, start, stop)
-    return [_inflated_at_once(file, entry) or read_member(file, entry) for entry in entries]
+def is_quicker_whole(entry: ZipEntry) -> bool:
+    """Whether libdeflate, which cannot stream, suits a member. On long runs zlib-ng beats it."""
+    return entry.method == DEFLATED and 0 < entry.size <= min(_AT_ONCE, 8 * entry.compressed_size)
 
 
 def _inflated_at_once(file: RangeReader, entry: ZipEntry) -> Bytes | None:
     """A sound deflated member, or else None: the stream is what can say what is wrong."""
-    if entry.method != DEFLATED or not 0 < entry.size <= 16 * CHUNK:
+    if not is_quicker_whole(entry):
         return None
     _refuse_impossible(file, entry)
-    compressed = file.read(data_offset(file, entry), entry.compressed_size)
+    fetch = file.read if entry.compressed_size < _WORTH_MAPPING else file.map
     try:
+        compressed = fetch(data_offset(file, entry), entry.compressed_size)
         data: Bytes = deflate.deflate_decompress(compressed, entry.size)
     except deflate.DeflateError:
         return None

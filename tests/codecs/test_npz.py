@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import rollreg as rr
 from rollreg.codecs import npy_header, scan_npz
 from rollreg.columns import StepFiles
+from rollreg.sources.zip_lookalikes import Lookalikes
 from tests.damage import (
     METHODS,
     bit_flips,
@@ -39,7 +40,16 @@ def as_a_step(path):
     return rr.Dataset(files.columns())[0]
 
 
-each_reader = pytest.mark.parametrize("read", [as_an_episode, as_a_step])
+def as_a_later_step(path):
+    """After a sound file with other values, whose directory it is compared with."""
+    np.savez_compressed(path.parent / "1.npz", **{k: a[::-1] * 3 for k, a in ARRAYS.items()})
+    specs = {name: rr.Spec(array.shape, array.dtype) for name, array in ARRAYS.items()}
+    steps = rr.Dataset(StepFiles(rr.locate(path.parent), "%d.npz", specs, 2).columns())
+    assert steps[1]["act"].tolist() == [9, 6, 3, 0]
+    return steps[0]
+
+
+each_reader = pytest.mark.parametrize("read", [as_an_episode, as_a_step, as_a_later_step])
 each_method = pytest.mark.parametrize("method", METHODS)
 
 
@@ -206,3 +216,41 @@ class TestLimits:
         ):
             member.writelines([header, *[bytes(10**6)] * 300])
         return with_declared_size(stream.getvalue(), len(header) + 8)
+
+
+class TestLookalikes:
+    """Only the first of a run of archives with one layout is parsed."""
+
+    @pytest.fixture
+    def read(self, path):
+        np.savez_compressed(path, **{name: array * 0 for name, array in ARRAYS.items()})
+        with rr.locate(path).reader() as file:
+            layout = Lookalikes.of(file, ["act.npy"])
+
+        def read(**arrays):
+            np.savez_compressed(path, **arrays)
+            with rr.locate(path).reader() as file:
+                return layout.read(file)
+
+        return read
+
+    def test_other_values_are_read(self, read):
+        assert read(**ARRAYS) == [npy_bytes(ARRAYS["act"])]
+
+    def test_another_order_name_or_size_is_left_to_the_parser(self, read):
+        assert read(act=ARRAYS["act"], obs=ARRAYS["obs"]) is None
+        assert read(obs=ARRAYS["obs"], acc=ARRAYS["act"]) is None
+        assert read(obs=ARRAYS["obs"], act=np.arange(5)) is None
+
+    def test_every_flipped_bit_gives_the_right_arrays_or_an_error(self, path):
+        np.savez_compressed(path, **ARRAYS)
+        sound, refused = path.read_bytes(), 0
+        for bit in range(8 * len(sound)):
+            damaged = int.from_bytes(sound) ^ 1 << bit
+            rewrite(path, damaged.to_bytes(len(sound)))
+            try:
+                assert identical(as_a_later_step(path), ARRAYS)
+            except rr.DataError as error:
+                refused += 1
+                assert str(path) in str(error)  # noqa: PT017
+        assert refused > len(sound)

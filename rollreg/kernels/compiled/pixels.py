@@ -15,20 +15,24 @@ from rollreg.kernels.compiler import kernel, kernel_using
 from rollreg.spec import Array, Rows
 
 
-@register_jitable(error_model="numpy")
-def _scaled(pixel: Any, mean: Any, std: Any, keyed: bool) -> Any:
-    value = (np.float32(pixel) / np.float32(255) - mean) / std
-    return np.float32(0) if keyed else value
-
-
 @register_jitable
-def _is_key(image: Array, start: int, key: Any) -> bool:
+def _mark_kept(image: Array, key: Any, kept: Array) -> None:
+    """Set all bits for each pixel that is not of the key colour, and none for the others."""
+    if key is not None:
+        for p in range(len(kept)):
+            difference = np.int32(0)
+            for c in range(len(key)):
+                difference = np.int32(difference | image[np.uint64(p * len(key) + c)] ^ key[c])
+            kept[p] = -difference >> 31
+
+
+@register_jitable(error_model="numpy")
+def _scaled(pixel: Any, mean: Any, std: Any, key: Any, kept: Array, p: int) -> Any:
+    value = (np.float32(pixel) / np.float32(255) - mean) / std
     if key is None:
-        return False
-    same = True
-    for c in range(len(key)):
-        same &= image[np.uint64(start + c)] == key[c]
-    return same
+        return value
+    # A branch here would become masked stores, which AMD's CPUs run slower than scalar code.
+    return np.int32(np.float32(value).view(np.int32) & kept[p]).view(np.float32)
 
 
 @register_jitable
@@ -46,13 +50,15 @@ def to_planes(
     """From (rows, images, pixels x channels) to (rows, images, channels x pixels)."""
     channels = len(mean)
     pixels = data.shape[2] // channels
+    kept = np.empty(pixels, np.int32)
     for i in range(len(take)):
         for n in range(data.shape[1]):
             image, result = data[take[i], n], out[put[i], n]
-            for p in range(pixels):
-                keyed = _is_key(image, p * channels, key)
-                for c in range(channels):
-                    value = _scaled(image[np.uint64(p * channels + c)], mean[c], std[c], keyed)
+            _mark_kept(image, key, kept)
+            for c in range(channels):  # With all planes in one loop, LLVM fears that they overlap.
+                shift, scale = mean[c], std[c]
+                for p in range(pixels):
+                    value = _scaled(image[np.uint64(p * channels + c)], shift, scale, key, kept, p)
                     result[np.uint64(c * pixels + p)] = narrow(value, result)
 
 
@@ -62,14 +68,16 @@ def to_interleaved(
 ) -> None:
     """From (rows, images, pixels x channels) to the same layout."""
     channels = len(mean)
+    pixels = data.shape[2] // channels
+    kept = np.empty(pixels, np.int32)
     for i in range(len(take)):
         for n in range(data.shape[1]):
             image, result = data[take[i], n], out[put[i], n]
-            for p in range(data.shape[2] // channels):
-                keyed = _is_key(image, p * channels, key)
+            _mark_kept(image, key, kept)
+            for p in range(pixels):
                 for c in range(channels):
                     at = np.uint64(p * channels + c)
-                    result[at] = narrow(_scaled(image[at], mean[c], std[c], keyed), result)
+                    result[at] = narrow(_scaled(image[at], mean[c], std[c], key, kept, p), result)
 
 
 @kernel
