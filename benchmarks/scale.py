@@ -1,0 +1,143 @@
+"""What the ratios do not show: growth with the input, full sizes, and the time to start.
+
+    python -m benchmarks.scale [--folder WITH_20_GB_FREE]
+
+Each job runs in a new process, after a first run has loaded its kernels, on an input and on ten
+times that input. This exits 1 if memory or time grows by more than it should.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import rollreg as rr
+import rollreg_atari
+import rollreg_calvin
+import rollreg_pong
+import rollreg_pooling
+from benchmarks import inputs
+from benchmarks.memory import peak_during, private_bytes
+
+MOST_MEMORY, MOST_TIME = 1.25, 12
+REAL_ZIP_SPANS = 47_500  # 1.9 million frames.
+FIRST_BATCH = """
+import sys, time, torch
+start = time.perf_counter()
+import rollreg_pong
+next(iter(rollreg_pong.get_loader(root=sys.argv[1])[0]))
+print(time.perf_counter() - start)
+"""
+
+
+def pool(root, out):
+    rollreg_pooling.pool_features(root, out / "features.npz")
+
+
+def calvin(root, out):
+    rollreg_calvin.write_tfrecords(root, out / "records")
+
+
+def pong(root, out):
+    deque(rollreg_pong.get_loader(root=root)[0], maxlen=0)
+
+
+def replay(root, out):
+    rows = len(rr.open(root / "Pong", raw_rows=10**9))
+    data = rollreg_atari.OfflineDataset("Pong", rows, 1, False, 4, True, verbose=0, root=root)
+    deque((data.batch(256) for _ in range(rows // 256)), maxlen=0)
+
+
+def open_zip(root, out):
+    rr.open(root).episodes[-1].read()
+
+
+def calvin_zip(folder, spans, shrink=10):
+    folder.mkdir()
+    return inputs.write_calvin_zip(folder / "task.zip", spans, shrink)
+
+
+JOBS = {
+    "pool, 160 episodes": (pool, inputs.write_rollouts, 160),
+    "calvin, 240 spans": (calvin, inputs.write_calvin, 240),
+    "calvin, a zip of 68,000 members": (calvin, calvin_zip, 1700),
+    "pong, a million frames": (pong, inputs.write_pong, 1_000_000),
+    "replay, a million rows": (replay, inputs.write_replay, 1_000_000),
+}
+
+
+def _run(job, root, cache=None):
+    with tempfile.TemporaryDirectory(dir=root.parent) as out:
+        os.environ["ROLLREG_CACHE"] = cache or f"{out}/cache"
+        before, start = private_bytes(), time.perf_counter()
+        peak = peak_during(partial(job, root, Path(out)))
+        return time.perf_counter() - start, peak, peak - before
+
+
+def _warmed_up(job, small, root):
+    _run(job, small)
+    return _run(job, root)
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def growth(folder):
+    """Print each job at a tenth of its size and whole, and return whether all stay in bounds."""
+    holds = True
+    for name, (job, write, size) in JOBS.items():
+        roots = write(folder / "tenth", size // 10), write(folder / "whole", size)
+        os.sync()
+        (seconds, peak, _), (longer, higher, _) = (
+            in_new_process(_warmed_up, job, roots[0], root) for root in roots
+        )
+        holds &= longer / seconds <= MOST_TIME and higher / peak < MOST_MEMORY
+        print(
+            f"{name}: {longer:.2f} s and {higher / 1e6:.0f} MB; {longer / seconds:.1f} times the "
+            f"time and {higher / peak:.2f} times the memory of a tenth",
+            flush=True,
+        )
+        for made in ("tenth", "whole"):
+            shutil.rmtree(folder / made)
+    return holds
+
+
+def largest_zip(folder):
+    archive, cache = calvin_zip(folder / "zip", REAL_ZIP_SPANS, shrink=21), str(folder / "index")
+    for which in ("first", "later"):
+        seconds, _, grown = in_new_process(_run, open_zip, archive, cache)
+        print(f"a zip of 1.9 million members, {which} open: {seconds:.2f} s, {grown / 1e6:.0f} MB")
+
+
+def start_up(folder):
+    root = inputs.write_pong(folder / "pong", 20_000)
+    listing, batch = [], []
+    for _ in range(5):
+        start = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "rollreg", "formats"], check=True, capture_output=True
+        )
+        listing.append(time.perf_counter() - start)
+        batch.append(json.loads(subprocess.check_output([sys.executable, "-c", FIRST_BATCH, root])))
+    print(f"rollreg formats: {min(listing):.2f} s; a first Pong batch: {min(batch):.2f} s")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", help="where to write the inputs")
+    with tempfile.TemporaryDirectory(dir=parser.parse_args().folder) as temporary:
+        start_up(Path(temporary))
+        within_bounds = growth(Path(temporary))
+        largest_zip(Path(temporary))
+    sys.exit(not within_bounds)
