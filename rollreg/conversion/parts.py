@@ -39,11 +39,12 @@ class Task:
         for field in self.dataset._fields.values():
             try:
                 files |= dict.fromkeys(field.column.files(rows))
-                identities.append(digest(field.column._identity(rows)))
+                identities.append(digest(field.lineage, field.column._identity(rows)))
             except DataError as error:  # Writing will meet it too, and knows what to do.
                 identities.append(str(error))
         stamps = "\n".join(map(_stamp, files))
-        return digest(table.ids, table.lengths, table.metas, identities, stamps)
+        order = table.starts.argsort(kind="stable")  # After `concat`, ids may repeat.
+        return digest(table.ids, order, table.lengths, table.metas, identities, stamps)
 
 
 def _stamp(file: Source) -> str:

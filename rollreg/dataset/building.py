@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from rollreg.columns.survey import Layout, Survey, survey
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.table import EpisodeTable
 from rollreg.dataset.windows import Field
-from rollreg.errors import DataError, FaultList, UsageError
+from rollreg.errors import DataError, FaultList, RollregWarning, UsageError
 from rollreg.spec import Array, Kind, Spec, common_spec
 from rollreg.support.digest import digest
 from rollreg.support.names import unknown_name
@@ -65,6 +66,8 @@ def from_episodes(
     else:
         first = survey([_layout(keys[0], load_episode(keys[0], load)[0])])
         found = Survey(first.specs, list(lengths))
+    if keys:
+        _warn_of_nested_steps(singles[0], found.lengths[0])
     group = LoadedEpisodes(_with_kinds(found, kinds or {}), keys, load, checksums)
     merged = [{**single, **extra} for single, extra in zip(singles, given, strict=True)]
     return Dataset(group.columns(), group.lengths, ids=names, episode_meta=merged, meta=meta)
@@ -107,6 +110,20 @@ def _raise_faults(found: Survey, ids: Sequence[str]) -> None:
     faults.raise_if_any()
 
 
+def _warn_of_nested_steps(single: Mapping[str, Any], length: object) -> None:
+    """Gymnasium's observations are often a dict, which would vanish from batches unnoticed."""
+    for name, value in single.items():
+        for key, inner in value.items() if isinstance(value, Mapping) else ():
+            if tuple(getattr(inner, "shape", ()))[:1] == (length,):
+                warnings.warn(
+                    f"{name!r} is a dict, so it becomes metadata and is in no batch. For fields, "
+                    f"give each of its arrays a key of its own, such as '{name}/{key}'",
+                    RollregWarning,
+                    stacklevel=3,
+                )
+                break
+
+
 def _with_kinds(found: Survey, kinds: Mapping[str, Kind]) -> Survey:
     specs = dict(found.specs)
     for name, kind in kinds.items():
@@ -132,13 +149,16 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
                 f"datasets 0 and {position} differ in the fields {', '.join(differing)}: "
                 "select or rename first"
             )
+    # The result has no origin, so its fields have to remember how the parts were opened.
+    options = [part.origin and sorted(part.origin.options.items()) for part in parts]
     fields = {}
     for name in first.specs:
         columns = [part._fields[name].column for part in parts]
         if (spec := common_spec(column.spec for column in columns)) is None:
             found = " and ".join(dict.fromkeys(str(column.spec) for column in columns))
             raise UsageError(f"cannot concat {name!r}: no field holds {found}")
-        fields[name] = Field(Chained(spec, columns))
+        lineage = options, [part._fields[name].lineage for part in parts]
+        fields[name] = Field(Chained(spec, columns), lineage=lineage)
     rows = [max((len(f.column) for f in part._fields.values()), default=0) for part in parts]
     meta = {
         key: value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal
@@ -72,7 +72,7 @@ class Dataset:
                 raise UsageError(f"expected names and Columns, not {name!r}: {type(column)}")
         if lengths is None:
             lengths = [len(column) for column in columns.values()][:1]
-        self._fields = {name: Field(column) for name, column in columns.items()}
+        self._fields = {name: Field(column, lineage=name) for name, column in columns.items()}
         self._table = EpisodeTable.build(lengths, ids, episode_meta, stored_at)
         self._anchors: Anchors | None = None
         self._meta = dict(meta or {})
@@ -154,6 +154,19 @@ class Dataset:
             raise UsageError(f"renaming would give two fields named {clashes[0]!r}")
         return self._view(fields=dict(zip(names, self._fields.values(), strict=True)))
 
+    def drop_meta(self, *keys: Any) -> Dataset:
+        """Leave these keys out of the dataset's metadata, and out of each episode's."""
+        known = dict.fromkeys(key for meta in (self._meta, *self._table.metas) for key in meta)
+        for key in keys:
+            if key not in known:
+                raise unknown_name("key of metadata", key, map(str, known))
+
+        def kept(meta: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in meta.items() if key not in keys}
+
+        metas = np.fromiter(map(kept, self._table.metas), object)
+        return self._view(table=replace(self._table, metas=metas), meta=kept(self._meta))
+
     def concat_fields(self, fields: Sequence[str], into: str) -> Dataset:
         """Replace fields by one that has them side by side, along their last axis."""
         self._require_steps("concat_fields")
@@ -163,7 +176,7 @@ class Dataset:
         kept = {name: field for name, field in self._fields.items() if name not in fields}
         if into in kept:
             raise UsageError(f"cannot join fields into {into!r}: that field exists")
-        return self._view(fields=kept | {into: Field(joined)})
+        return self._view(fields=kept | {into: Field(joined, lineage=self._lineage(fields))})
 
     def map(self, transforms: Mapping[str, Transform]) -> Dataset:
         """Transform fields as they are read. This acts on stored steps, before any padding."""
@@ -173,9 +186,11 @@ class Dataset:
                 raise UsageError(f"{name!r} needs a Transform; wrap a function in transforms.Apply")
             field, others = self._field(name), [self._field(n).column for n in transform.reads]
             try:
-                fields[name] = field._replace(column=Mapped(field.column, transform, others))
+                mapped = Mapped(field.column, transform, others)
             except UsageError as error:
                 raise UsageError(f"cannot map {name!r}: {error}") from error
+            lineage = self._lineage([name, *transform.reads])
+            fields[name] = field._replace(column=mapped, lineage=lineage)
         return self._view(fields=fields)
 
     def subset(self, positions: ArrayLike | slice) -> Dataset:
@@ -268,6 +283,9 @@ class Dataset:
         if name not in self._fields:
             raise unknown_name("field", name, self._fields)
         return self._fields[name]
+
+    def _lineage(self, names: Iterable[str]) -> object:
+        return [self._fields[name].lineage for name in names]
 
     def _require_steps(self, action: str) -> None:
         if self._anchors is not None:

@@ -22,11 +22,16 @@ _MAX_OFFSET = 1 << 40
 
 
 class Field(NamedTuple):
-    """A column, and the steps of it that a sample holds: those at `offsets`, or else just one."""
+    """A column, and the steps of it that a sample holds: those at `offsets`, or else just one.
+
+    `lineage` names the stored fields that it is made of, whatever it is called now. A conversion
+    needs it, since two columns of one class and one file look alike from outside.
+    """
 
     column: Column
     offsets: Rows | None = None
     pad: Pad = "drop"
+    lineage: object = None
 
     @property
     def spec(self) -> Spec:
