@@ -67,7 +67,7 @@ class _MappedColumn(Column):
             raise DataError(f"expected numbers with a row for each step, found {found}", source)
         if bfloat16 and header.dtype != OPAQUE_HALF:
             raise DataError(f"expected bfloat16, found {header.dtype}", source)
-        self._source, self._header = source, header
+        self._source, self._header, self._stamp = source, header, source.stamp()
         shape, dtype = header.shape[1:], as_dtype("bfloat16") if bfloat16 else header.dtype
         self.spec = Spec(shape, dtype, kind) if kind else Spec.infer(shape, dtype)
 
@@ -79,8 +79,9 @@ class _MappedColumn(Column):
         """The whole array, read-only."""
         array = self._map()
         expected = (len(self), *self.spec.shape), self._header.dtype
-        if (array.shape, array.dtype) != expected:
-            raise DataError("changed after it was opened", self._source)
+        # Even with the same shape, the episodes' bounds and the other fields may not fit it.
+        if (array.shape, array.dtype) != expected or self._source.stamp() != self._stamp:
+            raise DataError("changed after it was opened: open it again", self._source)
         return array.view(as_dtype("bfloat16")) if is_bfloat16(self.spec.dtype) else array
 
     def blocks(self, rows: Rows) -> Iterator[Block]:
@@ -88,6 +89,9 @@ class _MappedColumn(Column):
 
     def files(self, rows: Rows) -> Iterable[Source]:
         return [self._source]
+
+    def _identity(self, rows: Rows) -> object:
+        return self._stamp, rows  # A map outlives the replacement of its file.
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "array"}
@@ -139,4 +143,4 @@ class GzippedNpyColumn(_MappedColumn):
         return map_npy(inflated)[self._first - first :]
 
     def _identity(self, rows: Rows) -> object:
-        return rows + self._first
+        return super()._identity(rows + self._first)

@@ -45,7 +45,7 @@ class NpzEpisodes(EpisodeGroup):
             raise UsageError(f"void_dtype can only be 'bfloat16', not {void_dtype!r}")
         self._files, self._void_dtype = files, void_dtype
         self._members = [{} if isinstance(found, DataError) else found for found in members]
-        self._verified: set[tuple[int, str]] = set()
+        self._verified: dict[tuple[int, str], str] = {}  # The stamp that the file had then.
         self._seen: dict[str, dict[object, Spec]] = {}
         layouts = [
             found if isinstance(found, DataError) else self._layout(file, found)
@@ -97,12 +97,13 @@ class NpzEpisodes(EpisodeGroup):
     def episode_blocks(
         self, episode: int, wanted: Mapping[str, Rows]
     ) -> Iterator[tuple[str, Block]]:
+        stamp = self._files[episode].stamp()
         with self._files[episode].reader() as file:
             for field, steps in wanted.items():
                 order = steps.argsort(kind="stable")
                 rising = steps[order]
                 try:
-                    for first, data in self._pieces(file, episode, field, len(steps)):
+                    for first, data in self._pieces(file, episode, field, len(steps), stamp):
                         low, high = rising.searchsorted((first, first + len(data)))
                         rows = (
                             data.view(as_dtype("bfloat16")) if data.dtype == OPAQUE_HALF else data
@@ -113,16 +114,16 @@ class NpzEpisodes(EpisodeGroup):
                     raise
 
     def _pieces(
-        self, file: RangeReader, episode: int, field: str, count: int
+        self, file: RangeReader, episode: int, field: str, count: int, stamp: str
     ) -> Iterator[tuple[int, Array]]:
         member = self._members[episode][field]
         # Checking a stored member for each few rows of it would cost as much as inflating it.
         if (
             member.is_stored
             and count < member.header.shape[0]
-            and (episode, field) in self._verified
+            and self._verified.get((episode, field)) == stamp
         ):
             yield 0, member.map(file)
         else:
             yield from member.stream(file)
-            self._verified.add((episode, field))
+            self._verified[episode, field] = stamp
