@@ -23,6 +23,8 @@ from rollreg.support.digest import digest
 
 Load: TypeAlias = Callable[[Any], Mapping[str, Any]]
 
+_VISIT_BYTES, _VISIT_RUNS = 1 << 16, 16  # What is copied, or sliced, in the time of one block.
+
 
 def file_of(key: object) -> Source | None:
     """The file that a key stands for, if it is a `Source` or a `Path`."""
@@ -73,6 +75,33 @@ class LoadedEpisodes(EpisodeGroup):
         if file is None:
             return []
         return [f for f in file.glob("**/*") if f.is_file()] if file.is_dir() else [file]
+
+    def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
+        by_episode = {}
+        for field, rows in wanted.items():
+            if (data := self._gathered(field, rows)) is None:
+                by_episode[field] = rows
+            else:
+                yield field, Block(data, np.arange(len(rows)), np.arange(len(rows)))
+        yield from super().blocks(by_episode)
+
+    def _gathered(self, field: str, rows: Rows) -> Array | None:
+        """Rows in memory as one array, if that is quicker than a block for each episode."""
+        spec = self.specs[field]
+        if self._load is not None or spec.varies:
+            return None
+        episodes, steps = self._episodes.locate(rows)
+        follows = (episodes[1:] == episodes[:-1]) & (steps[1:] == steps[:-1] + 1)
+        firsts = np.flatnonzero(np.append(True, ~follows))
+        owners = episodes[firsts].tolist()
+        saved = len(set(owners)) - 1
+        if len(rows) * spec.nbytes >= saved * _VISIT_BYTES or len(owners) > saved * _VISIT_RUNS:
+            return None
+        starts, stops = steps[firsts], steps[np.append(firsts[1:], 0) - 1] + 1
+        runs = zip(owners, starts.tolist(), stops.tolist(), strict=True)
+        # The survey has shown that the spec's dtype holds every episode's values.
+        pieces = [self._keys[episode][field][start:stop] for episode, start, stop in runs]
+        return np.concatenate(pieces, dtype=spec.dtype, casting="unsafe")
 
     def episode_blocks(
         self, episode: int, wanted: Mapping[str, Rows]

@@ -198,3 +198,20 @@ def test_batching_a_shape_that_varies_says_which_episodes_differ(dataset, pad):
     view = dataset.windows({"tokens": [9]}, pad=pad) if pad else dataset
     with pytest.raises(rr.DataError, match=r"\(1, 2\) in 'e0'; \(2, 2\) in 'e1'.*'tokens'"):
         list(view.batches(5))
+
+
+def test_scattered_rows_of_many_episodes_in_memory():
+    random = np.random.default_rng(0)
+    dtypes = ["u1", ">f4", "bfloat16", "?"]
+    arrays = [random.integers(0, 99, (n % 5, 2)).astype(dtypes[n % 4]) for n in range(60)]
+    steps = np.concatenate([array.astype("f4") for array in arrays])
+    data = rr.from_episodes({"x": array, "text": np.full(len(array), "a")} for array in arrays)
+    for rows in (random.integers(0, len(steps), 50), np.arange(len(steps)), np.array([1, 1, 9])):
+        assert_same(data.take(rows), {"x": steps[rows], "text": np.full(len(rows), "a", object)})
+
+
+def test_steps_in_a_nested_dict_do_not_vanish_unnoticed():
+    with pytest.warns(rr.RollregWarning, match="'obs/state'"):
+        rr.from_episodes([{"action": np.zeros(3), "obs": {"state": np.zeros((3, 2))}}])
+    data = rr.from_episodes([{"action": np.zeros(3), "config": {"seed": 1}}])
+    assert data.episodes[0].meta == {"config": {"seed": 1}}
