@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from rollreg.checking import find_faults
 from rollreg.conversion import destination
-from rollreg.conversion.planning import as_splits, values_size
+from rollreg.conversion.planning import as_splits, forecast
 from rollreg.conversion.report import Report
 from rollreg.conversion.runner import Conversion
 from rollreg.dataset.dataset import Dataset
@@ -125,12 +125,7 @@ def convert(
     plan = writer.plan(each, path)
     destination.require_usable(path, each, plan.single_file)
     if dry_run:
-        return Report(
-            written=sum(len(dataset.episodes) for dataset in each.values()),
-            size=values_size(each, plan),
-            notes=list(plan.notes),
-            refusals=list(plan.refusals),
-        )
+        return forecast(each, plan, skip_bad=on_error == "skip")
     if plan.refusals:
         raise OutputError("\n  ".join([f"{target.name} cannot hold this data:", *plan.refusals]))
     return Conversion(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from rollreg.conversion.report import Report
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import FaultList, UsageError
 from rollreg.format import NAME
@@ -23,6 +24,26 @@ def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:
         if differing := sorted(dataset.specs.keys() ^ next(iter(splits.values())).specs.keys()):
             raise UsageError(f"{what} differs from the first in the fields {', '.join(differing)}")
     return splits
+
+
+def forecast(splits: Splits, plan: Plan, *, skip_bad: bool) -> Report:
+    """The report of a dry run. It knows of the damage that opening met, and of no other."""
+    faults, readable = FaultList(), list[bool]()
+    for dataset in splits.values():
+        readable += (episode.readable for episode in dataset.episodes)
+        with faults.catch():
+            dataset._table.require_readable(range(len(dataset.episodes)))
+    refusals = list(plan.refusals)
+    if faults and not skip_bad:
+        refusals.append('unreadable episodes: mend them, or pass --on-error skip (on_error="skip")')
+    return Report(
+        written=sum(readable),
+        skipped=len(readable) - sum(readable),
+        faults=list(faults),
+        size=values_size(splits, plan),
+        notes=list(plan.notes),
+        refusals=refusals,
+    )
 
 
 def values_size(splits: Splits, plan: Plan) -> int:

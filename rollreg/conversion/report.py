@@ -13,7 +13,7 @@ class Report:
     Attributes:
         written: The episodes that this run wrote, or that a dry run would.
         resumed: The episodes that an earlier run had finished.
-        skipped: The bad episodes that were left out.
+        skipped: The bad episodes that were left out. For a dry run, those that are unreadable.
         faults: Why they were.
         size: The bytes of the output. For a dry run, those of its values, uncompressed.
         notes: What the writer changed or left out, such as a field's name.

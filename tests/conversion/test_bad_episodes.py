@@ -122,3 +122,11 @@ def test_an_episode_that_only_the_writer_objects_to(place):
     texts = [{"text": np.array([text], object)} for text in ("fine", "cut\0", "also fine")]
     report = rr.convert(rr.from_episodes(texts), place, "npz", on_error="skip", verify=True)
     assert [(fault.episode, fault.field) for fault in report.faults] == [("1", "text")]
+
+
+@pytest.mark.parametrize(("on_error", "refusals"), [("raise", 1), ("skip", 0)])
+def test_a_dry_run_lists_the_unreadable(source, place, on_error, refusals):
+    truncate(source / "0000005.npz")
+    report = rr.convert(rr.open(source), place / "out", "packed", dry_run=True, on_error=on_error)
+    assert (report.written, report.skipped, len(report.refusals)) == (EPISODES - 1, 1, refusals)
+    assert [fault.episode for fault in report.faults] == ["0000005"]
