@@ -11,6 +11,8 @@ from rollreg.kernels.arguments import flat, frozen, readable_dtype, require_numb
 from rollreg.kernels.compiler import compiled
 from rollreg.spec import Array
 
+_HUGE = 2.0**600
+
 
 class Moments(NamedTuple):
     """A summary of the finite values of each dimension, all as float64 (dimensions,).
@@ -18,7 +20,7 @@ class Moments(NamedTuple):
     Attributes:
         finite: How many there are.
         mean: 0 if there are none.
-        squares: The sum of their squared distances from the mean.
+        squares: The sum of their squared distances from the mean; infinity if beyond float64.
         min: Infinity if there are none.
         max: Minus infinity if there are none.
     """
@@ -33,14 +35,13 @@ class Moments(NamedTuple):
         """The summary of both sets of values, by Chan's formula."""
         finite = self.finite + other.finite
         share = other.finite / np.maximum(finite, 1)
-        gap = other.mean - self.mean
-        return Moments(
-            finite,
-            self.mean + gap * share,
-            self.squares + other.squares + (gap * self.finite) * (gap * share),
-            np.minimum(self.min, other.min),
-            np.maximum(self.max, other.max),
-        )
+        half_gap = other.mean / 2 - self.mean / 2  # The whole gap may be beyond float64.
+        move = half_gap * share
+        with np.errstate(over="ignore"):
+            between = 4 * (half_gap * (self.finite > 0) * move) * self.finite
+            squares = self.squares + other.squares + between
+        low, high = np.minimum(self.min, other.min), np.maximum(self.max, other.max)
+        return Moments(finite, 2 * (self.mean / 2 + move), squares, low, high)
 
 
 def moments(data: Array) -> Moments:
@@ -51,7 +52,12 @@ def moments(data: Array) -> Moments:
     values = frozen(flat(np.require(data, readable_dtype(data.dtype), ["C", "A"])))
     shift, finite, total, squares, low, high = compiled("summaries").shifted_sums(values)
     offset = total / np.maximum(finite, 1)
-    return Moments(finite, shift + offset, np.maximum(squares - total * offset, 0), low, high)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, spread = shift + offset, np.maximum(squares - total * offset, 0)
+        if (huge := np.isinf(squares)).any():  # Scaling by a power of two is exact.
+            scaled = moments(values[:, huge] / _HUGE)
+            mean[huge], spread[huge] = scaled.mean * _HUGE, scaled.squares * _HUGE * _HUGE
+    return Moments(finite, mean, spread, low, high)
 
 
 def count_digits(keys: Array, prefixes: Array, shift: int, bits: int) -> Array:

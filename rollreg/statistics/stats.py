@@ -76,6 +76,8 @@ class Stats:
         return self._shaped(between).reshape(levels.shape + self._shape)
 
     def _ranked(self, ranks: Array) -> Array:
+        if not self._values:  # An image may have no pixels.
+            return np.zeros(ranks.shape)
         if self._values * len(self._finite) <= _SORTED_IN_MEMORY:
             return np.take_along_axis(self._sorted, ranks, 0)
         return select(self._passes, self._dataset.specs[self.field].dtype, ranks)

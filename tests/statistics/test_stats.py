@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollreg as rr
+from rollreg import kernels
 from rollreg.statistics import selection, stats, streaming
 from rollreg.support import threads
 from rollreg.testing import assert_same
@@ -256,3 +257,17 @@ def test_the_command(tmp_path, dataset, made):
     assert_same({key: np.array(found["state"][key]) for key in wanted}, wanted, rtol=1e-12)
     assert f"{values.mean(0)[1]:.5g}" in cli("stats", tmp_path).stdout
     assert "serial, state" in cli("stats", tmp_path, "--fields", "stat", code=2).stderr
+
+
+@pytest.mark.filterwarnings("error")
+def test_values_near_the_limit_of_float64_keep_their_mean():
+    values = np.array([[-1.5e308, 1e308, 1], [1.5e308, 1e308, 2], [1.5e308, 1e308, 3]])
+    merged = kernels.moments(values[:1]).merge(kernels.moments(values[1:]))
+    for found in (kernels.moments(values), merged):
+        np.testing.assert_allclose(found.mean, [0.5e308, 1e308, 2], rtol=1e-15)
+        assert found.squares.tolist() == [np.inf, 0, 2]
+
+
+def test_an_image_without_pixels_gives_nan():
+    found = rr.stats(rr.from_episodes([{"x": np.zeros((2, 0, 4, 3), np.uint8)}]))["x"]
+    assert np.isnan([found.mean, found.quantile(0.5)]).all()
