@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from rollreg.codecs.json_values import to_json
 from rollreg.dataset.dataset import Dataset
+from rollreg.errors import UsageError
 
 Splits: TypeAlias = Mapping[str | None, Dataset]
 """What is converted. A lone dataset has the key None."""
@@ -86,3 +88,17 @@ class Writer(ABC):
             For each path in the output, a file of a part or of `scratch`, which is moved there.
             A single file's path is "".
         """
+
+    @staticmethod
+    def unstorable_metadata(splits: Splits) -> list[str]:
+        """For `Plan.refusals`: each key of metadata that `rollreg.codecs.to_json` cannot keep."""
+        refusals = {}
+        for data in splits.values():
+            for meta in (data.meta, *(episode.meta for episode in data.episodes)):
+                for key, value in meta.items():
+                    try:
+                        to_json([key, value])
+                    except UsageError as error:
+                        advice = f"leave it out with drop_meta({key!r}), or --drop-meta"
+                        refusals[key] = f"metadata {key!r}: {error}: {advice}"
+        return list(refusals.values())

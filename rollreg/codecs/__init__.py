@@ -6,7 +6,7 @@ Each gives right data, or a `DataError` that names the file.
 from rollreg.codecs.example import Feature, encode_example, parse_example
 from rollreg.codecs.gzipped import gunzipped, is_gzipped
 from rollreg.codecs.images import decode_image, decode_images, encode_png, image_format, image_shape
-from rollreg.codecs.json_values import from_json, read_json, to_json
+from rollreg.codecs.json_values import from_json, interpreting, read_json, require_version, to_json
 from rollreg.codecs.npy import NpyHeader, array_bytes, map_npy, npy_header, read_npy_header
 from rollreg.codecs.npz import NpzMember, list_npz, scan_npz
 from rollreg.codecs.pickles import read_pickled_npy
@@ -41,6 +41,7 @@ __all__ = [
     "gunzipped",
     "image_format",
     "image_shape",
+    "interpreting",
     "is_gzipped",
     "list_npz",
     "map_npy",
@@ -54,6 +55,7 @@ __all__ = [
     "read_table",
     "record_offsets",
     "record_payload",
+    "require_version",
     "scan_npz",
     "tensor_prefix",
     "to_json",

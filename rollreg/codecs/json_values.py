@@ -3,12 +3,13 @@
 import base64
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from rollreg.errors import DataError, UsageError
+from rollreg.errors import DataError, FetchError, UsageError
 from rollreg.sources.source import Source
 from rollreg.spec import as_dtype, is_bfloat16
 
@@ -21,6 +22,25 @@ def read_json(source: Source) -> Any:
         return json.loads(source.read_bytes())
     except (ValueError, RecursionError) as error:
         raise DataError(f"expected JSON: {error}", source) from error
+
+
+def require_version(found: object, known: int, file: Source) -> None:
+    """Refuse a file of rollreg's or of a plugin's whose layout this release does not know."""
+    if found != known:
+        raise DataError(f"has format version {found!r}: upgrade rollreg to read it", file)
+
+
+@contextmanager
+def interpreting(file: Source) -> Iterator[None]:
+    """Blame a parsed file for an entry that is missing, or of the wrong type."""
+    try:
+        yield
+    except (DataError, FetchError):
+        raise
+    except KeyError as error:
+        raise DataError(f"damaged: expected an entry for {error}", file) from error
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise DataError(f"damaged: an entry makes no sense: {error}", file) from error
 
 
 def to_json(value: Any) -> Any:

@@ -7,8 +7,9 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import total_ordering
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -16,6 +17,8 @@ from rollreg.errors import DataError, MissingFileError, UsageError
 from rollreg.sources.files import RangeReader, SeekableStream
 from rollreg.sources.tree import Status, Tree
 from rollreg.support.names import natural_key
+
+_ENTRIES_TRIED = 100
 
 
 def is_litter(name: str) -> bool:
@@ -112,6 +115,19 @@ class Source:
         As in a shell, a wildcard does not match a leading dot.
         """
         return sorted(set(self._matches(pattern.split("/"))), key=natural_key)
+
+    def folders(self, test: Callable[[Source], bool]) -> list[str]:
+        """The sorted names of the folders in it that pass a test, such as being a split.
+
+        To stay cheap enough for `sniff`, it finds none if none of the first 100 entries passes.
+        """
+
+        def passes(child: Source) -> bool:
+            return not child.name.startswith(".") and child.is_dir() and test(child)
+
+        entries = self.iterdir()
+        found = list(filter(passes, islice(entries, _ENTRIES_TRIED)))
+        return sorted(child.name for child in found and [*found, *filter(passes, entries)])
 
     def _matches(self, parts: list[str]) -> Iterator[Source]:
         if not parts:

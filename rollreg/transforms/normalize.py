@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg import kernels
-from rollreg.codecs.json_values import read_json
+from rollreg.codecs.json_values import read_json, require_version
 from rollreg.errors import DataError, RollregWarning, UsageError
 from rollreg.kernels.arguments import output_dtype
 from rollreg.sources.locating import Location, locate
@@ -156,8 +156,7 @@ class Normalize(Transform):
         record = read_json(source)
         if not isinstance(record, dict) or record.get("format") != _FILE_KIND:
             raise DataError("expected a file written by Normalize.save", source)
-        if record.get("version") != FILE_VERSION:
-            raise DataError(f"has version {record.get('version')}: upgrade rollreg", source)
+        require_version(record.get("version"), FILE_VERSION, source)
         try:
             center, scale, limit = np.array(
                 [record[key] for key in ("center", "scale", "limit")], np.float64
