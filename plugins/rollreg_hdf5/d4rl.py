@@ -11,7 +11,7 @@ import rollreg as rr
 from rollreg import codecs
 from rollreg.columns import Block
 from rollreg_hdf5.episodes import unread_arrays
-from rollreg_hdf5.file import Hdf5File, is_hdf5
+from rollreg_hdf5.file import Hdf5File, hdf5_file, root_passes
 from rollreg_hdf5.listing import TEXT, Stored
 
 LAYOUT = "an HDF5 file with the arrays observations, actions, rewards and terminals"
@@ -23,15 +23,12 @@ _UNPACKED_AT_ONCE = 1 << 26
 
 def is_d4rl(source: rr.Source) -> bool:
     """Whether it is an HDF5 file with those arrays."""
-    if not is_hdf5(source):
-        return False
-    with Hdf5File(source).opened() as root:
-        return all(name in root for name in _REQUIRED)
+    return root_passes(source, lambda root: all(name in root for name in _REQUIRED))
 
 
 def open_d4rl(source: rr.Source) -> rr.Dataset:
     """Open a file. An episode ends at either flag; the rows after the last are unfinished."""
-    file = Hdf5File(source)
+    file = Hdf5File(source := hdf5_file(source))
     values, arrays = file.listing().flat(source)
     rows = _count_rows(arrays, source)
     columns, unread = {}, []

@@ -7,9 +7,10 @@ Arrays that lie in one piece are mapped instead, and need neither h5py nor its l
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,26 @@ from rollreg_hdf5.listing import HDF5_ERRORS, TEXT, Group, Stored, cached_listin
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _MAGIC_OFFSETS = (0, *(512 << n for n in range(8)))  # A user's block may come first.
+_SUFFIXES, _SMALL_FOLDER = (".hdf5", ".h5"), 100
 _WORTH_A_CALL = 1 << 16  # Fewer bytes are not worth a read or a map of their own.
 
 
-def is_hdf5(source: rr.Source) -> bool:
-    """Whether it is an HDF5 file, by its first bytes."""
-    if not source.is_file():
+def hdf5_file(source: rr.Source) -> rr.Source:
+    """The only HDF5 file of a small folder, by its name; or else the source itself."""
+    entries = list(islice(source.iterdir(), _SMALL_FOLDER + 1))
+    files = [entry for entry in entries if entry.suffix.lower() in _SUFFIXES]
+    return files[0] if len(files) == 1 and len(entries) <= _SMALL_FOLDER else source
+
+
+def root_passes(source: rr.Source, test: Callable[[Any], bool]) -> bool:
+    """Whether it is an HDF5 file, or a folder with one, whose root group passes a test."""
+    if not (file := hdf5_file(source)).is_file():
         return False
-    with source.reader() as file:
-        return any(file.read(at, 8) == _MAGIC for at in _MAGIC_OFFSETS if at + 8 <= file.size)
+    with file.reader() as data:
+        if not any(data.read(at, 8) == _MAGIC for at in _MAGIC_OFFSETS if at + 8 <= data.size):
+            return False
+    with Hdf5File(file).opened() as root:
+        return test(root)
 
 
 class Hdf5File:
@@ -40,7 +52,7 @@ class Hdf5File:
     def listing(self) -> Group:
         """All that it holds."""
         if not self.source.is_file():
-            raise rr.DataError("expected an HDF5 file", self.source)
+            raise rr.DataError("expected an HDF5 file, or a folder with just one", self.source)
         return cached_listing(self.source, self.opened)
 
     def is_mapped(self, array: Stored) -> bool:

@@ -1,10 +1,11 @@
 """The `robomimic` format, which LIBERO and MimicGen use too."""
 
 from dataclasses import replace
+from typing import Any
 
 import rollreg as rr
 from rollreg_hdf5.episodes import Content, Piece, grouped_dataset
-from rollreg_hdf5.file import Hdf5File, is_hdf5
+from rollreg_hdf5.file import Hdf5File, hdf5_file, root_passes
 from rollreg_hdf5.listing import TEXT, Group, Stored
 
 LAYOUT = "an HDF5 file with groups like data/demo_0"
@@ -15,16 +16,17 @@ _NOTHING = Group({}, {}, {})
 
 def is_robomimic(source: rr.Source) -> bool:
     """Whether it is an HDF5 file with demos."""
-    if not is_hdf5(source):
-        return False
-    with Hdf5File(source).opened() as root:
-        data = root.get("data")
-        return hasattr(data, "keys") and any(name.startswith(_PREFIX) for name in data)
+    return root_passes(source, _has_demos)
+
+
+def _has_demos(root: Any) -> bool:
+    data = root.get("data")
+    return hasattr(data, "keys") and any(name.startswith(_PREFIX) for name in data)
 
 
 def list_splits(source: rr.Source, *, masks: bool = True) -> list[str]:
     """The masks, and "unmasked" if they leave any demo out."""
-    file = Hdf5File(source)
+    file = Hdf5File(hdf5_file(source))
     return list(_splits(file, file.listing())) if masks else []
 
 
@@ -34,11 +36,11 @@ def open_robomimic(
     """Open a file's demos, in the order of their numbers.
 
     Args:
-        source: The file.
+        source: The file, or a folder with just one.
         split: Only the demos that this mask lists.
         masks: Whether masks are splits. Without them, all demos open as one dataset.
     """
-    file = Hdf5File(source)
+    file = Hdf5File(source := hdf5_file(source))
     root = file.listing()
     demos = _demos(root, source)
     names = _splits(file, root)[split] if masks and split else list(demos)

@@ -50,6 +50,19 @@ def test_demos_are_in_numeric_order_however_they_are_stored(tmp_path, options):
     assert_same(data.take(rows := [23, 11, 0, 23, 12, 19]), plain.take(rows))
 
 
+@pytest.mark.parametrize("format", ["robomimic", "d4rl"])
+def test_a_folder_stands_for_its_only_file(tmp_path, format):
+    file = sample(format, tmp_path)
+    (tmp_path / "README.md").write_text("Notes.")
+    assert_same(episodes(rr.open(tmp_path)), episodes(rr.open(file)))
+    assert rr.check(tmp_path, format, deep=True) == []
+
+    (tmp_path / "second.h5").write_bytes(file.read_bytes())
+    for name in (None, format):
+        with pytest.raises(rr.RollregError, match=rf"Did you mean .*{file.name}.*second\.h5"):
+            rr.open(tmp_path, name)
+
+
 def test_attributes_odd_dtypes_and_empty_states(tmp_path):
     with h5py.File(path := write_demos(tmp_path / "demos.hdf5", [0]), "a") as root:
         root["data"].attrs.update(env_args='{"env_name": "Lift"}', total=4)
@@ -159,7 +172,7 @@ def test_a_truncated_file_is_refused(tmp_path, format, share):
     assert file.name in cli("info", source, code=1).output
 
 
-@pytest.mark.parametrize(("format", "other"), zip(FORMATS, np.roll(FORMATS, 1), strict=True))
+@pytest.mark.parametrize(("format", "other"), [*zip(FORMATS, np.roll(FORMATS, 1), strict=True)])
 def test_another_layout_is_refused(tmp_path, format, other):
     sample(other, tmp_path)
     with pytest.raises(rr.DataError, match=r"\.hdf5: expected"):
