@@ -2,45 +2,32 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import from_json, read_json, to_json
+from rollreg.codecs import from_json, interpreting, read_json, require_version, to_json
 
 VERSION = 1
-_FOLDERS_TRIED = 100
 
 
 def splits_with(source: rr.Source, name: str) -> list[str]:
     """The folders that have the manifest `name`, unless the source has it itself."""
-    if (source / name).exists():
-        return []
-    children = islice(source.iterdir(), _FOLDERS_TRIED)
-    return sorted(c.name for c in children if not c.name.startswith(".") and (c / name).exists())
+    return [] if (source / name).exists() else source.folders(lambda f: (f / name).exists())
+
+
+def has_only_splits(source: rr.Source, name: str) -> bool:
+    """Beside other folders, those with the manifest are more likely datasets of their own."""
+    return bool(splits := splits_with(source, name)) and splits == source.folders(rr.Source.is_dir)
 
 
 def by_split(parts: Sequence[rr.Part]) -> Iterator[tuple[Path, list[rr.Part]]]:
     """Each split's folder within the output, and its parts."""
     for split, own in groupby(parts, lambda part: part.split):
         yield Path(split or ""), list(own)
-
-
-def unstorable_metadata(splits: rr.Splits) -> list[str]:
-    """A refusal for each key of metadata whose value JSON cannot keep."""
-    refusals = {}
-    for data in splits.values():
-        for meta in (data.meta, *(episode.meta for episode in data.episodes)):
-            for key, value in meta.items():
-                try:
-                    to_json([key, value])
-                except rr.UsageError as error:
-                    refusals[key] = f"metadata {key!r}: {error}. Make it a number, text or an array"
-    return list(refusals.values())
 
 
 def describe(format: str, parts: Sequence[rr.Part]) -> dict[str, Any]:
@@ -77,15 +64,6 @@ def write_manifest(manifest: dict[str, Any], path: Path) -> Path:
     return path
 
 
-@contextmanager
-def refusing_damage(file: rr.Source) -> Iterator[None]:
-    """Turn whatever goes wrong in interpreting a manifest into an error that names it."""
-    try:
-        yield
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise rr.DataError(f"a damaged manifest: {error!r}", file) from error
-
-
 class Manifest:
     """A manifest that has been read.
 
@@ -100,12 +78,8 @@ class Manifest:
         content = read_json(file)
         if not isinstance(content, dict) or content.get("format") != format:
             raise rr.DataError(f"expected the manifest of rollreg's {format} format", file)
-        if content.get("version") != VERSION:
-            raise rr.DataError(
-                f"has format version {content.get('version')}: upgrade rollreg to read it",
-                file,
-            )
-        with refusing_damage(file):
+        require_version(content.get("version"), VERSION, file)
+        with interpreting(file):
             self.fields: dict[str, Any] = content["fields"]
             self.episodes: list[Any] = content["episodes"]
             self.specs = {

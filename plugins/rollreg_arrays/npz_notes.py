@@ -8,7 +8,7 @@ from typing import Any
 from zlib import crc32
 
 import rollreg as rr
-from rollreg.codecs import from_json, to_json
+from rollreg.codecs import from_json, require_version, to_json
 
 MAX_SIZE = 0xFFFF
 _VERSION = 1
@@ -33,6 +33,5 @@ def read_note(comment: bytes, file: rr.Source) -> dict[str, Any]:
     if checksum != b"%08x" % crc32(text):
         raise rr.DataError("corrupt: an episode's metadata fails its CRC", file)
     note = json.loads(text)
-    if note["rollreg"] != _VERSION:
-        raise rr.DataError(f"has format version {note['rollreg']}: upgrade rollreg", file)
+    require_version(note["rollreg"], _VERSION, file)
     return dict(from_json(note))

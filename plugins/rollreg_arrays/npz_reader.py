@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import rollreg as rr
 from rollreg.codecs import NpzMember, list_npz, scan_npz
 from rollreg.columns import NpzEpisodes
 from rollreg.support import ordered_map
-from rollreg_arrays.manifest import Manifest, splits_with
+from rollreg_arrays.manifest import Manifest, has_only_splits, splits_with
 from rollreg_arrays.npz_notes import read_note
 
 MANIFEST = "rollreg-npz.json"
 SINGLE_FIELD = "features"
 
+_SNIFFED = 1000  # Entries. Another format's folder may have millions.
 _Members = Mapping[str, NpzMember] | rr.DataError
 
 
@@ -23,14 +25,15 @@ def list_splits(source: rr.Source) -> list[str]:
 
 
 def _has_archives(folder: rr.Source) -> bool:
-    return any(file.suffix == ".npz" and file.is_file() for file in folder.iterdir())
+    entries = islice(folder.iterdir(), _SNIFFED)
+    return any(file.suffix == ".npz" and file.is_file() for file in entries)
 
 
 def is_npz(source: rr.Source) -> bool:
     """Whether it is an npz file, or has some."""
     if source.is_file():
         return source.suffix == ".npz"
-    return _has_archives(source) or bool(list_splits(source))
+    return _has_archives(source) or has_only_splits(source, MANIFEST)
 
 
 def open_npz(
@@ -40,7 +43,7 @@ def open_npz(
 
     Args:
         source: The folder or file. A single file gives the one field `features`.
-        split: Which folder within it.
+        split: Which split, if there is a folder for each.
         void_dtype: "bfloat16", if that is what arrays of dtype `|V2` hold.
     """
     if source.is_file():

@@ -11,7 +11,7 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import array_bytes, npy_header
-from rollreg_arrays.manifest import by_split, describe, unstorable_metadata, write_manifest
+from rollreg_arrays.manifest import by_split, describe, write_manifest
 from rollreg_arrays.npz_notes import MAX_SIZE, note_for
 from rollreg_arrays.npz_reader import MANIFEST, SINGLE_FIELD
 
@@ -29,12 +29,14 @@ class NpzWriter(rr.Writer):
     """
 
     def __init__(self, *, single_file: bool | None = None, compress: bool = False) -> None:
+        if isinstance(single_file, str):
+            raise rr.UsageError(f"single_file is true or false, not {single_file!r}")
         self._single = single_file
         self._method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
         self._single = dest.suffix == ".npz" if self._single is None else bool(self._single)
-        refusals, data = unstorable_metadata(splits), next(iter(splits.values()))
+        refusals, data = self.unstorable_metadata(splits), next(iter(splits.values()))
         if not self._single:
             refusals += _bad_names("field", data.specs, "rename it")
             return rr.Plan(refusals=refusals)

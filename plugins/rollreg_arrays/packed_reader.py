@@ -14,9 +14,10 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
+from rollreg.codecs import interpreting
 from rollreg.columns import Block, NpyColumn
 from rollreg.support import whole_number
-from rollreg_arrays.manifest import Manifest, refusing_damage, splits_with
+from rollreg_arrays.manifest import Manifest, has_only_splits, splits_with
 
 MANIFEST = "packed.json"
 _FILE_NAME = re.compile(r"[\w.-]+\.npy", re.ASCII)
@@ -29,13 +30,13 @@ def list_splits(source: rr.Source) -> list[str]:
 
 def is_packed(source: rr.Source) -> bool:
     """Whether it is a store, or a folder of them."""
-    return (source / MANIFEST).exists() or bool(list_splits(source))
+    return (source / MANIFEST).exists() or has_only_splits(source, MANIFEST)
 
 
 def _read_manifest(folder: rr.Source) -> Manifest:
     """The manifest, with each field's entry checked against its spec."""
     manifest = Manifest(folder / MANIFEST, "packed")
-    with refusing_damage(folder / MANIFEST):
+    with interpreting(folder / MANIFEST):
         for name, spec in manifest.specs.items():
             entry = manifest.fields[name]
             for role in _roles(spec):

@@ -11,7 +11,7 @@ from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
 from rollreg.codecs import Bytes, array_bytes, npy_header
-from rollreg_arrays.manifest import by_split, describe, unstorable_metadata, write_manifest
+from rollreg_arrays.manifest import by_split, describe, write_manifest
 from rollreg_arrays.packed_reader import MANIFEST
 
 _BLOCK = 1 << 22
@@ -21,7 +21,7 @@ class PackedWriter(rr.Writer):
     """An npy file for each field, with all its steps. `packed_reader` describes the layout."""
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
-        return rr.Plan(refusals=unstorable_metadata(splits))
+        return rr.Plan(refusals=self.unstorable_metadata(splits))
 
     def write_part(self, part: rr.Part) -> dict[str, list[Any]]:
         """Write each field's bare values, and return each episode's shape of those that vary."""

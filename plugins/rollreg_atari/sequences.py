@@ -13,18 +13,23 @@ ROOT = "data_atari_seq"
 LAYOUT = f"{ROOT}/<env>/ with files like train_0.npz and val_0.npz, each of obs and actions"
 _FIELDS = {"obs": (4, "u"), "actions": (1, "iu")}  # Dimensions, and kinds of dtype.
 _NAME = re.compile(r"(train|val)_.*\.npz")
+_SNIFFED = 1000  # Entries. Another format's folder may have millions.
 
 
 def _files(folder: rr.Source) -> Iterator[tuple[str, rr.Source]]:
     return ((m[1], file) for file in folder.iterdir() if (m := _NAME.fullmatch(file.name)))
 
 
+def _is_game(folder: rr.Source) -> bool:
+    return any(_NAME.fullmatch(file.name) for file in islice(folder.iterdir(), _SNIFFED))
+
+
 def _games(source: rr.Source) -> list[rr.Source]:
     """The games' folders, given the root, the folder of them all, or one of them."""
     if source.name == ROOT or (source / ROOT).is_dir():
         top = source if source.name == ROOT else source / ROOT
-        return [game for game in top.glob("*") if any(_files(game))]
-    return [source] if any(_files(source)) else []
+        return [game for game in top.glob("*") if _is_game(game)]
+    return [source] if _is_game(source) else []
 
 
 def _game(source: rr.Source, env: str | None) -> rr.Source:
@@ -32,7 +37,10 @@ def _game(source: rr.Source, env: str | None) -> rr.Source:
     chosen = [game for game in games if env in (None, game.name)]
     if len(chosen) > 1:
         names = ", ".join(game.name for game in games)
-        raise rr.UsageError(f"{source} has several games: {names}. Choose one with env=")
+        raise rr.UsageError(
+            f"{source} has several games: {names}. Choose one with env=NAME, or -o env=NAME "
+            "on the command line"
+        )
     if not chosen:
         others = f" It has {', '.join(game.name for game in games)}." if games else ""
         raise rr.DataError(

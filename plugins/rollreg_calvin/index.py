@@ -37,7 +37,8 @@ def is_split(source: rr.Source) -> bool:
 def read_language(file: rr.Source) -> Index:
     """The annotated spans, which are shuffled and overlap."""
     if not file.exists():
-        raise rr.DataError('missing: the language view needs it. view="play" does not', file)
+        advice = 'Without it, pass view="play", or -o view=play on the command line'
+        raise rr.DataError(f"missing: the language view needs it. {advice}", file)
     notes = read_pickled_npy(file)
     try:
         texts, spans = list(notes["language"]["ann"]), _spans(notes["info"]["indx"], file)

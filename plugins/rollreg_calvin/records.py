@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,24 +14,25 @@ from rollreg.columns import Access, Block, EpisodeGroup, Layout, survey
 TENSORS = ("action", "robot_obs", "rgb_static", "rgb_gripper")
 TEXT, LAST = "instruction", "terminate_episode"
 _NAME = re.compile(r"[0-9]+\.tfrecord(\.gz)?")
-_FOLDERS_TRIED = 100
+_SNIFFED = 1000  # Entries. Another format's folder may have millions.
 
 
 def _has_records(folder: rr.Source) -> bool:
-    return any(_NAME.fullmatch(file.name) for file in folder.iterdir())
+    return any(_NAME.fullmatch(file.name) for file in islice(folder.iterdir(), _SNIFFED))
 
 
 def list_splits(source: rr.Source) -> list[str]:
     """The folders with records, unless the source has them itself."""
-    children = source.glob("*")
-    if len(children) > _FOLDERS_TRIED or any(_NAME.fullmatch(child.name) for child in children):
-        return []
-    return [child.name for child in children if _has_records(child)]
+    return [] if _has_records(source) else source.folders(_has_records)
 
 
 def is_records(source: rr.Source) -> bool:
-    """Whether it is such a file, or has some."""
-    return bool(_NAME.fullmatch(source.name) or _has_records(source) or list_splits(source))
+    """Whether it is such a file, has some, or has no folders but those with some."""
+    if _NAME.fullmatch(source.name) or _has_records(source):
+        return True
+    return bool(splits := source.folders(_has_records)) and splits == source.folders(
+        rr.Source.is_dir
+    )
 
 
 def _files(source: rr.Source) -> list[rr.Source]:

@@ -28,7 +28,6 @@ class Assembly:
     layout: Layout
     codec: Codec | None
     robot_type: str | None
-    dropped_meta: Sequence[str]
 
     def run(self, scratch: Path) -> dict[str, Path]:
         """Write into an empty folder, and return the file for each path in the dataset."""
@@ -52,7 +51,7 @@ class Assembly:
         _write_json(root / "meta/stats.json", self._statistics(totals, root))
         specs = {self.schema.names[name]: f.spec for name, f in self.schema.features.items()}
         with (root / SIDECAR).open("w") as file:
-            file.writelines(sidecar_lines(self.parts[0].split, data, specs, self.dropped_meta))
+            file.writelines(sidecar_lines(self.parts[0].split, data, specs))
         return files | {str(f.relative_to(root)): f for f in sorted(root.rglob("*")) if f.is_file()}
 
     def _jobs(self, tasks: Sequence[str], scratch: Path) -> Iterator[Numbering]:

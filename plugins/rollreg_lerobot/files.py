@@ -40,16 +40,3 @@ def json_lines(file: rr.Source) -> Iterator[Any]:
                     yield json.loads(line)
             except (ValueError, RecursionError) as error:
                 raise rr.DataError(f"line {number} is not JSON: {error}", file) from error
-
-
-@contextmanager
-def interpreting(file: rr.Source) -> Iterator[None]:
-    """Blame the file for an entry that is missing or of the wrong type."""
-    try:
-        yield
-    except rr.DataError:
-        raise
-    except KeyError as error:
-        raise rr.DataError(f"expected an entry for {error}", file) from error
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise rr.DataError(f"has an entry that makes no sense: {error}", file) from error

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
+from rollreg.codecs import interpreting
 from rollreg.support import whole_number
-from rollreg_lerobot.files import interpreting, json_lines, open_parquet
+from rollreg_lerobot.files import json_lines, open_parquet
 from rollreg_lerobot.info import TASK, Info
 
 V2_EPISODES, V2_TASKS = "meta/episodes.jsonl", "meta/tasks.jsonl"

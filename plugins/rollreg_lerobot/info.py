@@ -8,10 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import read_json
+from rollreg.codecs import interpreting, read_json
 from rollreg.support import whole_number
 from rollreg_lerobot.depth import CODES, millimetres
-from rollreg_lerobot.files import interpreting
 
 INFO = "meta/info.json"
 TASK, TIMESTAMP = "task", "timestamp"
@@ -40,12 +39,25 @@ class Feature(NamedTuple):
     depths: rr.Array | None = None
 
 
+class Edition(NamedTuple):
+    """`info.json` as it was on opening. Every writer replaces it, so it stands for the dataset."""
+
+    file: rr.Source
+    stamp: str
+
+    def require_unchanged(self) -> None:
+        """New files under the old list of episodes would give wrong steps."""
+        if self.file.stamp() != self.stamp:
+            raise rr.DataError("changed after it was opened: open it again", self.file)
+
+
 class Info:
     """What `meta/info.json` says.
 
     Attributes:
         root: The dataset's folder.
         file: That file.
+        edition: Tells later whether it has been replaced.
         content: All of it, as it is.
         is_v3: Whether files hold many episodes each.
         fps: Steps in a second.
@@ -55,6 +67,7 @@ class Info:
 
     def __init__(self, root: rr.Source) -> None:
         self.root, self.file = root, root / INFO
+        self.edition = Edition(self.file, self.file.stamp())
         self.content: dict[str, Any] = read_json(self.file)
         self.features: dict[str, Feature] = {}
         self.unreadable: dict[str, str] = {}

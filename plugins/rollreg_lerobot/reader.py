@@ -20,19 +20,18 @@ from rollreg_lerobot.video import VideoColumn
 
 UNASSIGNED = "unassigned"
 
-_FOLDERS_TRIED, _TABLES_TRIED = 100, 3
+_TABLES_TRIED = 3
 
 
 def is_lerobot(source: rr.Source) -> bool:
-    """Whether it is a dataset, or has one in a folder for each split."""
+    """Whether it is a dataset, or has no folders but one such for each split."""
     if (source / INFO).is_file():
         return b'"codebase_version"' in (source / INFO).read_bytes()
-    return bool(_split_folders(source))
+    return bool(splits := _split_folders(source)) and splits == source.folders(rr.Source.is_dir)
 
 
 def _split_folders(source: rr.Source) -> list[str]:
-    folders = filter(rr.Source.is_dir, islice(source.iterdir(), _FOLDERS_TRIED))
-    return sorted(f.name for f in folders if not f.name.startswith(".") and (f / INFO).is_file())
+    return source.folders(lambda folder: (folder / INFO).is_file())
 
 
 def dataset_folder(source: rr.Source, split: str | None) -> rr.Source:
@@ -66,7 +65,7 @@ def open_lerobot(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
 
     Args:
         source: The folder that has `meta/info.json`, or one with such a folder for each split.
-        split: Which split.
+        split: Which split, if there are several.
     """
     info = Info(dataset_folder(source, split))
     entries = read_episodes(info)

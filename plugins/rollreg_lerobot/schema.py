@@ -1,12 +1,10 @@
 """What each field and the task become in a LeRobot dataset, and what cannot be held."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import to_json
 from rollreg.support import abridged, unknown_name
 from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP, Feature, Storage
 
@@ -148,14 +146,3 @@ def _keeps_time(data: rr.Dataset, fps: float) -> bool:
             if episode[TIMESTAMP].tobytes() != timestamps(np.arange(len(episode)), fps).tobytes():
                 return False
     return True
-
-
-def unstorable_metadata(data: rr.Dataset, dropped: Sequence[str]) -> Iterator[str]:
-    """A refusal for each value of metadata that JSON cannot keep."""
-    metas: Iterator[Mapping[str, Any]] = (episode.meta for episode in data.episodes)
-    for meta in (data.meta, *metas):
-        for key, value in meta.items():
-            try:
-                to_json([key, value] if key not in dropped else None)
-            except rr.UsageError as error:
-                yield f"metadata {key!r}: {error}. Drop it with -w drop_meta={key}"

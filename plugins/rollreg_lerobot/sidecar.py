@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import rollreg as rr
-from rollreg.codecs import from_json, to_json
-from rollreg_lerobot.files import interpreting, json_lines
+from rollreg.codecs import from_json, interpreting, require_version, to_json
+from rollreg_lerobot.files import json_lines
 from rollreg_lerobot.index import Entry
 
 SIDECAR = "meta/rollreg.jsonl"
@@ -25,22 +25,18 @@ class Sidecar(NamedTuple):
 
 
 def sidecar_lines(
-    split: str | None, data: rr.Dataset, specs: Mapping[str, rr.Spec], dropped: Sequence[str]
+    split: str | None, data: rr.Dataset, specs: Mapping[str, rr.Spec]
 ) -> Iterator[str]:
-    """The file's content, without the metadata keys that are `dropped`."""
-
-    def kept(meta: Mapping[str, Any]) -> Any:
-        return to_json({key: value for key, value in meta.items() if key not in dropped})
-
+    """The file's content."""
     fields = {
         name: [spec.shape, spec.dtype.name, spec.kind, spec.channels_first]
         for name, spec in specs.items()
     }
-    header = {"version": _VERSION, "split": split, "meta": kept(data.meta), "fields": fields}
+    header = {"version": _VERSION, "split": split, "meta": to_json(data.meta), "fields": fields}
     yield json.dumps(header) + "\n"
     for episode, at in zip(data.episodes, data.episodes.stored_at.tolist(), strict=True):
         entry = {"id": episode.id, "length": len(episode), "stored_at": at}
-        yield json.dumps(entry | {"meta": kept(episode.meta)}) + "\n"
+        yield json.dumps(entry | {"meta": to_json(episode.meta)}) + "\n"
 
 
 def has_no_split(root: rr.Source) -> bool:
@@ -75,6 +71,5 @@ def read_sidecar(root: rr.Source, entries: Sequence[Entry]) -> Sidecar | None:
 
 def _header(lines: Iterator[Any], file: rr.Source) -> dict[str, Any]:
     header = dict(next(lines, {}))
-    if header["version"] != _VERSION:
-        raise rr.DataError(f"has format version {header['version']}: upgrade rollreg", file)
+    require_version(header["version"], _VERSION, file)
     return header

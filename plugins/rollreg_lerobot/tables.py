@@ -52,7 +52,7 @@ class Tables(ColumnGroup):
     ) -> None:
         self.specs = {name: feature.spec for name, feature in features.items()}
         self._images = {name for name, feature in features.items() if feature.storage == "image"}
-        self._root, self._info_file, self._tasks = info.root, info.file, tasks
+        self._root, self._edition, self._tasks = info.root, info.edition, tasks
         self._numbers = np.array([entry.number for entry in entries], np.int64)
         self._episode_starts = np.cumsum([0, *(entry.length for entry in entries)])
         runs = [(file, len(list(own))) for file, own in groupby(entry.table for entry in entries)]
@@ -76,7 +76,7 @@ class Tables(ColumnGroup):
 
     def files(self, field: str, rows: rr.Rows) -> Iterable[rr.Source]:
         tables = [self._files[file] for file, _ in partition(self._file_starts, rows)]
-        return [*tables, self._tasks.file if field == TASK else self._info_file]
+        return [*tables, self._tasks.file if field == TASK else self._edition.file]
 
     def check(self, field: str, rows: rr.Rows, *, deep: bool) -> None:
         for file, _ in partition(self._file_starts, rows):
@@ -180,6 +180,7 @@ class Tables(ColumnGroup):
         return found
 
     def _read(self, group: _RowGroup, fields: Sequence[str]) -> dict[str, rr.Array]:
+        self._edition.require_unchanged()
         file = self._files[group.file]
         names = {"episode_index", *("task_index" if field == TASK else field for field in fields)}
         with open_parquet(file) as stored:

@@ -42,6 +42,7 @@ class VideoColumn(rr.Column):
     ) -> None:
         _, self.spec, self._depths = info.features[name]
         self._name, self._rate, self._frame_index = name, exact_rate(info.fps), frame_index
+        self._edition = info.edition
         self._starts = np.cumsum([0, *(entry.length for entry in entries)])
         self._lists = list(dict.fromkeys(entry.listed_in for entry in entries))
         clips = [entry.clips[name] for entry in entries]
@@ -99,6 +100,7 @@ class VideoColumn(rr.Column):
     @contextmanager
     def _open(self, file: rr.Source) -> Iterator[_Video]:
         av = require("av", "lerobot")
+        self._edition.require_unchanged()
         try:
             # Left to guess the format, FFmpeg could take the file for a list of URLs to fetch.
             with file.open("rb") as stream, av.open(stream, format="mp4") as container:

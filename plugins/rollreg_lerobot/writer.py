@@ -12,7 +12,7 @@ from rollreg_lerobot.encoding import CODECS, Codec
 from rollreg_lerobot.files import parquet
 from rollreg_lerobot.info import frame_rate
 from rollreg_lerobot.layouts import LAYOUTS
-from rollreg_lerobot.schema import Schema, unstorable_metadata
+from rollreg_lerobot.schema import Schema
 
 _WORTH_A_VIDEO = 1 << 30  # Bytes of pixels.
 _MAX_CRF = 51
@@ -29,7 +29,6 @@ class LeRobotWriter(rr.Writer):
             By default each frame is an image file, without loss.
         crf: How much detail a lossy video loses, from 1 to 51.
         robot_type: For `info.json`. By default, what the source says.
-        drop_meta: A key of metadata, or a list of them, to leave out.
     """
 
     def __init__(
@@ -41,7 +40,6 @@ class LeRobotWriter(rr.Writer):
         video: str | None = None,
         crf: int | None = None,
         robot_type: str | None = None,
-        drop_meta: str | Sequence[str] = (),
     ) -> None:
         parquet()
         number = str(version).removeprefix("v")  # The command line makes a number of 2.1 or 3.
@@ -51,17 +49,15 @@ class LeRobotWriter(rr.Writer):
         self._fps = None if fps is None else frame_rate(fps)
         self._task, self._codec = task, _codec(video, crf)
         self._robot_type = None if robot_type is None else str(robot_type)
-        self._dropped = list(drop_meta) if isinstance(drop_meta, list | tuple) else [str(drop_meta)]
         self._schemas: dict[str | None, Schema] = {}
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
-        notes, refusals, lossy = [], [], []
+        notes, refusals, lossy = [], self.unstorable_metadata(splits), []
         for split, data in splits.items():
             schema = Schema(data, self._frame_rate(data), self._task, self._codec is not None)
             self._schemas[split] = schema
             notes += [*schema.notes, *self._camera_notes(schema, data)]
             refusals += [*schema.refusals, *self._camera_refusals(schema)]
-            refusals += unstorable_metadata(data, self._dropped)
             lossy += schema.stored("video") if self._codec and self._codec.is_lossy else []
         if len(splits) > 1:
             notes.append("LeRobot ignores splits, so each is a dataset in a folder of its own")
@@ -114,9 +110,7 @@ class LeRobotWriter(rr.Writer):
             schema = self._schemas[split]
             cameras = [schema.names[name] for name in schema.stored("video")]
             layout = LAYOUTS[self._version](schema.fps, cameras)
-            assembly = Assembly(
-                list(own), schema, layout, self._codec, self._robot_type, self._dropped
-            )
+            assembly = Assembly(list(own), schema, layout, self._codec, self._robot_type)
             folder = f"{split}/" if len(self._schemas) > 1 else ""
             files |= {folder + name: f for name, f in assembly.run(scratch / str(number)).items()}
         return files

@@ -1,7 +1,6 @@
 """Finding a TFDS folder, and its `dataset_info.json`."""
 
 import re
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ LAYOUT = f"{FILE} and {schema.FILE}, here or in <x.y.z>/ or <config>/<x.y.z>/"
 VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 ABOUT = ("name", "version", "description", "citation")
-_FOLDERS_TRIED = 100
+_VERSIONS_TRIED = 100
 
 
 class Shard(NamedTuple):
@@ -36,12 +35,9 @@ def _is_dataset(folder: rr.Source) -> bool:
     return (folder / FILE).is_file() and (folder / schema.FILE).is_file()
 
 
-def _children(folder: rr.Source) -> Iterator[rr.Source]:
-    return (child for child in islice(folder.iterdir(), _FOLDERS_TRIED) if child.name[0] != ".")
-
-
 def _versions(folder: rr.Source) -> dict[str, rr.Source]:
-    found = (c for c in _children(folder) if VERSION.fullmatch(c.name) and _is_dataset(c))
+    entries = islice(folder.iterdir(), _VERSIONS_TRIED)
+    found = (c for c in entries if VERSION.fullmatch(c.name) and _is_dataset(c))
     return {child.name: child for child in sorted(found, key=natural_key)}
 
 
@@ -51,12 +47,13 @@ def _configs(source: rr.Source) -> dict[str, dict[str, rr.Source]]:
         return {"": {"": source}}
     if versions := _versions(source):
         return {"": versions}
-    return {child.name: found for child in sorted(_children(source)) if (found := _versions(child))}
+    return {n: _versions(source / n) for n in source.folders(lambda f: bool(_versions(f)))}
 
 
 def is_rlds(source: rr.Source) -> bool:
-    """Whether it is a TFDS folder, or leads to one."""
-    return bool(_configs(source))
+    """Whether it is a TFDS folder, or has versions of one, or has no folders but configs."""
+    configs = list(_configs(source))
+    return bool(configs) and configs in ([""], source.folders(rr.Source.is_dir))
 
 
 def find_folder(source: rr.Source, config: str | None, version: str | None) -> rr.Source:
@@ -65,7 +62,10 @@ def find_folder(source: rr.Source, config: str | None, version: str | None) -> r
     if not configs:
         raise rr.DataError(f"expected {LAYOUT}", source)
     if config is None and len(configs) > 1:
-        raise rr.UsageError(f"{source} holds {', '.join(configs)}. Choose one with config=")
+        raise rr.UsageError(
+            f"{source} holds {', '.join(configs)}. Choose one with config=NAME, or -o config=NAME "
+            "on the command line"
+        )
     if config is not None and str(config) not in configs:
         raise unknown_name("config", config, filter(None, configs))
     versions = next(iter(configs.values())) if config is None else configs[str(config)]

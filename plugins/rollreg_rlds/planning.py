@@ -1,13 +1,12 @@
 """Choosing the feature that holds each field, and each key of metadata, without loss."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import to_json
 from rollreg_rlds.index import PLAIN_DTYPES
 from rollreg_rlds.schema import METADATA, NUMBERS, STEPS, TEXT, Encoding, Leaf
 
@@ -73,7 +72,7 @@ def _encoding(spec: rr.Spec) -> Encoding:
     return "none" if size and (whole or spec.dtype == np.float32) else "bytes"
 
 
-def metadata_leaves(splits: rr.Splits, dropped: Collection[str]) -> dict[str, Leaf]:
+def metadata_leaves(splits: rr.Splits) -> dict[str, Leaf]:
     """The features for those keys that every episode has, as numbers or text of one kind."""
     common: dict[str, rr.Spec | None] | None = None
     for data in splits.values():
@@ -83,7 +82,7 @@ def metadata_leaves(splits: rr.Splits, dropped: Collection[str]) -> dict[str, Le
     specs = {
         key: spec
         for key, spec in (common or {}).items()
-        if spec and key not in dropped and isinstance(key, str) and key == _tidy(key)
+        if spec and isinstance(key, str) and key == _tidy(key)
     }
     return {
         key: Leaf(METADATA + key, spec.dtype, spec.shape, _encoding(spec))
@@ -106,16 +105,3 @@ def _metadata_spec(value: Any) -> rr.Spec | None:
 def as_utf8(text: str) -> str:
     """Text with `?` for each character that UTF-8, and so a protobuf string, cannot hold."""
     return text.encode(errors="replace").decode()
-
-
-def unstorable_metadata(splits: rr.Splits, dropped: Collection[str]) -> list[str]:
-    """A refusal for each key of metadata whose value neither a feature nor JSON can keep."""
-    refusals = {}
-    for data in splits.values():
-        for meta in (data.meta, *(episode.meta for episode in data.episodes)):
-            for key in (key for key in meta if key not in dropped):
-                try:
-                    to_json([key, meta[key]])
-                except rr.UsageError as error:
-                    refusals[key] = f"metadata {key!r}: {error}: drop it with drop_meta={key!r}"
-    return list(refusals.values())

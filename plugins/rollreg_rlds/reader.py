@@ -16,11 +16,6 @@ DESCRIPTIONS = "field_descriptions"
 _MOST_MISSING = 10**6  # Each missing episode takes memory, and their number is only a claim.
 
 
-def as_names(option: str | Iterable[str] | None) -> list[str]:
-    """An option that takes one name or several."""
-    return [option] if isinstance(option, str) else list(option or ())
-
-
 def list_splits(
     source: rr.Source, *, config: str | None = None, version: str | None = None
 ) -> list[str]:
@@ -42,7 +37,7 @@ def open_rlds(
 
     Args:
         source: The folder with `dataset_info.json`, or one up to two levels above it.
-        split: Its name.
+        split: Which split, if there are several.
         config: The folder above the version's, if there are several.
         version: Such as "1.0.0"; by default the highest.
         shards: Only so many shards from the front, or only those with these numbers.
@@ -52,7 +47,8 @@ def open_rlds(
     """
     folder = info.find_folder(source, config, version)
     about, splits = info.read_info(folder)
-    leaves = schema.read_schema(folder / schema.FILE, as_names(ignore))
+    ignored = [ignore] if isinstance(ignore, str) else list(ignore or ())
+    leaves = schema.read_schema(folder / schema.FILE, ignored)
     fields, files = [leaf for leaf in leaves if leaf.in_steps], splits[split]
     firsts = list(accumulate((shard.episodes for shard in files), initial=0))
     own = read_sidecar(folder, split, firsts[-1])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import rollreg as rr
-from rollreg.codecs import from_json, read_json, to_json
+from rollreg.codecs import from_json, interpreting, read_json, require_version, to_json
 from rollreg.support import whole_number
 
 FILE = "rollreg-rlds.json"
@@ -28,25 +28,20 @@ class Sidecar(NamedTuple):
 
 
 def describe(
-    data: rr.Dataset, names: Mapping[str, str], dropped: Collection[str], features: Collection[str]
+    data: rr.Dataset, names: Mapping[str, str], features: Collection[str]
 ) -> dict[str, Any]:
     """A split's entry.
 
     Args:
         data: The episodes that were written.
         names: The name under which each field was.
-        dropped: The keys of metadata to leave out.
         features: The keys of episodes' metadata that the records hold.
     """
-
-    def without(meta: Mapping[str, Any], *keys: str) -> Any:
-        return to_json({key: value for key, value in meta.items() if key not in keys})
-
     return {
-        "meta": without(data.meta, *dropped),
+        "meta": to_json(data.meta),
         "kinds": {names[name]: [s.kind, s.channels_first] for name, s in data.specs.items()},
         "episodes": [
-            [episode.id, at, without(episode.meta, *dropped, *features)]
+            [episode.id, at, to_json({k: v for k, v in episode.meta.items() if k not in features})]
             for episode, at in zip(data.episodes, data.episodes.stored_at.tolist(), strict=True)
         ],
     }
@@ -58,9 +53,8 @@ def read_sidecar(folder: rr.Source, split: str, episodes: int) -> Sidecar | None
     if not file.exists():
         return None
     content = read_json(file)
-    try:
-        if (version := content["version"]) != VERSION:
-            raise rr.DataError(f"has format version {version!r}: upgrade rollreg to read it", file)
+    with interpreting(file):
+        require_version(content["version"], VERSION, file)
         if (entry := content["splits"].get(split)) is None:
             return None
         labels = [
@@ -69,8 +63,6 @@ def read_sidecar(folder: rr.Source, split: str, episodes: int) -> Sidecar | None
         ]
         kinds = {name: rr.Spec((), bool, *kind) for name, kind in entry["kinds"].items()}
         meta = dict(from_json(entry["meta"]))
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise rr.DataError(f"damaged: {error!r}", file) from error
     if len(labels) != episodes:
         problem = f"names {len(labels)} episodes of {split!r}, which has {episodes}. If the shards "
         raise rr.DataError(problem + "were changed on purpose, delete this file", file)

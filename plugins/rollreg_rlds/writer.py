@@ -14,7 +14,7 @@ import rollreg as rr
 from rollreg.codecs import write_pieces
 from rollreg_rlds import info, planning, schema, sidecar
 from rollreg_rlds.encoding import LARGEST_RECORD, ExampleBuilder
-from rollreg_rlds.reader import DESCRIPTIONS, as_names
+from rollreg_rlds.reader import DESCRIPTIONS
 from rollreg_rlds.schema import Leaf
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -33,7 +33,6 @@ class RldsWriter(rr.Writer):
         name: What TFDS calls the dataset. By default, its folder's name.
         version: By default "1.0.0".
         split: The name for a dataset that is converted alone. By default "train".
-        drop_meta: Keys of metadata to leave out.
     """
 
     def __init__(
@@ -42,21 +41,20 @@ class RldsWriter(rr.Writer):
         name: str | None = None,
         version: str | None = None,
         split: str | None = None,
-        drop_meta: str | Sequence[str] | None = None,
     ) -> None:
         if name is not None and not _NAME.fullmatch(str(name)):
             raise rr.UsageError(f"a TFDS name is like my_robot_2, in lower case, not {name!r}")
         if version is not None and not info.VERSION.fullmatch(str(version)):
             raise rr.UsageError(f"a TFDS version is like 1.0.0, not {version!r}")
-        self._name, self._version, self._dropped = name or "", version or "", as_names(drop_meta)
+        self._name, self._version = name or "", version or ""
         self._split = None if split is None else str(split)
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
         notes, data = list(self._place(splits, dest)), next(iter(splits.values()))
         self._names = planning.field_names(data.specs)
-        self._meta = planning.metadata_leaves(splits, self._dropped)
+        self._meta = planning.metadata_leaves(splits)
         self._fields: dict[str, Leaf] = {}
-        refusals = planning.unstorable_metadata(splits, self._dropped)
+        refusals = self.unstorable_metadata(splits)
         for name, written in self._names.items():
             leaf = planning.field_leaf(written, [split.specs[name] for split in splits.values()])
             if isinstance(leaf, str):
@@ -70,7 +68,7 @@ class RldsWriter(rr.Writer):
         if added := [flag for flag in planning.FLAGS if flag not in self._names.values()]:
             notes.append(f"added {' and '.join(added)}, which RLDS requires")
         refusals += (
-            f"TFDS cannot name a split {name!r}: convert it alone, with split= for its new name"
+            f"TFDS cannot name a split {name!r}: convert it alone, with -w split=NAME"
             for name in map(self._split_name, splits)
             if not _SPLIT.fullmatch(name)
         )
@@ -94,7 +92,7 @@ class RldsWriter(rr.Writer):
             raise rr.UsageError("the writer's split= names a lone dataset, but these have names")
         origin = splits[None].origin if None in splits and self._split is None else None
         if origin and (old := origin.options.get("split", "train")) != "train":
-            yield f"the split {old!r} is written as 'train': choose another name with split="
+            yield f"the split {old!r} is written as 'train': choose another name with -w split=NAME"
 
     def _split_name(self, split: str | None) -> str:
         return split or self._split or "train"
@@ -144,8 +142,8 @@ class RldsWriter(rr.Writer):
                 layout[info.shard_name(self._name, split, number, len(own))] = part.folder / _SHARD
             splits.append(_split_info(split, own))
             data = rr.concat(part.dataset for part in own)
-            labels[split] = sidecar.describe(data, self._names, self._dropped, keys)
-        meta = {k: v for k, v in parts[0].dataset.meta.items() if k not in self._dropped}
+            labels[split] = sidecar.describe(data, self._names, keys)
+        meta = parts[0].dataset.meta
         about = {key: meta[key] for key in info.ABOUT if _is_text(meta.get(key))}
         about |= {"name": self._name, "version": self._version, "fileFormat": "tfrecord"}
         leaves = [*self._step_leaves(parts, meta.get(DESCRIPTIONS)), *(self._meta[k] for k in keys)]

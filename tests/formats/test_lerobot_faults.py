@@ -201,3 +201,18 @@ def test_a_note_of_rollregs_that_does_not_fit(written, old, new, cause):
         rr.open(written)
     file.unlink()
     assert len(rr.open(written)) == 4
+
+
+@pytest.mark.parametrize("field", ["y", "camera"])
+def test_a_replaced_dataset_is_not_mixed_with_the_old_one(tmp_path, field):
+    data = rr.from_episodes(
+        {"x": np.full(3, n), "y": np.full(3, n), "camera": np.full((3, 64, 64, 3), n, np.uint8)}
+        for n in range(2)
+    )
+    options = {"fps": 10, "video": "lossless", "overwrite": True}
+    rr.convert(data, tmp_path / "out", "lerobot", **options)
+    opened = rr.open(tmp_path / "out")
+    assert opened.select("x", "frame_index").take([5, 0])["x"].tolist() == [1, 0]
+    rr.convert(data.subset([1, 0]), tmp_path / "out", "lerobot", **options)
+    with pytest.raises(rr.DataError, match="open it again"):
+        opened.select("x", field).take([5, 0])

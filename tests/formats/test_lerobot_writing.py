@@ -311,14 +311,6 @@ def test_what_cannot_be_held_is_refused_before_writing(tmp_path, out, data, opti
     assert list(tmp_path.iterdir()) == []
 
 
-def test_metadata_that_cannot_be_held_can_be_dropped(out):
-    data = rr.from_episodes([{"x": TWO}], episode_meta=[{"env": object(), "seed": 3}])
-    with pytest.raises(rr.OutputError, match="drop_meta=env"):
-        write(data, out)
-    write(data, out, drop_meta="env")
-    assert dict(rr.open(out).episodes[0].meta) == {"seed": 3}
-
-
 def test_text_that_is_not_unicode_names_its_episode(out):
     with pytest.raises(rr.DataError, match=r"valid Unicode.*episode '0', field 'x'"):
         write([{"x": np.array(["\udc80"], object)}], out)

@@ -6,9 +6,10 @@ import pytest
 
 import rollreg as rr
 from rollreg.testing import assert_same
-from tests.helpers import episodes, python, sample
+from tests.helpers import cli, episodes, python, sample
 
 READERS = [name for name, format in rr.formats().items() if format.open]
+WRITERS = ["rlds", "lerobot", "packed", "npz"]
 
 
 @pytest.fixture(scope="module", params=READERS)
@@ -17,7 +18,7 @@ def data(request, tmp_path_factory):
     return rr.open(source, request.param)
 
 
-@pytest.mark.parametrize("format", ["rlds", "lerobot", "packed", "npz"])
+@pytest.mark.parametrize("format", WRITERS)
 def test_it_reads_back_equal(data, format, tmp_path):
     dest = tmp_path / "out"
     options = {"fps": 10} if format == "lerobot" and not data.meta.get("fps") else {}
@@ -33,6 +34,41 @@ def test_it_reads_back_equal(data, format, tmp_path):
     for after, before in zip(copy.episodes, data.episodes, strict=True):
         assert after.id == before.id
         assert_same({key: after.meta[key] for key in before.meta}, dict(before.meta))
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_metadata_that_cannot_be_held_is_refused_until_it_is_dropped(format, tmp_path):
+    metas = [{"env": object(), "operator": "x", "ok": True}, {"ok": False}]
+    meta = {"fps": 10, "robot": object()}
+    data = rr.from_episodes([{"x": np.ones(2)}] * 2, episode_meta=metas, meta=meta)
+    with pytest.raises(rr.OutputError, match=r"(?s)drop_meta\('robot'\).*drop_meta\('env'\)"):
+        rr.convert(data, tmp_path / "out", format)
+    assert not list(tmp_path.iterdir())
+    rr.convert(data.drop_meta("env", "operator", "robot"), tmp_path / "out", format)
+    copy = rr.open(tmp_path / "out")
+    assert [dict(episode.meta) for episode in copy.episodes] == [{"ok": True}, {"ok": False}]
+    assert "robot" not in copy.meta
+    assert data.episodes[0].meta["operator"] == "x"
+
+
+def test_the_command_drops_metadata_that_only_one_split_has(tmp_path):
+    splits = {
+        name: rr.from_episodes([{"x": np.ones(2), "seed": 1, **meta}])
+        for name, meta in {"train": {"operator": "x"}, "val": {}}.items()
+    }
+    rr.convert(splits, tmp_path / "in", "packed")
+    command = "convert", tmp_path / "in", tmp_path / "out", "--to", "npz", "--drop-meta"
+    assert "Did you mean 'operator'?" in cli(*command, "opertor", code=2).stderr
+    cli(*command, "operator")
+    for name in splits:
+        assert dict(rr.open(tmp_path / "out", split=name).episodes[0].meta) == {"seed": 1}
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_none_of_many_splits_is_lost(format, tmp_path):
+    data = rr.from_episodes([{"x": np.ones(1)}], meta={"fps": 10})
+    rr.convert(splits := {f"task_{n:03d}": data for n in range(103)}, tmp_path / "out", format)
+    assert rr.splits(tmp_path / "out") == list(splits)
 
 
 PEAKS = """

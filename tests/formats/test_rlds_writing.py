@@ -176,22 +176,14 @@ WORDS = [{"x": np.ones(1), "words": np.array([["a"] * n], object)} for n in (1, 
         ({"a": one(x=np.ones(1)), "b": one(x=np.ones(1, "f4"))}, "in one split"),
         (one(x=np.ones((1, 0), "u4")), "'x' is uint32 .* --fields"),
         ({"all": one(x=np.ones(1))}, "cannot name a split 'all'.* split="),
-        (rr.from_episodes([{"x": np.ones(1)}], meta={"env": object()}), "drop_meta='env'"),
         (one(x=np.broadcast_to(0.0, (1 << 20, 1 << 9))), "2 GB.* --episodes"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_what_cannot_be_held_is_refused_before_writing(tmp_path, data, refusal):
     with pytest.raises(rr.OutputError, match=refusal):
         rr.convert(data, tmp_path / "out", "rlds")
     assert not list(tmp_path.iterdir())
-
-
-def test_metadata_can_be_dropped(tmp_path):
-    metas = [{"env": object(), "secret": "x", "ok": True}]
-    data = rr.from_episodes([{"x": np.ones(1)}], episode_meta=metas)
-    copy = rr.open(written(data, tmp_path / "out", drop_meta=["env", "secret"]))
-    assert copy.episodes[0].meta == {"ok": True}
 
 
 def test_an_episode_that_turns_out_too_large_is_a_bad_episode(tmp_path, monkeypatch):
@@ -236,7 +228,7 @@ def test_a_split_that_changes_its_name_is_reported(tmp_path):
     written({"val": one(x=np.ones(1))}, tmp_path / "in")
     report = rr.convert(rr.open(tmp_path / "in"), tmp_path / "out", "rlds")
     assert report.notes == [
-        "the split 'val' is written as 'train': choose another name with split="
+        "the split 'val' is written as 'train': choose another name with -w split=NAME"
     ]
 
 
