@@ -1,168 +1,90 @@
-"""`rollreg convert`, and what other commands that write share with it."""
+"""`rollreg convert`."""
 
-import inspect
-import re
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from rollreg import api
-from rollreg.cli.options import (
-    F,
-    fields_option,
-    json_option,
-    parse_names,
-    parse_pairs,
-    reader_options,
-)
-from rollreg.cli.output import say, say_json, tell
-from rollreg.conversion.report import Report
+from rollreg.cli.options import PAIR, fields_option, parse_names, parse_pairs, reader_options
+from rollreg.cli.writing import Data, conversion_options, each_split, run_conversion
+from rollreg.conversion.planning import as_splits
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import OutputError, UsageError
-from rollreg.support.extras import require
-from rollreg.support.values import size_text
-
-_OPTIONS = [
-    click.option(
-        "--overwrite", is_flag=True, help="Replace earlier output, once the new is whole."
-    ),
-    click.option(
-        "--on-error",
-        type=click.Choice(["raise", "skip"]),
-        default="raise",
-        show_default=True,
-        help="With skip, leave out bad episodes, list them, and exit with 1.",
-    ),
-    click.option("--verify", is_flag=True, help="Read the output back and compare it."),
-    click.option("--dry-run", is_flag=True, help="Only print the size, and what cannot be held."),
-    click.option(
-        "--episodes",
-        multiple=True,
-        metavar="0:10,15",
-        callback=parse_names,
-        help="Only the episodes at these positions. 0:10 and 0-9 both mean the first ten.",
-    ),
-    click.option(
-        "--workers", type=click.IntRange(0), help="Threads. By default, one for each CPU."
-    ),
-    click.option("--scheduler", metavar="ADDRESS", help="Run the parts on this Dask scheduler."),
-    json_option,
-]
+from rollreg.errors import UnknownNameError, UsageError
+from rollreg.format import Format
+from rollreg.registry.options import option_defaults
+from rollreg.support.names import unknown_name
 
 
-def conversion_options(command: F) -> F:
-    """Add the options of a command that writes. Pass them on to `run_conversion`."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+def _without_meta(data: Data, keys: list[str]) -> Data:
+    """A key need not be in every split, but one that is in none is a slip."""
+
+    def known(split: Dataset) -> set[Any]:
+        return set(split.meta).union(*(episode.meta for episode in split.episodes))
+
+    if not keys:
+        return data
+    anywhere = set().union(*map(known, as_splits(data).values()))
+    for key in keys:
+        if key not in anywhere:
+            raise unknown_name("key of metadata", key, sorted(map(str, anywhere)))
+    return each_split(data, lambda split: split.drop_meta(*known(split).intersection(keys)))
 
 
-def run_conversion(
-    data: Dataset | Mapping[str, Dataset],
-    dest: str,
-    format: str,
-    options: Mapping[str, Any],
-    *,
-    episodes: list[str],
-    scheduler: str | None,
-    as_json: bool,
-    **settings: Any,
+def _parse_renames(
+    context: click.Context, parameter: click.Parameter, lists: list[str]
+) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in parse_names(context, parameter, lists)]
+    if not all(old and new for old, _, new in pairs):
+        raise click.BadParameter("it takes OLD=NEW")
+    return {old: new for old, _, new in pairs}
+
+
+def _require_right_flags(
+    reader: Format, options: Mapping[str, Any], target: Format, writer_options: Mapping[str, Any]
 ) -> None:
-    """Convert with the writer's `options`, print the report, and exit with 1 if it has faults."""
-    for name in options.keys() & inspect.signature(api.convert).parameters.keys():
-        raise UsageError(f"{name} is not an option of the writer: see --help")
-    if episodes:
-        data = _each(data, lambda split: split.subset(_positions(episodes, len(split.episodes))))
-    with _cluster(scheduler) as executor:
-        report = api.convert(data, dest, format, executor=executor, **settings, **options)
-    if as_json:
-        say_json(asdict(report))
-    else:
-        _say_report(report, dest, settings["dry_run"])
-    if report.faults or report.refusals:
-        raise click.exceptions.Exit(1)
-
-
-def _each(
-    data: Dataset | Mapping[str, Dataset], view: Callable[[Dataset], Dataset]
-) -> Dataset | Mapping[str, Dataset]:
-    return view(data) if isinstance(data, Dataset) else {k: view(v) for k, v in data.items()}
-
-
-def _positions(choices: list[str], count: int) -> list[int]:
-    positions: list[int] = []
-    for choice in choices:
-        if half_open := re.fullmatch(r"([0-9]*):([0-9]*)", choice):
-            positions += range(count)[int(half_open[1] or 0) : int(half_open[2] or count)]
-        elif (closed := re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", choice)) and (
-            int(closed[1]) <= (last := int(closed[2] or closed[1])) < count
-        ):
-            positions += range(int(closed[1]), last + 1)
-        else:
-            raise UsageError(
-                f"--episodes takes positions below {count}, like 3 or 0:10, not {choice!r}"
-            )
-    return list(dict.fromkeys(positions))
-
-
-@contextmanager
-def _cluster(address: str | None) -> Iterator[Executor | None]:
-    if address is None:
-        yield None
-        return
-    distributed = require("distributed", "dask")
-    try:
-        client = distributed.Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise OutputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
-    with client:
-        if not client.nthreads():
-            tell(f"Note: waiting for a worker to join {address}")
-        try:
-            yield client.get_executor(pure=False)
-        except distributed.KilledWorker as error:
-            raise OutputError(
-                "one part killed several workers, which may have too little memory. "
-                "Run the same command again to resume"
-            ) from error
-
-
-def _say_report(report: Report, dest: str, dry_run: bool) -> None:
-    for note in report.notes:
-        tell(f"Note: {note}")
-    for refusal in report.refusals:
-        say(f"Cannot be held: {refusal}")
-    for fault in report.faults:
-        say(f"Skipped: {fault}")
-    size = size_text(report.size)
-    if dry_run:
-        say(f"{report.written} episodes with {size} of values, before any compression, for {dest}")
-        return
-    counts = {"written": report.written, "already done": report.resumed, "skipped": report.skipped}
-    say(f"{dest}: {size}; episodes: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}")
+    """`-o` and `-w` are easily swapped."""
+    reads, writes = option_defaults(reader.open, skip=1), option_defaults(target.writer, skip=0)
+    for key in sorted(options.keys() & writes.keys() - reads.keys() - {"split"}):
+        raise UsageError(f"{key} is an option of the {target.name} writer: pass it with -w")
+    for key in sorted(writer_options.keys() & reads.keys() - writes.keys()):
+        raise UsageError(f"{key} is an option of the {reader.name} reader: pass it with -o")
 
 
 @click.command()
 @click.argument("source")
 @click.argument("dest")
-@click.option("--to", "target", required=True, metavar="FORMAT", help="The format to write.")
+@click.option(
+    "--to",
+    "target",
+    required=True,
+    metavar="FORMAT",
+    help="The format to write. `rollreg formats` lists them.",
+)
 @reader_options
 @click.option(
     "-w",
     "--writer-option",
     "writer_options",
     multiple=True,
-    metavar="KEY=VALUE",
+    metavar=PAIR,
     callback=parse_pairs,
-    help="An option of the writer, such as fps=30.",
+    help="An option of the writer, such as fps=30. `rollreg formats NAME` lists them.",
 )
 @fields_option
 @click.option(
-    "--rename", multiple=True, metavar="OLD=NEW", help="Write a field under another name."
+    "--rename",
+    multiple=True,
+    metavar="OLD=NEW",
+    callback=_parse_renames,
+    help="Write fields under other names. Repeat it, or use commas.",
+)
+@click.option(
+    "--drop-meta",
+    multiple=True,
+    metavar="A,B",
+    callback=parse_names,
+    help="Leave out these keys of metadata.",
 )
 @conversion_options
 def convert(
@@ -173,7 +95,8 @@ def convert(
     options: dict[str, Any],
     writer_options: dict[str, Any],
     fields: list[str],
-    rename: list[str],
+    rename: dict[str, str],
+    drop_meta: list[str],
     **settings: Any,
 ) -> None:
     """Convert a dataset to another format.
@@ -181,9 +104,14 @@ def convert(
     Every split is converted unless one is chosen. DEST appears whole or not at all. After a
     crash or an error, the same command resumes.
     """
-    if not all("=" in pair.strip("=") for pair in rename):
-        raise UsageError("--rename takes OLD=NEW")
-    names = dict(pair.split("=", 1) for pair in rename)
-    opened = api.open_splits(source, format, **options)
-    data = _each(opened, lambda split: split.select(*(fields or split.specs)).rename(names))
-    run_conversion(data, dest, target, writer_options, **settings)
+    writer = api.formats()[target]  # Before the source, which may take long to open.
+    try:
+        opened = api.open_splits(source, format, **options)
+        data = each_split(
+            opened, lambda split: split.select(*(fields or split.specs)).rename(rename)
+        )
+        run_conversion(_without_meta(data, drop_meta), dest, target, writer_options, **settings)
+    except UnknownNameError:
+        reader = api.default_registry._resolve(source, format, options).format
+        _require_right_flags(reader, options, writer, writer_options)
+        raise

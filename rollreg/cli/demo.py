@@ -135,7 +135,7 @@ def _workplace() -> Iterator[Path]:
 
 @click.command()
 def demo() -> None:
-    """Run the four jobs on synthetic samples, and check them against numpy."""
+    """Run the four jobs on samples, and check them against numpy."""
     rows = [("JOB", "FORMAT", "MADE", "TIME", "STEPS/S")]
     with _workplace() as folder:
         for name, (title, job) in _JOBS.items():

@@ -70,14 +70,17 @@ def _say_details(format: Format) -> None:
     ):
         if function:
             options = option_defaults(function, skip=skip).items()
-            listed = (
-                f"{key} (required)" if default is REQUIRED else f"{key}={default!r}"
-                for key, default in options
-            )
+            listed = (_option_text(key, default) for key, default in options)
             say()
             say(f"{title}: {', '.join(listed) or 'no options'}")
             for line in _argument_notes(function, dict(options)):
                 say(line)
+
+
+def _option_text(key: str, default: object) -> str:
+    if key == "split":  # The registry fills it in where there is no choice.
+        return key
+    return f"{key} (required)" if default is REQUIRED else f"{key}={default!r}"
 
 
 def _argument_notes(function: object, names: Container[str]) -> Iterator[str]:

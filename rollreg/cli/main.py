@@ -8,6 +8,7 @@ import click
 from rollreg import __version__
 from rollreg.api import default_registry
 from rollreg.cli import cache, converting, datasets, demo, formats, inspecting, new_plugin, show
+from rollreg.cli.options import PAIR
 from rollreg.cli.output import tell
 from rollreg.errors import RollregError, UsageError
 from rollreg.registry.claims import Claim, Claims
@@ -48,6 +49,8 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except click.UsageError as error:
+                if advice := _format_options(error):
+                    raise click.UsageError(printable(advice), error.ctx) from None
                 if error.message.replace("\n", "").isprintable():
                     raise
                 # It quotes the arguments, which may be file names that a shell's * matched.
@@ -60,6 +63,16 @@ class _Commands(click.Group):
             except KeyboardInterrupt:
                 tell("Interrupted.")
                 ctx.exit(130)
+
+
+def _format_options(error: click.UsageError) -> str:
+    """`--split` and `--fps` are natural guesses for `-o split=` and `-w fps=`."""
+    if not isinstance(error, click.NoSuchOption) or error.possibilities or not error.ctx:
+        return ""
+    key = error.option_name.lstrip("-")
+    forms = [f"{p.opts[0]} {key}=VALUE" for p in error.ctx.command.params if p.metavar == PAIR]
+    advice = f"No such option {error.option_name!r}. A format's option is {' or '.join(forms)}."
+    return advice if forms else ""
 
 
 @click.group(

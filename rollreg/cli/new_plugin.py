@@ -23,11 +23,11 @@ _FILES = {
 
 @click.command("new-plugin")
 @click.argument("name")
-@click.argument("folder", required=False, type=click.Path(path_type=Path))
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
 def new_plugin(name: str, folder: Path | None) -> None:
     """Start a package for a format of your own.
 
-    It can be installed at once, and has a working format called NAME and its tests. FOLDER is
+    It can be installed at once, and has a working format called NAME and its tests. DIR is
     rollreg-NAME by default.
     """
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):

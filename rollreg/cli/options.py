@@ -8,6 +8,8 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+PAIR = "KEY=VALUE"
+
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -39,7 +41,10 @@ def _parse_reader_pairs(
 
 def parse_names(context: click.Context, parameter: click.Parameter, lists: list[str]) -> list[str]:
     """Turn one or more comma-separated lists into one."""
-    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
+    names = [name.strip() for text in lists for name in text.split(",") if name.strip()]
+    if lists and not names:  # Often an unset shell variable, which must not mean everything.
+        raise click.BadParameter("the list is empty")
+    return names
 
 
 def reader_options(command: F) -> F:
@@ -49,7 +54,7 @@ def reader_options(command: F) -> F:
         "--option",
         "options",
         multiple=True,
-        metavar="KEY=VALUE",
+        metavar=PAIR,
         callback=_parse_reader_pairs,
         help="An option of the reader, such as split=training. `rollreg formats NAME` lists them.",
     )(command)

@@ -58,6 +58,16 @@ MISTAKES = {
     "convert one out --to npz -w compres=true": (2, "Did you mean 'compress'?"),
     "convert one two --to npz": (1, "--overwrite"),
     "convert one high --to npz --overwrite": (1, "choose another folder"),
+    "convert one out --to npz -w compress=no": (2, "true or false"),
+    "convert one out --to npz -w single_file=no": (2, "true or false"),
+    "convert one out --to npz -o compress=true": (2, "pass it with -w"),
+    "convert two out --to npz -w split=val": (2, "pass it with -o"),
+    "convert two out --to npz --split val": (2, "-o split=VALUE or -w split=VALUE"),
+    "convert one out --to npz --rename state=a,stat=b": (2, "Did you mean 'state'?"),
+    "convert one out --to npz --rename state": (2, "OLD=NEW"),
+    "convert one out --to npz --fields ''": (2, "empty"),
+    "convert one out --to npz --episodes 5:9": (2, "none of the 1 episodes"),
+    "convert onee out --to pakced": (2, "Did you mean 'packed'?"),
     "show one --out x.jpg": (2, ".png or .gif"),
     "show one --out x.png --fields stat": (2, "Did you mean 'state'?"),
     "show one --out notes.txt/x.png": (1, "x.png: Not a directory. Choose another"),
@@ -101,6 +111,19 @@ def test_data_whose_extra_is_missing(monkeypatch, tmp_path, format):
     monkeypatch.setitem(sys.modules, "h5py", None)
     error = cli("info", source, code=1).stderr
     assert 'pip install "rollreg[hdf5]"' in error.splitlines()[0]
+
+
+@pytest.mark.parametrize("format", ["packed", "npz", "lerobot", "rlds", "calvin-tfrecord"])
+def test_a_folder_of_unrelated_datasets_is_not_taken_for_one_of_them(tmp_path, format):
+    sample(format, tmp_path / "first")
+    assert rr.open(tmp_path).origin.format == format
+    sample("pong", tmp_path / "second")
+    assert f"first ({format}), {tmp_path}/second (pong)?" in cli("info", tmp_path, code=1).stderr
+
+
+def test_a_folder_within_a_dataset(tmp_path):
+    rr.convert({"train": rr.open("one")}, tmp_path / "out", "lerobot", fps=10)
+    assert "out (lerobot)?" in cli("info", tmp_path / "out" / "meta", code=1).stderr
 
 
 def test_an_interrupt(monkeypatch):

@@ -1,0 +1,151 @@
+"""What the commands that write share: their options, and running a conversion."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from rollreg import api
+from rollreg.cli.options import (
+    F,
+    json_option,
+    parse_names,
+)
+from rollreg.cli.output import say, say_json, tell
+from rollreg.conversion.report import Report
+from rollreg.dataset.dataset import Dataset
+from rollreg.errors import OutputError, UsageError
+from rollreg.support.extras import require
+from rollreg.support.values import size_text
+
+Data = Dataset | Mapping[str, Dataset]
+
+_OPTIONS = [
+    click.option(
+        "--overwrite", is_flag=True, help="Replace earlier output, once the new is whole."
+    ),
+    click.option(
+        "--on-error",
+        type=click.Choice(["raise", "skip"]),
+        default="raise",
+        show_default=True,
+        help="With skip, leave out bad episodes, list them, and exit with 1.",
+    ),
+    click.option("--verify", is_flag=True, help="Read the output back and compare it."),
+    click.option("--dry-run", is_flag=True, help="Only print the size, and what cannot be held."),
+    click.option(
+        "--episodes",
+        multiple=True,
+        metavar="0:10,15",
+        callback=parse_names,
+        help="Only the episodes at these positions. 0:10 and 0-9 both mean the first ten.",
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Threads. By default, one for each CPU.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run the parts on this Dask scheduler."),
+    json_option,
+]
+
+
+def conversion_options(command: F) -> F:
+    """Add the options of a command that writes. Pass them on to `run_conversion`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def run_conversion(
+    data: Dataset | Mapping[str, Dataset],
+    dest: str,
+    format: str,
+    options: Mapping[str, Any],
+    *,
+    episodes: list[str],
+    scheduler: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Convert with the writer's `options`, print the report, and exit with 1 if it has faults."""
+    for name in options.keys() & inspect.signature(api.convert).parameters.keys():
+        raise UsageError(f"{name} is not an option of the writer: see --help")
+    if episodes:
+        data = each_split(
+            data, lambda split: split.subset(_positions(episodes, len(split.episodes)))
+        )
+    with _cluster(scheduler) as executor:
+        report = api.convert(data, dest, format, executor=executor, **settings, **options)
+    if as_json:
+        say_json(asdict(report))
+    else:
+        _say_report(report, dest, settings["dry_run"])
+    if report.faults or report.refusals:
+        raise click.exceptions.Exit(1)
+
+
+def each_split(data: Data, view: Callable[[Dataset], Dataset]) -> Data:
+    """The same view of every split."""
+    return view(data) if isinstance(data, Dataset) else {k: view(v) for k, v in data.items()}
+
+
+def _positions(choices: list[str], count: int) -> list[int]:
+    positions: list[int] = []
+    for choice in choices:
+        if half_open := re.fullmatch(r"([0-9]*):([0-9]*)", choice):
+            positions += range(count)[int(half_open[1] or 0) : int(half_open[2] or count)]
+        elif (closed := re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", choice)) and (
+            int(closed[1]) <= (last := int(closed[2] or closed[1])) < count
+        ):
+            positions += range(int(closed[1]), last + 1)
+        else:
+            raise UsageError(
+                f"--episodes takes positions below {count}, like 3 or 0:10, not {choice!r}"
+            )
+    if not positions:
+        raise UsageError(f"--episodes chooses none of the {count} episodes, which count from 0")
+    return list(dict.fromkeys(positions))
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Executor | None]:
+    if address is None:
+        yield None
+        return
+    distributed = require("distributed", "dask")
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OutputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    with client:
+        if not client.nthreads():
+            tell(f"Note: waiting for a worker to join {address}")
+        try:
+            yield client.get_executor(pure=False)
+        except distributed.KilledWorker as error:
+            raise OutputError(
+                "one part killed several workers, which may have too little memory. "
+                "Run the same command again to resume"
+            ) from error
+
+
+def _say_report(report: Report, dest: str, dry_run: bool) -> None:
+    for note in report.notes:
+        tell(f"Note: {note}")
+    for refusal in report.refusals:
+        say(f"Cannot be held: {refusal}")
+    for fault in report.faults:
+        say(f"{'Unreadable' if dry_run else 'Skipped'}: {fault}")
+    size = size_text(report.size)
+    if dry_run:
+        say(f"{report.written} episodes with {size} of values, before any compression, for {dest}")
+        return
+    counts = {"written": report.written, "already done": report.resumed, "skipped": report.skipped}
+    say(f"{dest}: {size}; episodes: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}")
