@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from rollreg.columns.base import Access, ColumnGroup, require_files
 from rollreg.columns.ranges import Ranges
 from rollreg.columns.sinks import Block
@@ -91,4 +93,7 @@ class EpisodeGroup(ColumnGroup):
         # Row numbers shift when an earlier episode is repaired; its neighbours' work stays valid.
         if next(iter(self.files(field, rows[:1])), None) is None:
             return None
-        return type(self), self._episodes.locate(rows)
+        episodes, steps = self._episodes.locate(rows)
+        # A file that was mended after opening has its new stamp, but is still taken for faulty.
+        faults = [self._faults.get((episode, field)) for episode in np.unique(episodes).tolist()]
+        return type(self), episodes, steps, faults

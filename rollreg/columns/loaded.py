@@ -24,6 +24,7 @@ from rollreg.support.digest import digest
 Load: TypeAlias = Callable[[Any], Mapping[str, Any]]
 
 _VISIT_BYTES, _VISIT_RUNS = 1 << 16, 16  # What is copied, or sliced, in the time of one block.
+_FEW_EPISODES = 4
 
 
 def file_of(key: object) -> Source | None:
@@ -88,7 +89,7 @@ class LoadedEpisodes(EpisodeGroup):
     def _gathered(self, field: str, rows: Rows) -> Array | None:
         """Rows in memory as one array, if that is quicker than a block for each episode."""
         spec = self.specs[field]
-        if self._load is not None or spec.varies:
+        if self._load is not None or spec.varies or len(self._keys) <= _FEW_EPISODES:
             return None
         episodes, steps = self._episodes.locate(rows)
         follows = (episodes[1:] == episodes[:-1]) & (steps[1:] == steps[:-1] + 1)

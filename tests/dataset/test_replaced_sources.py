@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rollreg as rr
+from tests.helpers import truncate
 
 
 def test_packed_with_other_episode_bounds(tmp_path):
@@ -42,3 +43,15 @@ def test_a_stored_npz_member_that_was_verified_before(tmp_path):
     np.savez(file, x=np.arange(40))
     with pytest.raises(rr.DataError, match=r"episode\.npz"):
         data[1]
+
+
+def test_an_episode_mended_after_opening_is_not_skipped_for_good(tmp_path):
+    store, copy = tmp_path / "store", tmp_path / "copy"
+    rr.convert(rr.from_episodes([{"x": np.zeros(2)}] * 2), store, "npz")
+    sound = (store / "1.npz").read_bytes()
+    truncate(store / "1.npz")
+    stale = rr.open(store)
+    (store / "1.npz").write_bytes(sound)
+    assert rr.convert(stale, copy, "packed", on_error="skip").skipped == 1
+    with pytest.raises(rr.OutputError, match="not the finished result"):
+        rr.convert(rr.open(store), copy, "packed", on_error="skip")
