@@ -157,7 +157,10 @@ def common_spec(specs: Iterable[Spec]) -> Spec | None:
 
 def as_steps(values: Any) -> Array:
     """A user's values as an array of numbers, or of `str` objects. Arrays are not copied."""
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise UsageError(f"expected steps that all have one shape: {error}") from error
     if array.ndim == 0 or array.dtype.kind in "biufc" or is_bfloat16(array.dtype):
         return array
     # Going by numpy's fixed-width text would drop trailing NULs, and turn numbers into text.

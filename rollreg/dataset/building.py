@@ -138,9 +138,9 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
 
     Episodes keep their ids. The metadata on which all the datasets agree is kept.
     """
-    parts = list(datasets)
-    if not parts:
-        raise UsageError("concat needs at least one dataset")
+    parts = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise UsageError("concat needs a list of at least one dataset")
     first = parts[0]
     for position, part in enumerate(parts):
         part._require_steps("concat")

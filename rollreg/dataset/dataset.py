@@ -147,8 +147,9 @@ class Dataset:
 
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
         """Rename fields, from old to new."""
-        for name in mapping:
+        for name, new in _by_field(mapping, "new name").items():
             self._field(name)
+            _require_name(new)
         names = [mapping.get(name, name) for name in self._fields]
         if clashes := [name for name, count in Counter(names).items() if count > 1]:
             raise UsageError(f"renaming would give two fields named {clashes[0]!r}")
@@ -172,6 +173,7 @@ class Dataset:
         self._require_steps("concat_fields")
         if isinstance(fields, str) or not fields:
             raise UsageError(f"concat_fields takes a list of fields, not {fields!r}")
+        _require_name(into)
         joined = Joined([self._field(name).column for name in fields])
         kept = {name: field for name, field in self._fields.items() if name not in fields}
         if into in kept:
@@ -181,7 +183,7 @@ class Dataset:
     def map(self, transforms: Mapping[str, Transform]) -> Dataset:
         """Transform fields as they are read. This acts on stored steps, before any padding."""
         fields = dict(self._fields)
-        for name, transform in transforms.items():
+        for name, transform in _by_field(transforms, "transform").items():
             if not isinstance(transform, Transform):
                 raise UsageError(f"{name!r} needs a Transform; wrap a function in transforms.Apply")
             field, others = self._field(name), [self._field(n).column for n in transform.reads]
@@ -242,7 +244,7 @@ class Dataset:
                 with the nearest step or with zeros, and add `<field>_valid`, true for real steps.
         """
         self._require_steps("windows")
-        fields, anchors = windowed(self._fields, offsets, stride, pad)
+        fields, anchors = windowed(self._fields, _by_field(offsets, "offsets"), stride, pad)
         return self._view(fields=fields, anchors=anchors)
 
     def batches(
@@ -278,8 +280,7 @@ class Dataset:
         )
 
     def _field(self, name: str) -> Field:
-        if not isinstance(name, str):
-            raise UsageError(f"expected the name of a field, not {name!r}")
+        _require_name(name)
         if name not in self._fields:
             raise unknown_name("field", name, self._fields)
         return self._fields[name]
@@ -296,6 +297,17 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         return summary.as_html(self)
+
+
+def _require_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise UsageError(f"expected the name of a field, not {name!r}")
+
+
+def _by_field(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f"expected a dict like {{field: {what}}}, not {given!r}")
+    return given
 
 
 def _positions(values: ArrayLike, count: int) -> Rows:

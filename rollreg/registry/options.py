@@ -42,12 +42,19 @@ def require_options(
         if name not in parameters and not takes_any:
             raise unknown_name(f"{owner} option", name, parameters)
     for name, parameter in parameters.items():
+        if isinstance(options.get(name), str) and _is_switch(parameter):  # "no" would be true.
+            raise UsageError(f"the {owner} option {name!r} is true or false, not {options[name]!r}")
         if complete and parameter.default is REQUIRED and name not in options:
             flag = "-o" if skip else "-w"
             raise UsageError(
                 f"{owner} needs the option {name!r}: pass {name}=..., "
                 f"or {flag} {name}=... on the command line"
             )
+
+
+def _is_switch(parameter: _Parameter) -> bool:
+    only_bool = parameter.annotation in (bool, "bool", _Parameter.empty)
+    return only_bool and isinstance(parameter.default, bool)
 
 
 def accepted_options(function: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:

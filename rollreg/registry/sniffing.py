@@ -96,7 +96,8 @@ def _includes(format: Format, source: Source) -> bool:
     """False if the folder above fits only because it takes the source's neighbours for splits."""
     with suppress(Exception):
         splits = format.splits(source.parent) if format.splits else []
-        return source.is_file() or not splits or source.name in splits
+        in_folders = bool(splits) and (source.parent / splits[0]).is_dir()
+        return source.is_file() or not in_folders or source.name in splits
     return False
 
 

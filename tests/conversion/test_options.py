@@ -83,7 +83,7 @@ class TestChoosing:
             ("--episodes=8", "positions below 8"),
             ("--episodes=5-2", "positions below 8"),
             ("--episodes=first", "positions below 8"),
-            ("--episodes=9:12", "no episodes"),
+            ("--episodes=9:12", "none of the 8 episodes"),
             ("--fields=acton", "Did you mean 'action'"),
             ("--rename=action", "OLD=NEW"),
             ("-wcompres=true", "compress"),

@@ -215,3 +215,20 @@ def test_steps_in_a_nested_dict_do_not_vanish_unnoticed():
         rr.from_episodes([{"action": np.zeros(3), "obs": {"state": np.zeros((3, 2))}}])
     data = rr.from_episodes([{"action": np.zeros(3), "config": {"seed": 1}}])
     assert data.episodes[0].meta == {"config": {"seed": 1}}
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        (lambda data: data.map(Pool()), "field: transform"),
+        (lambda data: data.windows(range(4)), "field: offsets"),
+        (lambda data: data.rename({"x": 1}), "name of a field"),
+        (lambda data: data.concat_fields(["x"], into=None), "name of a field"),
+        (rr.concat, "a list of"),
+        (lambda data: rr.concat({"train": data}), "a list of"),
+        (lambda _: rr.from_episodes([{"x": [[1], [1, 2]]}]), "one shape"),
+    ],
+)
+def test_an_argument_of_the_wrong_form_is_explained(slip, advice):
+    with pytest.raises(rr.UsageError, match=advice):
+        slip(rr.from_episodes([{"x": np.zeros((3, 2))}]))
