@@ -26,7 +26,9 @@ def as_program(page):
             lines.append(f"_pathlib.Path({argument!r}).parent.mkdir(parents=True, exist_ok=True)")
             lines.append(f"_pathlib.Path({argument!r}).write_text({code!r})")
         elif not mark and language == "sh":
-            lines.append(f"_subprocess.run(['bash', '-euo', 'pipefail', '-c', {code!r}], check=True)")
+            lines.append(
+                f"_subprocess.run(['bash', '-euo', 'pipefail', '-c', {code!r}], check=True)"
+            )
         elif not mark and language == "python":
             lines.append(code)
     return "\n".join(lines)
@@ -40,7 +42,9 @@ def anchors(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_code_runs(page, tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    output = python(as_program(page) + "\nprint('end')", cwd=tmp_path, env=os.environ | {"PATH": path})
+    output = python(
+        as_program(page) + "\nprint('end')", cwd=tmp_path, env=os.environ | {"PATH": path}
+    )
     assert output.endswith("end\n")
 
 
