@@ -3,13 +3,13 @@
 import io
 import struct
 from collections.abc import Sequence
-from functools import cache
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rollreg.codecs import jpeg
 from rollreg.errors import DataError, UsageError
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array
@@ -18,7 +18,6 @@ MAX_PIXELS = 1 << 26
 _PNG_HEADER = struct.Struct(">12x4sIIBB")  # "IHDR", width, height, bit depth and colour type.
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-_JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
 
 def image_format(data: Bytes) -> Literal["png", "jpeg"] | None:
@@ -40,8 +39,7 @@ def image_shape(data: Bytes, file: object) -> tuple[int, int, int]:
                 raise ValueError("it does not come first")
             channels = _PNG_CHANNELS[colour]
         else:
-            height, width, space, _ = _simplejpeg().decode_jpeg_header(data)
-            channels = 1 if space == "Gray" else 3
+            height, width, channels = jpeg.shape(data)
     except (ValueError, KeyError, struct.error) as error:
         raise DataError(
             f"the header of a {kind.upper()} image is damaged: {error}", file
@@ -63,7 +61,7 @@ def decode_image(data: Bytes, file: object, channels: int | None = None) -> Arra
     """
     stored, kind = image_shape(data, file)[2], str(image_format(data))
     try:
-        return (_decode_png if kind == "png" else _decode_jpeg)(data, channels or stored)
+        return (_decode_png if kind == "png" else jpeg.decode)(data, channels or stored)
     except Exception as error:  # Pillow raises SyntaxError, among others.
         raise DataError(f"cannot decode a {kind.upper()} image: {error}", file) from error
 
@@ -93,13 +91,9 @@ def decode_images(
 
 
 def _decode_into(data: Bytes, pixels: Array, file: object) -> None:
+    if jpeg.decoded_in_place(data, pixels):
+        return
     shape = pixels.shape
-    try:  # A sound JPEG of the right size needs no copy, and no look at its header.
-        in_place = data[0] == 0xFF and pixels.itemsize == 1
-        if in_place and _decode_jpeg(data, shape[2], pixels).shape == shape:
-            return
-    except (ValueError, LookupError):
-        pass  # The slow way finds the cause.
     _require_size(data, shape, file)
     found = decode_image(data, file, shape[2])
     if (found.dtype, found.shape) != (pixels.dtype, shape):
@@ -111,21 +105,6 @@ def _decode_into(data: Bytes, pixels: Array, file: object) -> None:
 def _require_size(data: Bytes, shape: tuple[int, ...], file: object) -> None:
     if (found := image_shape(data, file))[:2] != shape[:2]:
         raise DataError(f"expected an image of {shape}, found {found}", file)
-
-
-def _decode_jpeg(data: Bytes, channels: int, out: Array | None = None) -> Array:
-    space = _JPEG_SPACES[channels]
-    pixels: Array = _simplejpeg().decode_jpeg(
-        data, space, fastdct=False, fastupsample=False, buffer=out
-    )
-    return pixels
-
-
-@cache
-def _simplejpeg() -> Any:
-    import simplejpeg
-
-    return simplejpeg
 
 
 def _decode_png(data: Bytes, channels: int) -> Array:

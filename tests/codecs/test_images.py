@@ -9,6 +9,7 @@ from PIL import Image
 
 import rollreg as rr
 from rollreg import codecs
+from rollreg.codecs import jpeg
 from rollreg.testing import assert_same
 from tests.damage import mutations, refusal_under_a_memory_cap, rewrite
 
@@ -27,6 +28,14 @@ def by_pillow(data, mode=None):
 
 
 PNG, JPEG = codecs.encode_png(RGB), saved(RGB, "JPEG")
+
+
+@pytest.fixture(autouse=True, scope="module", params=["as installed", "without simplejpeg"])
+def _decoder(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "without simplejpeg":
+            patch.setattr(jpeg, "_simplejpeg", lambda: None)
+        yield
 
 
 @pytest.mark.parametrize(
@@ -58,6 +67,12 @@ def test_jpeg_pixels_equal_pillows(pixels, options):
     data = saved(pixels, "JPEG", **options)
     assert_same(codecs.decode_image(data, "file"), by_pillow(data))
     assert_same(codecs.decode_images([data], RGB.shape, "u1", "file")[0], by_pillow(data, "RGB"))
+
+
+def test_a_jpeg_gives_its_luma_as_grey_and_an_opaque_alpha():
+    (image := Image.open(io.BytesIO(JPEG))).draft("YCbCr", None)
+    assert_same(codecs.decode_image(JPEG, "file", 1), np.asarray(image)[..., :1])
+    assert_same(codecs.decode_image(JPEG, "file", 4), by_pillow(JPEG, "RGBA"))
 
 
 def test_many_images_may_mix_formats_and_repeat():
@@ -94,11 +109,12 @@ def with_header(width, height, depth=8):
         (b"GIF89a", "expected a PNG or JPEG"),
         (PNG[:20], "header of a PNG"),
         (PNG[:-40], "cannot decode a PNG"),
+        (JPEG[:20], "header of a JPEG"),
         (JPEG[:-40], "cannot decode a JPEG"),
         (with_header(26, 19, depth=16), "16-bit colour"),
         (with_header(1 << 20, 1 << 20), "pixels"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_image_is_refused(data, problem):
     with pytest.raises(rr.DataError, match=f"shard: .*{problem}"):
