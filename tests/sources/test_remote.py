@@ -107,7 +107,9 @@ def test_no_format_takes_a_failed_download_for_bad_data(server, samples, format)
         try:
             read_all(url, format)
             break
-        except rr.FetchError:
+        except rr.FetchError as error:
+            if "403" not in str(error):  # Any other cause would come again for ever.
+                raise
             granted[:] = [True] * (1 + attempt**2 // 4)
     assert attempt
 
