@@ -69,9 +69,10 @@ class VideoEncoder:
         options = {**codec.options, "g": str(_KEYFRAME_INTERVAL)}
         self._container, self._count = container, 0
         self._stream = container.add_stream(codec.encoder, exact_rate(fps), options)
-        self._stream.height, self._stream.width, _ = spec.shape
-        self._stream.pix_fmt = codec.pixels
-        self._stream.codec_context.thread_count = 1  # The bytes would vary with the CPU count.
+        context = self._stream.codec_context
+        context.height, context.width, _ = spec.shape
+        context.pix_fmt = codec.pixels
+        context.thread_count = 1  # The bytes would vary with the CPU count.
 
     def add(self, frames: rr.Array) -> None:
         """Encode uint8 (steps, H, W, 3)."""

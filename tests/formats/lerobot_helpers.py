@@ -27,8 +27,8 @@ def write_video(path, frames, encoder="libx264", fps=FPS, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(encoder, fps, options)
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        stream.codec_context.pix_fmt = "yuv420p"
         for pixels in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         container.mux(stream.encode(None))
