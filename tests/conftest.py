@@ -1,9 +1,14 @@
 import os
+import sys
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (With it, numpy knows the name bfloat16.)
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.loopback import refuse_other_hosts
+
+sys.addaudithook(refuse_other_hosts)
 
 # Several of the oracles reach for the network unless they are told not to.
 os.environ.update(

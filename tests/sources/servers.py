@@ -130,7 +130,7 @@ class Hub(Server):
     _FILE = re.compile(r"/datasets/lab/([^/]+)/(resolve)/([^/]+)/(.+)")
 
     def connect(self, patch, folder):
-        from huggingface_hub import constants
+        from huggingface_hub import HfFileSystem, constants, file_download
 
         self._repositories = defaultdict(dict)
         patch.setenv("HF_HOME", str(folder))
@@ -140,10 +140,13 @@ class Hub(Server):
         # New processes go by those. This one may have read its settings already.
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, self.address)
         patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        # Before version 1, downloads go by a copy.
+        patch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         patch.setattr(constants, "ENDPOINT", self.address)
         patch.setattr(constants, "HF_HUB_OFFLINE", False)
         patch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         patch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        HfFileSystem.clear_instance_cache()  # A kept client has an earlier server's address.
 
     def answer(self, request):
         found = self._API.fullmatch(request.path) or self._FILE.fullmatch(request.path)

@@ -7,7 +7,7 @@ import time
 import zipfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count, pairwise
+from itertools import pairwise
 from multiprocessing import get_context
 
 import numpy as np
@@ -103,15 +103,15 @@ def test_no_format_takes_a_failed_download_for_bad_data(server, samples, format)
     url = server.upload(contents(folder)) + f"/{inner}".removesuffix("/.")
     granted = []
     server.spoil = lambda file, span: None if granted and granted.pop() else 403
-    for attempt in count():  # Each attempt gets further, since it finds more in the cache.
+    for attempt in range(100):  # Each attempt gets further, since it finds more in the cache.
         try:
             read_all(url, format)
             break
         except rr.FetchError as error:
-            if "403" not in str(error):  # Any other cause would come again for ever.
+            if "403" not in str(error):
                 raise
             granted[:] = [True] * (1 + attempt**2 // 4)
-    assert attempt
+    assert 0 < attempt < 99
 
 
 def test_only_the_files_of_the_fields_that_are_read_are_fetched(server, tmp_path):
