@@ -29,8 +29,6 @@ class NpzWriter(rr.Writer):
     """
 
     def __init__(self, *, single_file: bool | None = None, compress: bool = False) -> None:
-        if isinstance(single_file, str):
-            raise rr.UsageError(f"single_file is true or false, not {single_file!r}")
         self._single = single_file
         self._method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
 

@@ -53,6 +53,8 @@ def require_options(
 
 
 def _is_switch(parameter: _Parameter) -> bool:
+    if parameter.annotation in (bool | None, "bool | None"):
+        return True
     only_bool = parameter.annotation in (bool, "bool", _Parameter.empty)
     return only_bool and isinstance(parameter.default, bool)
 
