@@ -20,8 +20,8 @@ def splits_with(source: rr.Source, name: str) -> list[str]:
 
 
 def has_only_splits(source: rr.Source, name: str) -> bool:
-    """Beside other folders, those with the manifest are more likely datasets of their own."""
-    return bool(splits := splits_with(source, name)) and splits == source.folders(rr.Source.is_dir)
+    """Whether every folder in it has the manifest `name`, and it has none itself."""
+    return not (source / name).exists() and source.has_only_folders(lambda f: (f / name).exists())
 
 
 def by_split(parts: Sequence[rr.Part]) -> Iterator[tuple[Path, list[rr.Part]]]:

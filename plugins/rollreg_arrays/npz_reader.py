@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 import rollreg as rr
@@ -15,7 +14,6 @@ from rollreg_arrays.npz_notes import read_note
 MANIFEST = "rollreg-npz.json"
 SINGLE_FIELD = "features"
 
-_SNIFFED = 1000  # Entries. Another format's folder may have millions.
 _Members = Mapping[str, NpzMember] | rr.DataError
 
 
@@ -25,8 +23,7 @@ def list_splits(source: rr.Source) -> list[str]:
 
 
 def _has_archives(folder: rr.Source) -> bool:
-    entries = islice(folder.iterdir(), _SNIFFED)
-    return any(file.suffix == ".npz" and file.is_file() for file in entries)
+    return folder.has_entry(lambda file: file.suffix == ".npz" and file.is_file())
 
 
 def is_npz(source: rr.Source) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ LAYOUT = "files like $store$_observation_ckpt.50.gz, for action, reward and term
 FIELDS = ("observation", "action", "reward", "terminal")
 PADDING = 3  # The rows of zeros before each episode, which fill its first frame stack.
 _NAME = re.compile(rf"\$store\$_(?:{'|'.join(FIELDS)})_ckpt\.([0-9]+)\.gz")
-_SNIFFED = 1000  # Entries. Another format's folder may have millions.
 
 
 def _checkpoints(source: rr.Source) -> list[int]:
@@ -25,7 +24,7 @@ def _checkpoints(source: rr.Source) -> list[int]:
 
 def is_replay(source: rr.Source) -> bool:
     """Whether it has a checkpoint."""
-    return any(_NAME.fullmatch(file.name) for file in islice(source.iterdir(), _SNIFFED))
+    return source.has_entry(lambda file: _NAME.fullmatch(file.name))
 
 
 def open_replay(

@@ -13,7 +13,6 @@ ROOT = "data_atari_seq"
 LAYOUT = f"{ROOT}/<env>/ with files like train_0.npz and val_0.npz, each of obs and actions"
 _FIELDS = {"obs": (4, "u"), "actions": (1, "iu")}  # Dimensions, and kinds of dtype.
 _NAME = re.compile(r"(train|val)_.*\.npz")
-_SNIFFED = 1000  # Entries. Another format's folder may have millions.
 
 
 def _files(folder: rr.Source) -> Iterator[tuple[str, rr.Source]]:
@@ -21,7 +20,7 @@ def _files(folder: rr.Source) -> Iterator[tuple[str, rr.Source]]:
 
 
 def _is_game(folder: rr.Source) -> bool:
-    return any(_NAME.fullmatch(file.name) for file in islice(folder.iterdir(), _SNIFFED))
+    return folder.has_entry(lambda file: _NAME.fullmatch(file.name))
 
 
 def _games(source: rr.Source) -> list[rr.Source]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ from rollreg.columns import Access, Block, EpisodeGroup, Layout, survey
 TENSORS = ("action", "robot_obs", "rgb_static", "rgb_gripper")
 TEXT, LAST = "instruction", "terminate_episode"
 _NAME = re.compile(r"[0-9]+\.tfrecord(\.gz)?")
-_SNIFFED = 1000  # Entries. Another format's folder may have millions.
 
 
 def _has_records(folder: rr.Source) -> bool:
-    return any(_NAME.fullmatch(file.name) for file in islice(folder.iterdir(), _SNIFFED))
+    return folder.has_entry(lambda file: _NAME.fullmatch(file.name))
 
 
 def list_splits(source: rr.Source) -> list[str]:
@@ -30,9 +28,7 @@ def is_records(source: rr.Source) -> bool:
     """Whether it is such a file, has some, or has no folders but those with some."""
     if _NAME.fullmatch(source.name) or _has_records(source):
         return True
-    return bool(splits := source.folders(_has_records)) and splits == source.folders(
-        rr.Source.is_dir
-    )
+    return source.has_only_folders(_has_records)
 
 
 def _files(source: rr.Source) -> list[rr.Source]:

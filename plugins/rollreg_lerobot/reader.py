@@ -27,11 +27,11 @@ def is_lerobot(source: rr.Source) -> bool:
     """Whether it is a dataset, or has no folders but one such for each split."""
     if (source / INFO).is_file():
         return b'"codebase_version"' in (source / INFO).read_bytes()
-    return bool(splits := _split_folders(source)) and splits == source.folders(rr.Source.is_dir)
+    return source.has_only_folders(_has_info)
 
 
-def _split_folders(source: rr.Source) -> list[str]:
-    return source.folders(lambda folder: (folder / INFO).is_file())
+def _has_info(folder: rr.Source) -> bool:
+    return (folder / INFO).is_file()
 
 
 def dataset_folder(source: rr.Source, split: str | None) -> rr.Source:
@@ -42,7 +42,7 @@ def dataset_folder(source: rr.Source, split: str | None) -> rr.Source:
 def list_splits(source: rr.Source) -> list[str]:
     """The splits that `info.json` names, or else the folders that are datasets."""
     if not (source / INFO).exists():
-        return _split_folders(source)
+        return source.folders(_has_info)
     info = Info(source)
     if len(names := list(info.content.get("splits") or ())) > 1:
         return list(_positions(info, read_episodes(info)))

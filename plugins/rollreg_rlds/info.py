@@ -41,19 +41,22 @@ def _versions(folder: rr.Source) -> dict[str, rr.Source]:
     return {child.name: child for child in sorted(found, key=natural_key)}
 
 
+def _has_versions(folder: rr.Source) -> bool:
+    return bool(_versions(folder))
+
+
 def _configs(source: rr.Source) -> dict[str, dict[str, rr.Source]]:
     """The folder of each version of each config. What has no config or version has "" for it."""
     if _is_dataset(source):
         return {"": {"": source}}
     if versions := _versions(source):
         return {"": versions}
-    return {n: _versions(source / n) for n in source.folders(lambda f: bool(_versions(f)))}
+    return {n: _versions(source / n) for n in source.folders(_has_versions)}
 
 
 def is_rlds(source: rr.Source) -> bool:
     """Whether it is a TFDS folder, or has versions of one, or has no folders but configs."""
-    configs = list(_configs(source))
-    return bool(configs) and configs in ([""], source.folders(rr.Source.is_dir))
+    return _is_dataset(source) or _has_versions(source) or source.has_only_folders(_has_versions)
 
 
 def find_folder(source: rr.Source, config: str | None, version: str | None) -> rr.Source:

@@ -18,7 +18,7 @@ from rollreg.sources.files import RangeReader, SeekableStream
 from rollreg.sources.tree import Status, Tree
 from rollreg.support.names import natural_key
 
-_ENTRIES_TRIED = 100
+_ENTRIES_TRIED, _ENTRIES_SNIFFED = 100, 1000
 
 
 def is_litter(name: str) -> bool:
@@ -116,6 +116,10 @@ class Source:
         """
         return sorted(set(self._matches(pattern.split("/"))), key=natural_key)
 
+    def has_entry(self, test: Callable[[Source], object]) -> bool:
+        """Whether one of its first 1,000 entries passes a test. A folder may have millions."""
+        return any(map(test, islice(self.iterdir(), _ENTRIES_SNIFFED)))
+
     def folders(self, test: Callable[[Source], bool]) -> list[str]:
         """The sorted names of the folders in it that pass a test, such as being a split.
 
@@ -128,6 +132,13 @@ class Source:
         entries = self.iterdir()
         found = list(filter(passes, islice(entries, _ENTRIES_TRIED)))
         return sorted(child.name for child in found and [*found, *filter(passes, entries)])
+
+    def has_only_folders(self, test: Callable[[Source], bool]) -> bool:
+        """Whether `folders(test)` finds some, and no other folder lies beside them.
+
+        Beside others, they are more likely datasets of their own than splits of one.
+        """
+        return bool(names := self.folders(test)) and names == self.folders(Source.is_dir)
 
     def _matches(self, parts: list[str]) -> Iterator[Source]:
         if not parts:
