@@ -13,7 +13,6 @@ from rollreg.api import (
     sample,
     splits,
 )
-from rollreg.columns.base import Column
 from rollreg.conversion.report import Report
 from rollreg.dataset.building import concat, from_episodes
 from rollreg.dataset.dataset import Dataset
@@ -38,6 +37,7 @@ from rollreg.sources.locating import Location, locate
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
 from rollreg.statistics.stats import Stats, stats
+from rollreg.storage.base import Column
 from rollreg.transforms.base import Transform
 from rollreg.writer import Part, Plan, Splits, Writer
 

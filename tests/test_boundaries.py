@@ -17,11 +17,14 @@ LAYERS = [
     "support",
     "sources",
     "kernels",
+    "media",
     "codecs",
     "transforms",
+    "storage",
     "columns",
     "dataset",
     "statistics",
+    "sidecar",
     "writer",
     "format",
     "registry",
@@ -35,6 +38,16 @@ LAYERS = [
     "__main__",
 ]
 PUBLIC = ["", ".cli", ".codecs", ".columns", ".kernels", ".support", ".testing", ".transforms"]
+# What the built-in plugins share with the core, though other packages may not rely on it.
+BUILT_IN_ONLY = (
+    "rollreg.media.",
+    "rollreg.sidecar.",
+    "rollreg.sources.changes.",
+    "rollreg.sources.ranged.",
+    "rollreg.storage.cache.",
+    "rollreg.storage.ranges.",
+    "rollreg.storage.stored_media.",
+)
 HEAVY = {
     "ml_dtypes",
     "numba",
@@ -43,6 +56,8 @@ HEAVY = {
     "pyarrow",
     "av",
     "h5py",
+    "zarr",
+    "rosbags",
     "fsspec",
     "pytest",
     "distributed",
@@ -75,6 +90,8 @@ def imports(node, typing=True):
 
 def is_public(name):
     """Whether each step of a dotted name is in `__all__`, as far as it goes through modules."""
+    if f"{name}.".startswith(BUILT_IN_ONLY):
+        return True
     place, *steps = name.split(".")
     for step in steps:
         module, inner = importlib.import_module(place), f"{place}.{step}"

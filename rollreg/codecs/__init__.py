@@ -5,7 +5,6 @@ Each gives right data, or a `DataError` that names the file.
 
 from rollreg.codecs.example import Feature, encode_example, parse_example
 from rollreg.codecs.gzipped import gunzipped, is_gzipped
-from rollreg.codecs.images import decode_image, decode_images, encode_png, image_format, image_shape
 from rollreg.codecs.json_values import from_json, interpreting, read_json, require_version, to_json
 from rollreg.codecs.npy import NpyHeader, array_bytes, map_npy, npy_header, read_npy_header
 from rollreg.codecs.npz import NpzMember, list_npz, scan_npz
@@ -20,6 +19,7 @@ from rollreg.codecs.tfrecord import (
     walk_records,
     write_pieces,
 )
+from rollreg.media.images import decode_image, decode_images, encode_png, image_format, image_shape
 from rollreg.sources.cache import cached_file
 from rollreg.sources.files import Bytes, RangeReader
 

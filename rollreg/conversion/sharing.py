@@ -31,7 +31,7 @@ class Shared(Generic[T]):
     def _checksum(self) -> str:
         """Saves the file, too."""
         try:  # Dask brings it, and it can send lambdas and what a notebook defines.
-            from cloudpickle import dumps  # type: ignore[import-untyped]
+            from cloudpickle import dumps
         except ImportError:
             dumps = pickle.dumps
         self._path.write_bytes(data := dumps(self._value))

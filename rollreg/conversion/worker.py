@@ -11,10 +11,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rollreg.columns.step_files import sharing_steps
 from rollreg.conversion.parts import Task
 from rollreg.conversion.sharing import Shared
 from rollreg.errors import DataError, Fault, FaultList
+from rollreg.storage.step_files import sharing_steps
 from rollreg.support.durable import sync, sync_all
 from rollreg.writer import Part, Writer
 

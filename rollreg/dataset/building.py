@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rollreg.columns.derived import Chained
-from rollreg.columns.loaded import Load, LoadedEpisodes, checksum, file_of, load_episode
-from rollreg.columns.survey import Layout, Survey, survey
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.table import EpisodeTable
 from rollreg.dataset.windows import Field
 from rollreg.errors import DataError, FaultList, RollregWarning, UsageError
 from rollreg.spec import Array, Kind, Spec, common_spec
+from rollreg.storage.derived import Chained
+from rollreg.storage.loaded import Load, LoadedEpisodes, checksum, file_of, load_episode
+from rollreg.storage.survey import Layout, Survey, survey
 from rollreg.support.digest import digest
 from rollreg.support.names import unknown_name
 from rollreg.support.progress import progress_bar

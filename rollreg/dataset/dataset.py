@@ -13,9 +13,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollreg.columns.base import Column
-from rollreg.columns.derived import Joined, Mapped
-from rollreg.columns.ranges import Ranges
 from rollreg.dataset import summary
 from rollreg.dataset.episodes import Episode, Episodes
 from rollreg.dataset.loader import Loader
@@ -28,6 +25,9 @@ from rollreg.errors import DataError, UsageError
 from rollreg.kernels.arguments import indices as checked_indices
 from rollreg.sources.source import Source
 from rollreg.spec import Rows, Spec
+from rollreg.storage.base import Column
+from rollreg.storage.derived import Joined, Mapped
+from rollreg.storage.ranges import Ranges
 from rollreg.support.names import NameMap, unknown_name
 from rollreg.transforms.base import Transform
 

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rollreg.columns.plan import ReadPlan
-from rollreg.columns.sinks import Buffer, MixedShapesError, Sink, redirected
 from rollreg.dataset.recycling import Recycler
 from rollreg.dataset.table import EpisodeTable
 from rollreg.dataset.windows import Field
 from rollreg.errors import DataError
 from rollreg.spec import Array, Rows
+from rollreg.storage.plan import ReadPlan
+from rollreg.storage.sinks import Buffer, MixedShapesError, Sink, redirected
 from rollreg.support.names import abridged
 from rollreg.support.threads import side_by_side, spare_cpus
 

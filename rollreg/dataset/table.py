@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollreg.columns.ranges import Ranges
 from rollreg.errors import DataError, Fault, UsageError
 from rollreg.spec import Array, Rows
+from rollreg.storage.ranges import Ranges
 
 
 @dataclass(frozen=True, eq=False)

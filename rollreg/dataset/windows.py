@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rollreg.columns.base import Column
-from rollreg.columns.sinks import Block
 from rollreg.errors import UsageError
 from rollreg.spec import Rows, Spec
+from rollreg.storage.base import Column
+from rollreg.storage.sinks import Block
 from rollreg.support.names import unknown_name
 from rollreg.support.values import whole_number
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from rollreg.codecs.npy import OPAQUE_HALF
 from rollreg.codecs.npz import NpzMember
-from rollreg.columns.base import Access
-from rollreg.columns.episode_group import EpisodeGroup
-from rollreg.columns.sinks import Block
-from rollreg.columns.survey import Layout, survey
 from rollreg.errors import DataError, UsageError
 from rollreg.sources.files import RangeReader
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec, as_dtype
+from rollreg.storage.base import Access
+from rollreg.storage.episode_group import EpisodeGroup
+from rollreg.storage.sinks import Block
+from rollreg.storage.survey import Layout, survey
 
 
 class NpzEpisodes(EpisodeGroup):

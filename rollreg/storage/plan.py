@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rollreg.columns.sinks import Block, Sink
 from rollreg.errors import DataError
 from rollreg.spec import Rows, Spec
+from rollreg.storage.sinks import Block, Sink
 
 if TYPE_CHECKING:
-    from rollreg.columns.base import Column, ColumnGroup
+    from rollreg.storage.base import Column, ColumnGroup
 
 _NO_ROWS: Rows = np.empty(0, np.int64)
 

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rollreg.columns.base import Access, ColumnGroup, require_files
-from rollreg.columns.ranges import Ranges
-from rollreg.columns.sinks import Block
-from rollreg.columns.survey import Survey
 from rollreg.errors import DataError
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Rows
+from rollreg.storage.base import Access, ColumnGroup, require_files
+from rollreg.storage.ranges import Ranges
+from rollreg.storage.sinks import Block
+from rollreg.storage.survey import Survey
 
 
 class EpisodeGroup(ColumnGroup):

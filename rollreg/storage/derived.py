@@ -9,14 +9,14 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollreg.columns.base import Access, Column
-from rollreg.columns.plan import ReadPlan
-from rollreg.columns.ranges import Ranges
-from rollreg.columns.sinks import Block, Buffer, RaggedBuffer, Sink, Work, redirected
 from rollreg.errors import FaultList, UsageError
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Rows, Spec, common_spec
+from rollreg.storage.base import Access, Column
+from rollreg.storage.plan import ReadPlan
+from rollreg.storage.ranges import Ranges
+from rollreg.storage.sinks import Block, Buffer, RaggedBuffer, Sink, Work, redirected
 from rollreg.support.digest import digest
 from rollreg.transforms.base import Transform
 

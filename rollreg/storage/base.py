@@ -8,13 +8,13 @@ from typing import Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from rollreg.columns.plan import ReadPlan
-from rollreg.columns.sinks import Block, Buffer, Sink
 from rollreg.errors import FaultList
 from rollreg.kernels.arguments import indices
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
+from rollreg.storage.plan import ReadPlan
+from rollreg.storage.sinks import Block, Buffer, Sink
 from rollreg.support.digest import digest
 
 __all__ = ["Access", "Block", "Column", "ColumnGroup"]

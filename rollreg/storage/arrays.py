@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from rollreg.codecs.gzipped import gunzipped_npy, gzipped_npy_header
 from rollreg.codecs.npy import OPAQUE_HALF, NpyHeader, map_npy, read_npy_header
-from rollreg.columns.base import Column
-from rollreg.columns.ranges import Ranges
-from rollreg.columns.sinks import Block
 from rollreg.errors import DataError, UsageError
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Kind, Rows, Spec, as_dtype, as_steps, is_bfloat16
+from rollreg.storage.base import Column
+from rollreg.storage.ranges import Ranges
+from rollreg.storage.sinks import Block
 
 
 class ArrayColumn(Column):

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rollreg.codecs import jpeg
 from rollreg.errors import DataError, UsageError
+from rollreg.media import jpeg
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array
 

@@ -11,14 +11,14 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from rollreg.codecs.npy import array_bytes
-from rollreg.columns.base import Access
-from rollreg.columns.episode_group import EpisodeGroup
-from rollreg.columns.sinks import Block
-from rollreg.columns.survey import Survey
 from rollreg.errors import DataError, RollregError, UsageError
 from rollreg.sources.locating import locate
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, as_steps
+from rollreg.storage.base import Access
+from rollreg.storage.episode_group import EpisodeGroup
+from rollreg.storage.sinks import Block
+from rollreg.storage.survey import Survey
 from rollreg.support.digest import digest
 
 Load: TypeAlias = Callable[[Any], Mapping[str, Any]]

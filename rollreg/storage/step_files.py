@@ -11,12 +11,12 @@ import numpy as np
 
 from rollreg.codecs.npy import NpyHeader, array_bytes, header_of, npy_header
 from rollreg.codecs.npz import SameArrays, list_npz
-from rollreg.columns.base import ColumnGroup
-from rollreg.columns.sinks import Block
 from rollreg.errors import DataError, FaultList, UsageError
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Rows, Spec
+from rollreg.storage.base import ColumnGroup
+from rollreg.storage.sinks import Block
 
 _Decoded: TypeAlias = dict[int, dict[str, Bytes]]
 
