@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import rollreg as rr
+import rollreg_hdf5
 from rollreg.cli import inspecting
 from tests.helpers import cli, contents, sample
 
@@ -105,7 +106,7 @@ def test_a_missing_extra(monkeypatch, module, line, extra):
     assert f'pip install "rollreg[{extra}]"' in cli(*line.split(), code=1).stderr
 
 
-@pytest.mark.parametrize("format", ["robomimic", "minari", "d4rl"])
+@pytest.mark.parametrize("format", [format.name for format in rollreg_hdf5.rollreg_formats()])
 def test_data_whose_extra_is_missing(monkeypatch, tmp_path, format):
     source = sample(format, tmp_path / "data")
     monkeypatch.setitem(sys.modules, "h5py", None)

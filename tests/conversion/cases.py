@@ -61,9 +61,14 @@ class Target:
         return contents(folder)
 
 
+# What a writer needs to hold the source above, besides a rate: the arguments of its `Target`.
+_NEEDS = {}
+
+
 def _target(format):
-    needs_rate = "fps" in inspect.signature(format.writer).parameters
-    return Target(format.name, options={"fps": 10} if needs_rate else {})
+    needs = _NEEDS.get(format.name, {})
+    rate = {"fps": 10} if "fps" in inspect.signature(format.writer).parameters else {}
+    return Target(format.name, **needs | {"options": rate | needs.get("options", {})})
 
 
 FOLDER, SINGLE_FILE = Target("npz"), Target("npz", "out.npz", fields=("rgb_static",))
