@@ -98,5 +98,4 @@ def job(request, tmp_path_factory):
 @pytest.mark.parametrize("cpus", ["all-cpus", "one-cpu"])
 def test_job(measure, job, cpus, side):
     name, sides = job
-    rounds = 3 if side == "script" else 6
-    measure(f"job/{name}/{cpus}", side, sides[side], rounds=rounds, one_cpu=cpus == "one-cpu")
+    measure(f"job/{name}/{cpus}", side, sides[side], one_cpu=cpus == "one-cpu")

@@ -124,5 +124,5 @@ def sides(case):
 @pytest.mark.parametrize("case", CASES)
 def test_kernel(measure, case, side):
     run = sides(case)[side]
-    result = measure(f"kernel/{case}", side, lambda out: run(), rounds=12, one_cpu=True)
+    result = measure(f"kernel/{case}", side, lambda out: run(), one_cpu=True)
     np.testing.assert_allclose(result, sides(case)["numpy"](), rtol=1e-4, atol=1e-5)

@@ -26,7 +26,7 @@ def test_clips_of_any_shape(measure, tmp_path, shape, side):
 
     batches = in_rollreg if side == "rollreg" else lambda: scripts.clip_batches(root, CLIP, 16)
     case = f"training/clips-{'x'.join(map(str, shape))}"
-    measure(case, side, lambda out: deque(batches(), maxlen=0), rounds=4)
+    measure(case, side, lambda out: deque(batches(), maxlen=0))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,6 @@ def test_shuffled_batches_from_packed(measure, calvin, side):
         "training/packed-calvin",
         side,
         lambda out: sum(len(batch["actions"]) for batch in batches()),
-        rounds=10 if side == "rollreg" else 2,
     )
     assert count == len(samples)
 
@@ -73,7 +72,7 @@ def test_statistics(measure, side):
         return wide.mean(0), wide.std(0), wide.min(0), wide.max(0)
 
     run = in_rollreg if side == "rollreg" else in_numpy
-    result = measure("training/statistics", side, run, rounds=4)
+    result = measure("training/statistics", side, run)
     np.testing.assert_allclose(result, in_numpy(None), atol=1e-10)
 
 

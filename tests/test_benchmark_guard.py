@@ -9,7 +9,8 @@ FLOORS = "[fast]\nnumpy = 5\ntorch = 2\n[other]\nnumpy = 1\n"
 
 
 def timings(case, **seconds):
-    return [Timing(case, side, time, f"{case}-{side}") for side, time in seconds.items()]
+    own = seconds.get("rollreg")
+    return [Timing(case, side, f"{case}-{side}", time, own) for side, time in seconds.items()]
 
 
 SOUND = timings("fast", rollreg=1, numpy=5, torch=3)
@@ -42,8 +43,9 @@ def test_ratios_at_their_floors_pass_without_a_retry(verdict):
 
 
 def test_only_a_slow_case_runs_again_and_with_all_its_sides(verdict):
-    code, _, asked = verdict(SLOW + OTHER, SOUND)
+    code, table, asked = verdict(SLOW + OTHER, SOUND)
     assert code == 0
+    assert table.count("ok on the second try") == 1
     assert asked == [[], ["fast-rollreg", "fast-numpy", "fast-torch"]]
 
 

@@ -12,7 +12,14 @@ from rollreg.spec import is_float
 def assert_same(actual: Any, expected: Any, *, rtol: float = 0, atol: float = 0) -> None:
     """Assert equal dtypes, shapes and values, through any tuples, lists and dicts of arrays.
 
-    NaN equals NaN. The tolerances apply to floats only.
+    Args:
+        actual: The array, or the nest of arrays, to check.
+        expected: What it should be. NaN equals NaN.
+        rtol: The error that a float may have, as a share of its expected value.
+        atol: The error that a float may have on top of that. Other dtypes must be exact.
+
+    Raises:
+        AssertionError: If they differ. The message names the key or position of the difference.
     """
     if isinstance(expected, Mapping):
         assert set(actual) == set(expected)
@@ -23,9 +30,9 @@ def assert_same(actual: Any, expected: Any, *, rtol: float = 0, atol: float = 0)
     else:
         _assert_same_array(np.asarray(actual), np.asarray(expected), rtol, atol)
         return
-    for key, found, wanted in pairs:
+    for key, actual_item, expected_item in pairs:
         try:
-            assert_same(found, wanted, rtol=rtol, atol=atol)
+            assert_same(actual_item, expected_item, rtol=rtol, atol=atol)
         except AssertionError as error:
             raise AssertionError(f"at {key!r}: {error}") from None
 
@@ -49,7 +56,16 @@ def assert_parity(
 ) -> None:
     """Assert that a kernel and its twin return the same, and leave their arguments the same.
 
-    The kernel gets the arguments themselves, with their strides; the twin gets copies.
+    Args:
+        kernel: The function to check. It gets the arguments themselves, with their strides.
+        twin: The plain function that defines the right result. It gets copies of the arguments.
+        *args: Passed to both.
+        rtol: The relative error that floats may have, as in `assert_same`.
+        atol: The absolute error that floats may have, as in `assert_same`.
+        **kwargs: Passed to both.
+
+    Raises:
+        AssertionError: If the results differ, or what the two wrote into their arguments.
     """
     own_args, own_kwargs = copy.deepcopy((args, kwargs))
     with np.errstate(all="ignore"):
