@@ -16,8 +16,9 @@ from zlib_ng.zlib_ng import crc32
 import rollreg as rr
 from rollreg.codecs import interpreting
 from rollreg.columns import Block, NpyColumn
+from rollreg.sidecar import Sidecar, checked_shape, read_manifest
 from rollreg.support import whole_number
-from rollreg_arrays.manifest import Manifest, has_only_splits, splits_with
+from rollreg_arrays.manifest import has_only_splits, splits_with
 
 MANIFEST = "packed.json"
 _FILE_NAME = re.compile(r"[\w.-]+\.npy", re.ASCII)
@@ -33,18 +34,18 @@ def is_packed(source: rr.Source) -> bool:
     return (source / MANIFEST).exists() or has_only_splits(source, MANIFEST)
 
 
-def _read_manifest(folder: rr.Source) -> Manifest:
+def _read_manifest(folder: rr.Source) -> Sidecar:
     """The manifest, with each field's entry checked against its spec."""
-    manifest = Manifest(folder / MANIFEST, "packed")
+    manifest = read_manifest(folder / MANIFEST, "packed")
     with interpreting(folder / MANIFEST):
         for name, spec in manifest.specs.items():
-            entry = manifest.fields[name]
+            entry = manifest.description["fields"][name]
             for role in _roles(spec):
                 whole_number("crc32", entry[role]["crc32"])
                 if not _FILE_NAME.fullmatch(entry[role]["file"]):
                     raise ValueError(f"{name!r} is not in an npy file beside it")
             if spec.varies:
-                shapes = [[whole_number("a size", n) for n in shape] for shape in entry["shapes"]]
+                shapes = list(map(checked_shape, entry["shapes"]))
                 if len(shapes) != len(manifest.lengths) or not all(map(spec.admits, shapes)):
                     raise ValueError(f"{name!r} needs a shape like {spec} for each episode")
                 entry["shapes"] = shapes
@@ -63,7 +64,8 @@ def open_packed(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     columns, faults = {}, rr.FaultList()
     for name, spec in manifest.specs.items():
         with faults.catch(field=name):
-            columns[name] = _column(folder, manifest.fields[name], spec, manifest.lengths)
+            entry = manifest.description["fields"][name]
+            columns[name] = _column(folder, entry, spec, manifest.lengths)
     faults.raise_if_any()
     return manifest.dataset(columns)
 
@@ -164,7 +166,7 @@ def check_packed(
     manifest = _read_manifest(folder)
     listed = {
         entry[role]["file"]: (name, entry[role]["crc32"])
-        for name, entry in manifest.fields.items()
+        for name, entry in manifest.description["fields"].items()
         for role in _roles(manifest.specs[name])
     }
     for file in folder.glob("*.npy"):

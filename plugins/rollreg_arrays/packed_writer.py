@@ -11,7 +11,8 @@ from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
 from rollreg.codecs import Bytes, array_bytes, npy_header
-from rollreg_arrays.manifest import by_split, describe, write_manifest
+from rollreg.sidecar import describe, write_manifest
+from rollreg_arrays.manifest import by_split
 from rollreg_arrays.packed_reader import MANIFEST
 
 _BLOCK = 1 << 22
@@ -55,12 +56,13 @@ class PackedWriter(rr.Writer):
         layout: dict[str, Path] = {}
         for number, (folder, own) in enumerate(by_split(parts)):
             (workplace := scratch / str(number)).mkdir()
-            manifest = describe("packed", own)
+            manifest = describe(rr.concat(part.dataset for part in own))
             steps = sum(entry["length"] for entry in manifest["episodes"])
             for position, (name, entry) in enumerate(manifest["fields"].items()):
                 entry |= _join_field(own, position, name, steps, workplace)
             layout |= {str(folder / file.name): file for file in sorted(workplace.iterdir())}
-            layout[str(folder / MANIFEST)] = write_manifest(manifest, scratch / f"{number}.part")
+            path = write_manifest(scratch / f"{number}.part", "packed", 1, manifest)
+            layout[str(folder / MANIFEST)] = path
         return layout
 
 

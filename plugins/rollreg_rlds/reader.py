@@ -56,18 +56,19 @@ def open_rlds(
     entries = _entries([files[number] for number in chosen], leaves)
     positions = [i for number in chosen for i in range(firsts[number], firsts[number + 1])]
     metas = [record.meta if isinstance(record, Record) else {} for _, record in entries]
-    group = Fields(fields, entries, own.kinds if own else {}, bool(pad))
+    group = Fields(fields, entries, own.specs if own else {}, bool(pad))
     labels: dict[str, Any]
     if own is None:
         described = {leaf.name: leaf.description for leaf in fields if leaf.description}
         meta = about | ({DESCRIPTIONS: described} if described else {})
         labels = {"ids": positions, "episode_meta": metas, "meta": meta}
     else:
-        kept = [own.episodes[i] for i in positions]
         labels = {
-            "ids": [label.id for label in kept],
-            "episode_meta": [meta | label.meta for meta, label in zip(metas, kept, strict=True)],
-            "stored_at": [label.stored_at for label in kept],
+            "ids": [own.ids[i] for i in positions],
+            "episode_meta": [
+                m | own.episode_meta[i] for m, i in zip(metas, positions, strict=True)
+            ],
+            "stored_at": [own.stored_at[i] for i in positions],
             "meta": own.meta,
         }
     return rr.Dataset(group.columns(), group.lengths, **labels)

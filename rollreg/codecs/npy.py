@@ -17,7 +17,7 @@ from rollreg.spec import Array, is_bfloat16
 
 _MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 10_000  # numpy's own limit.
-_MAX_EXTENT = 1 << 48
+MAX_EXTENT, MAX_RANK = 1 << 48, 30  # The most bytes and dimensions that a file may claim.
 OPAQUE_HALF = np.dtype("V2")  # What numpy writes for bfloat16.
 
 
@@ -73,7 +73,7 @@ def _interpret(text: bytes) -> NpyHeader:
     parse = formats.read_array_header_1_0 if text[6] == 1 else formats.read_array_header_2_0
     shape, fortran_order, dtype = parse(io.BytesIO(text[8:]))
     extent = math.prod(max(n, 1) for n in shape) * max(dtype.itemsize, 1)
-    if min(shape, default=0) < 0 or extent > _MAX_EXTENT or len(shape) > 30 or dtype.subdtype:
+    if min(shape, default=0) < 0 or extent > MAX_EXTENT or len(shape) > MAX_RANK or dtype.subdtype:
         raise ValueError(f"impossible shape {shape}")
     return NpyHeader(tuple(map(int, shape)), dtype, fortran_order and len(shape) > 1, len(text))
 

@@ -1,8 +1,9 @@
-"""PNG and JPEG images."""
+"""Decoding PNG and JPEG images, and encoding PNG."""
 
 import io
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -12,23 +13,31 @@ from numpy.typing import DTypeLike
 from rollreg.errors import DataError, UsageError
 from rollreg.media import jpeg
 from rollreg.sources.files import Bytes
-from rollreg.spec import Array
+from rollreg.spec import Array, Rows
 
 MAX_PIXELS = 1 << 26
+# Large enough to outweigh the Python that handles a block, and small enough that the block is
+# still in the CPU's cache when a transform reads it.
+BLOCK_BYTES = 800 << 10
 _PNG_HEADER = struct.Struct(">12x4sIIBB")  # "IHDR", width, height, bit depth and colour type.
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def image_format(data: Bytes) -> Literal["png", "jpeg"] | None:
-    """What an encoded image is, by its first bytes."""
+    """Return "png" or "jpeg" by an image file's first bytes, or None if it is neither."""
     if data[:8] == b"\x89PNG\r\n\x1a\n":
         return "png"
     return "jpeg" if data[:3] == b"\xff\xd8\xff" else None
 
 
 def image_shape(data: Bytes, file: object) -> tuple[int, int, int]:
-    """The (H, W, C) that `decode_image` gives by default, from the header. Errors name `file`."""
+    """Return the (H, W, C) that `decode_image` gives by default, reading only the header.
+
+    Raises:
+        DataError: The image is no PNG or JPEG, its header is damaged, or it has over 2**26
+            pixels. The error names `file`.
+    """
     kind = image_format(data)
     if kind is None:
         raise DataError("expected a PNG or JPEG image", file)
@@ -58,6 +67,9 @@ def decode_image(data: Bytes, file: object, channels: int | None = None) -> Arra
         data: The encoded image.
         file: What errors name.
         channels: Convert 8-bit images to this many channels. By default, keep what is stored.
+
+    Raises:
+        DataError: The image is damaged, or is a 16-bit colour PNG.
     """
     stored, kind = image_shape(data, file)[2], str(image_format(data))
     try:
@@ -76,18 +88,54 @@ def decode_images(
         shape: (H, W, C). An image of another size is refused before it is decoded.
         dtype: uint8, or uint16 for 16-bit grey PNGs. An image of the other is refused.
         file: What errors name.
+
+    Raises:
+        DataError: An image is damaged, or has another size or depth.
     """
     shape = tuple(shape)
     if images:  # A wrong shape must not be what sizes the array.
         _require_size(images[0], shape, file)
     out = np.empty((len(images), *shape), dtype)
-    # Datasets fill the place of a camera that they lack with one blank picture.
-    firsts = [n for n, data in enumerate(images) if not n or data != images[n - 1]]
-    for first, stop in pairwise([*firsts, len(images)]):
+    for first, stop in pairwise(_runs_of_equals(images)):
         _decode_into(images[first], out[first], file)
         if stop > first + 1:
             out[first + 1 : stop] = out[first]
     return out
+
+
+def decode_blocks(
+    images: Sequence[Bytes], shape: Sequence[int], dtype: DTypeLike, file: object
+) -> Iterator[tuple[Array, Rows, Rows]]:
+    """Decode images a few at a time, so that a transform finds them still in the CPU's cache.
+
+    The arguments and errors are those of `decode_images`.
+
+    Yields:
+        The `(data, take, put)` of a `Block`: `data[take[i]]` has the pixels of `images[put[i]]`.
+    """
+    shape = tuple(shape)
+    if not len(images):
+        return
+    _require_size(images[0], shape, file)
+    bounds = _runs_of_equals(images)
+    distinct = len(bounds) - 1
+    per_block = max(1, BLOCK_BYTES // max(1, math.prod(shape) * np.dtype(dtype).itemsize))
+    take, put = (np.arange(distinct) % per_block).repeat(np.diff(bounds)), np.arange(len(images))
+    for first in range(0, distinct, per_block):
+        stop = min(first + per_block, distinct)
+        data = np.empty((stop - first, *shape), dtype)
+        for position, pixels in zip(bounds[first:stop], data, strict=True):
+            _decode_into(images[position], pixels, file)
+        own = slice(bounds[first], bounds[stop])
+        yield data, take[own], put[own]
+
+
+def _runs_of_equals(images: Sequence[Bytes]) -> list[int]:
+    """Return where each run of equal images starts, and where the last one ends.
+
+    Datasets fill the place of a camera that they lack with one blank picture.
+    """
+    return [*(n for n, data in enumerate(images) if not n or data != images[n - 1]), len(images)]
 
 
 def _decode_into(data: Bytes, pixels: Array, file: object) -> None:
@@ -122,7 +170,14 @@ def _decode_png(data: Bytes, channels: int) -> Array:
 
 
 def encode_png(pixels: Array) -> bytes:
-    """Encode uint8 (H, W) or (H, W, 1 to 4), or uint16 with one channel, without loss."""
+    """Return a PNG file that holds a frame without loss.
+
+    Args:
+        pixels: uint8 (H, W) or (H, W, 1 to 4), or uint16 with one channel.
+
+    Raises:
+        UsageError: The frame has another dtype or shape.
+    """
     from PIL import Image
 
     if pixels.ndim == 3 and pixels.shape[2] == 1:

@@ -9,6 +9,7 @@ from PIL import Image
 
 import rollreg as rr
 from rollreg import codecs
+from rollreg.media import images as media
 from rollreg.media import jpeg
 from rollreg.testing import assert_same
 from tests.damage import mutations, refusal_under_a_memory_cap, rewrite
@@ -88,6 +89,31 @@ def test_many_images_may_mix_formats_and_repeat():
 def test_an_image_of_another_size_is_refused(format, other):
     with pytest.raises(rr.DataError, match=r"shard: expected an image of \(19, 26, 3\)"):
         codecs.decode_images([JPEG, saved(other, format)], RGB.shape, "u1", "shard")
+
+
+@pytest.mark.parametrize("per_block", [1, 2, 100])
+def test_blocks_hold_each_image_once_and_decode_a_run_of_equals_once(monkeypatch, per_block):
+    monkeypatch.setattr(media, "BLOCK_BYTES", per_block * RGB.nbytes)
+    files = [JPEG, JPEG, PNG, saved(RGB[::-1], "JPEG"), JPEG, PNG, PNG, PNG]
+    blocks = list(media.decode_blocks(files, RGB.shape, "u1", "file"))
+    assert np.concatenate([put for _, _, put in blocks]).tolist() == list(range(len(files)))
+    found = np.concatenate([data[take] for data, take, _ in blocks])
+    assert_same(found, np.stack([by_pillow(data, "RGB") for data in files]))
+    sizes = [len(data) for data, _, _ in blocks]
+    assert (sum(sizes), max(sizes)) == (5, min(per_block, 5))
+    assert not list(media.decode_blocks([], RGB.shape, "u1", "file"))
+
+
+@pytest.mark.parametrize("quality", [30, 95])
+def test_an_encoded_jpeg_has_the_pixels_of_pillows(quality):
+    data = jpeg.encode_jpeg(RGB[:, ::-1], quality)
+    assert_same(by_pillow(data), by_pillow(saved(RGB[:, ::-1], "JPEG", quality=quality)))
+
+
+@pytest.mark.parametrize("pixels", [RGB.astype("u2"), RGB[..., 0], RGB[..., :1], RGB[:0]])
+def test_what_a_colour_jpeg_cannot_hold_is_refused(pixels):
+    with pytest.raises(rr.UsageError, match="cannot hold"):
+        jpeg.encode_jpeg(pixels)
 
 
 def test_an_image_of_another_depth_is_refused():
