@@ -13,6 +13,7 @@ from rollreg.dataset.dataset import Dataset
 from rollreg.errors import Fault, UsageError
 from rollreg.sources.locating import Location
 from rollreg.sources.source import Source
+from rollreg.transforms.base import Transform
 from rollreg.writer import Writer
 
 API_VERSION = 1
@@ -63,6 +64,31 @@ class Format:
         for role in ("sniff", "open", "writer", "sample", "splits", "check"):
             if (function := getattr(self, role)) is not None and not callable(function):
                 raise UsageError(f"{role} of the format {self.name!r} must be a function")
+
+
+class LastResortFormat(Format):
+    """A built-in format that sniffing chooses only if no other fits, not even a generic one."""
+
+
+@dataclass(frozen=True)
+class NamedTransform:
+    """A name for a kind of transform, which `rollreg.transform` and `convert --map` look up.
+
+    Attributes:
+        name: What users call it, by custom in lower case with hyphens.
+        make: `make(**options)` returns the `Transform`. A class will do. Its keyword parameters
+            are the options that users can give.
+        summary: One line about it, for `rollreg transforms`.
+    """
+
+    name: str
+    make: Callable[..., Transform]
+    summary: str
+
+    def __post_init__(self) -> None:
+        _require_name(self.name)
+        if not callable(self.make):
+            raise UsageError(f"make of the transform {self.name!r} must be a class or a function")
 
 
 @dataclass(frozen=True)

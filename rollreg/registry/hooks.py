@@ -10,7 +10,7 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
-    from rollreg.format import Format, NamedDataset
+    from rollreg.format import Format, NamedDataset, NamedTransform
 
 GROUP = "rollreg"
 
@@ -26,6 +26,11 @@ def rollreg_formats() -> Iterable[Format]:  # type: ignore[empty-body]
 @hookspec
 def rollreg_datasets() -> Iterable[NamedDataset]:  # type: ignore[empty-body]
     """Return datasets that users can then open by name."""
+
+
+@hookspec
+def rollreg_transforms() -> Iterable[NamedTransform]:  # type: ignore[empty-body]
+    """Return transforms that users can then make by name, also on the command line."""
 
 
 @hookspec

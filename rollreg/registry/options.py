@@ -35,6 +35,7 @@ def require_options(
     *,
     skip: int,
     complete: bool = True,
+    flag: str | None = None,
 ) -> None:
     """Refuse an option that the function lacks and, if `complete`, the lack of one it needs."""
     parameters, takes_any = _parameters(function, skip)
@@ -45,10 +46,10 @@ def require_options(
         if isinstance(options.get(name), str) and _is_switch(parameter):  # "no" would be true.
             raise UsageError(f"the {owner} option {name!r} is true or false, not {options[name]!r}")
         if complete and parameter.default is REQUIRED and name not in options:
-            flag = "-o" if skip else "-w"
+            flag = flag or ("-o " if skip else "-w ")
             raise UsageError(
                 f"{owner} needs the option {name!r}: pass {name}=..., "
-                f"or {flag} {name}=... on the command line"
+                f"or {flag}{name}=... on the command line"
             )
 
 

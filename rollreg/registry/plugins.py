@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pluggy
 
-from rollreg.format import API_VERSION, Format, NamedDataset
+from rollreg.format import API_VERSION, Format, NamedDataset, NamedTransform
 from rollreg.registry import hooks
 from rollreg.support.names import unknown_name
 
@@ -66,6 +66,11 @@ class Plugin:
         return self._offered("rollreg_datasets", NamedDataset)
 
     @property
+    def transforms(self) -> list[NamedTransform]:
+        """Return the transforms that the plugin names."""
+        return self._offered("rollreg_transforms", NamedTransform)
+
+    @property
     def commands(self) -> list[click.Command]:
         """Its commands."""
         import click
@@ -74,7 +79,7 @@ class Plugin:
 
     def all_problems(self) -> list[PluginProblem]:
         """Call every hook, and return all that is wrong."""
-        _ = self.formats, self.datasets, self.commands
+        _ = self.formats, self.datasets, self.transforms, self.commands
         return self.problems
 
     def _report(self, cause: str) -> None:

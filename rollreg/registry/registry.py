@@ -11,16 +11,18 @@ from types import SimpleNamespace
 from typing import Any
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import MissingFileError, RollregWarning, UsageError
-from rollreg.format import NAME, Format, NamedDataset
-from rollreg.registry import catalogue
+from rollreg.errors import FormatError, MissingFileError, RollregWarning, UsageError
+from rollreg.format import NAME, Format, NamedDataset, NamedTransform
+from rollreg.registry import built_in_transforms, catalogue
 from rollreg.registry.claims import Claim, Claims
 from rollreg.registry.hooks import hookimpl
+from rollreg.registry.options import require_options
 from rollreg.registry.plugins import Plugin, PluginProblem, installed_plugins
 from rollreg.registry.resolved import Resolved
 from rollreg.registry.sniffing import sniff, unwrap
 from rollreg.sources.locating import Location, is_url, locate
 from rollreg.support.names import suggestion
+from rollreg.transforms.base import Transform
 
 
 class Registry:
@@ -42,15 +44,16 @@ class Registry:
     def _plugins(self) -> list[Plugin]:
         return [*self._installed, *self._registered.values()]
 
-    def register(self, plugin: Format | object) -> None:
-        """Add a `Format`, or a module or object with hooks.
+    def register(self, plugin: Format | NamedTransform | object) -> None:
+        """Add a `Format`, a `NamedTransform`, or a module or object with hooks.
 
         It replaces what was registered under its name before, so a notebook's cell can run again.
         """
-        if isinstance(plugin, Format):
-            formats = [plugin]
-            name, key = "registered", f"format {plugin.name}"
-            plugin = SimpleNamespace(rollreg_formats=hookimpl(lambda: formats))
+        if isinstance(plugin, Format | NamedTransform):
+            hook = "rollreg_formats" if isinstance(plugin, Format) else "rollreg_transforms"
+            offered = [plugin]
+            name, key = "registered", f"{hook} {plugin.name}"
+            plugin = SimpleNamespace(**{hook: hookimpl(lambda: offered)})
         else:
             name = key = getattr(plugin, "__name__", type(plugin).__name__)
         added = Plugin(name, None, lambda: plugin)
@@ -72,6 +75,32 @@ class Registry:
     def formats(self) -> Mapping[str, Format]:
         """The formats by name. One that two plugins claim is listed as `plugin:name`."""
         return self._format_claims()
+
+    def transforms(self) -> Mapping[str, NamedTransform]:
+        """Return the transforms that `transform` can make, by name: rollreg's and the plugins'.
+
+        A name that two plugins claim is listed as `plugin:name`.
+        """
+        return transform_claims(self)
+
+    def transform(self, name: str, /, **options: Any) -> Transform:
+        """Make a transform by its name, for `Dataset.map`.
+
+        Args:
+            name: A built-in transform, such as "resize", or one from a plugin. The command
+                `rollreg transforms` lists them.
+            **options: The transform's options.
+
+        Raises:
+            UsageError: The name is unknown, or an option is unknown, missing or wrong.
+            FormatError: Several plugins claim the name, or the plugin returns no `Transform`.
+        """
+        make = self.transforms()[name].make
+        require_options(make, options, name, skip=0, flag=f"--map FIELD={name}:")
+        made = make(**options)
+        if not isinstance(made, Transform):
+            raise FormatError(f"{name} made a {type(made).__name__}, not a Transform")
+        return made
 
     def _format_claims(self) -> Claims[Format]:
         plugins = self._plugins()
@@ -147,6 +176,33 @@ class Registry:
             return f"no such file, folder or named dataset.{suggestion(location, known)}"
         folder, name = os.path.split(str(location).rstrip("/"))
         return f"no such file or folder.{suggestion(name, _names_in(folder or '.'))}"
+
+
+# The rest of rollreg needs more of a registry than users do. As methods, these would be public.
+
+
+def resolve(
+    registry: Registry, source: Location, format: str | None, options: Mapping[str, Any]
+) -> Resolved:
+    """Settle a source's place, format and options as `Registry.open` does, without opening it."""
+    return registry._resolve(source, format, options)
+
+
+def loaded_plugins(registry: Registry) -> list[Plugin]:
+    """Return the installed plugins, and then those that were registered in this process."""
+    return registry._plugins()
+
+
+def format_claims(registry: Registry) -> Claims[Format]:
+    """Return the formats by name, each with the plugin that offers it."""
+    return registry._format_claims()
+
+
+def transform_claims(registry: Registry) -> Claims[NamedTransform]:
+    """Return the named transforms, each with the plugin that offers it."""
+    plugins = [Plugin("rollreg", "rollreg", lambda: built_in_transforms), *registry._plugins()]
+    claims = [Claim(each.name, each, plugin) for plugin in plugins for each in plugin.transforms]
+    return Claims("transform", claims, [p for plugin in plugins for p in plugin.problems])
 
 
 def _may_be_name(location: Location) -> bool:

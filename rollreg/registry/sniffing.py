@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 
 from rollreg.errors import DataError, FetchError, FormatError, MissingExtraError
-from rollreg.format import Format
+from rollreg.format import Format, LastResortFormat
 from rollreg.sources.locating import locate
 from rollreg.sources.source import Source
 from rollreg.support.names import abridged
@@ -24,7 +24,13 @@ def _fitting(source: Source, formats: Mapping[str, Format], errors: _Errors) -> 
             raise  # Without an answer from this format, a wrong one might be chosen.
         except (Exception, SystemExit) as error:  # One plugin's fault must not hide the others.
             errors[name] = error
-    return [name for name in fits if not formats[name].generic] or fits
+    best = min((_vagueness(formats[name]) for name in fits), default=0)
+    return [name for name in fits if _vagueness(formats[name]) == best]
+
+
+def _vagueness(format: Format) -> int:
+    """Rank a format among those that fit one source. The lowest rank wins."""
+    return 2 if isinstance(format, LastResortFormat) else int(format.generic)
 
 
 def _layers(source: Source) -> list[Source]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from rollreg.spec import Spec
 from rollreg.transforms.base import Transform
 from rollreg.transforms.normalize import Normalize
 from rollreg.transforms.pixels import NormalizePixels
 from rollreg.transforms.plain import Reshape
 
 
-def fuse(chain: Sequence[Transform]) -> list[Transform]:
+def fuse(chain: Sequence[Transform], step: Spec | None = None) -> list[Transform]:
     """Return passes that compute what the chain does. None of the chain reads other fields."""
     return list(chain)
 
