@@ -1,4 +1,4 @@
-"""JPEG through either of two libraries, which give the same pixels.
+"""JPEG through either of two libraries, which decode to the same pixels.
 
 simplejpeg is the faster, and decodes in place without the GIL. Pillow serves where simplejpeg
 has no wheel.

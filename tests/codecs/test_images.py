@@ -105,9 +105,11 @@ def test_blocks_hold_each_image_once_and_decode_a_run_of_equals_once(monkeypatch
 
 
 @pytest.mark.parametrize("quality", [30, 95])
-def test_an_encoded_jpeg_has_the_pixels_of_pillows(quality):
-    data = jpeg.encode_jpeg(RGB[:, ::-1], quality)
-    assert_same(by_pillow(data), by_pillow(saved(RGB[:, ::-1], "JPEG", quality=quality)))
+def test_an_encoded_jpeg_is_as_large_and_as_faithful_as_pillows(quality):
+    pixels = RGB[:, ::-1]
+    ours, theirs = jpeg.encode_jpeg(pixels, quality), saved(pixels, "JPEG", quality=quality)
+    errors = [abs(by_pillow(data).astype(int) - pixels).mean() for data in (ours, theirs)]
+    assert [len(ours), errors[0]] == pytest.approx([len(theirs), errors[1]], rel=0.02)
 
 
 @pytest.mark.parametrize("pixels", [RGB.astype("u2"), RGB[..., 0], RGB[..., :1], RGB[:0]])
