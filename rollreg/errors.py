@@ -2,15 +2,36 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+# What the system says of a path or an offset that damaged data gave. Its other codes are about
+# the machine.
+_DATA_ERRNOS = {
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
+    *(errno.EINVAL, errno.EOVERFLOW),
+}
+# FFmpeg also uses these for streams that it cannot make sense of.
+_FFMPEG_DATA_ERRNOS = {errno.EPERM, errno.EIO, errno.ENOSYS, errno.ERANGE, errno.EDOM}
+MISSING_STATUSES = (404, 410)
+
 
 @dataclass(frozen=True)
 class Fault:
-    """One thing that is wrong with stored data, and where it is."""
+    """One thing that is wrong with stored data, and where it is.
+
+    `rollreg.check` returns these, and a `DataError` holds them. `str(fault)` is one line for a
+    person to read.
+
+    Attributes:
+        file: The path or URL of the file, if it is known.
+        episode: The id of the episode, if the fault belongs to one.
+        field: The name of the field, if the fault belongs to one.
+        message: What is wrong.
+    """
 
     file: str | None
     episode: str | None
@@ -25,11 +46,20 @@ class Fault:
 
 
 class RollregError(Exception):
-    """The base of every error that rollreg raises on purpose."""
+    """The base of every error that rollreg raises on purpose. Catch it to catch them all."""
 
 
 class DataError(RollregError):
     """Stored data is missing, damaged or not what its format requires.
+
+    It is the only error for which `on_error="skip"` leaves an episode out. So a plugin raises it
+    for what a file holds, and never for a failure of the machine or the network.
+
+    Args:
+        message: What is wrong, without the file's name.
+        file: The file, as a `Source`, a path or text. The message starts with it.
+        episode: The id of the episode that is affected.
+        field: The name of the field that is affected.
 
     Attributes:
         faults: All that was found wrong. The message shows the first.
@@ -48,14 +78,14 @@ class DataError(RollregError):
 
     @classmethod
     def of(cls, first: Fault, *others: Fault) -> DataError:
-        """Make the error that reports these faults."""
+        """Return one error that reports all these faults, and shows the first."""
         error = cls(first.message)
         error.faults = [first, *others]
         return error
 
     @property
     def file(self) -> str | None:
-        """The file of the first fault."""
+        """The path or URL that the first fault names, or None if it names none."""
         return self.faults[0].file
 
     def locate(self, *, episode: str | None = None, field: str | None = None) -> None:
@@ -74,7 +104,34 @@ class DataError(RollregError):
 
 
 class MissingFileError(DataError, FileNotFoundError):
-    """A file or folder does not exist."""
+    """A file or folder does not exist, or the server says so (HTTP status 404 or 410)."""
+
+
+class ChangedFileError(DataError):
+    """A file was rewritten or replaced after it was opened. Open the dataset again."""
+
+
+class MachineError(RollregError, OSError):
+    """The machine failed to read a file that may be sound, so no episode is skipped for it.
+
+    The causes are too many open files, too little memory, a lack of permission and I/O errors.
+    `errno` has the system's code.
+    """
+
+    @classmethod
+    def of(cls, file: object, failure: BaseException) -> MachineError:
+        """Return the error for a failure that came up while `file` was being read."""
+        code = getattr(failure, "errno", None)
+        cause = getattr(failure, "strerror", None) or f"{type(failure).__name__}: {failure}"
+        advice = ". Raise the limit with `ulimit -n`" if code == errno.EMFILE else ""
+        return cls(code, f"{file}: cannot be read: {cause}{advice}")
+
+    def __str__(self) -> str:
+        return str(self.args[-1])
+
+
+class PluginError(RollregError):
+    """A plugin's code has a bug. The message shows its traceback."""
 
 
 class FetchError(RollregError):
@@ -85,7 +142,7 @@ class FetchError(RollregError):
 
 
 class FormatError(RollregError):
-    """No single working format fits a source or a name."""
+    """No format fits a source, several do, or the one that was named does not work."""
 
 
 class OutputError(RollregError):
@@ -103,26 +160,89 @@ class UnknownNameError(UsageError, KeyError):
 
 
 class MissingExtraError(RollregError, ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed. The message gives the command that installs it."""
 
 
 class RollregWarning(UserWarning):
-    """Something that is allowed, but probably not what was wanted."""
+    """The category of rollreg's warnings: something is allowed, but is probably not wanted."""
 
 
 class FaultList(list[Fault]):
-    """Collects the faults of several steps, so that the first does not hide the others."""
+    """A list that collects faults, so that the first does not hide the others.
+
+    >>> faults = FaultList()
+    >>> for name in ("a", "b"):
+    ...     with faults.catch(episode=name):
+    ...         raise DataError("is empty", f"{name}.npz")
+    >>> print(faults[1])
+    b.npz: is empty (episode 'b')
+    """
 
     @contextmanager
     def catch(self, *, episode: str | None = None, field: str | None = None) -> Iterator[None]:
-        """Record a `DataError` from the block instead of raising it."""
+        """Record a `DataError` from the `with` block, which then ends, instead of raising it.
+
+        Other errors pass, and so does a failure of the machine that was dressed as a `DataError`.
+
+        Args:
+            episode: The id to give to the faults that name no episode.
+            field: The name to give to the faults that name no field.
+        """
         try:
             yield
         except DataError as error:
+            if failure := machine_failure(error):
+                raise MachineError.of(error.file or "the data", failure) from error
             error.locate(episode=episode, field=field)
             self.extend(error.faults)
 
     def raise_if_any(self) -> None:
-        """Raise one `DataError` that holds every recorded fault."""
+        """Raise one `DataError` that holds every recorded fault, unless there is none."""
         if self:
             raise DataError.of(*self)
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """Yield an error, then the one that it was raised from or while handling, and so on."""
+    seen = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+
+
+def http_status(error: BaseException) -> int | None:
+    """Return the HTTP status that an error carries, whichever client raised it."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        places = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
+    else:  # requests and httpx, aiohttp and urllib, gcsfs
+        places = [getattr(response, "status_code", None)]
+        places += [getattr(error, name, None) for name in ("status", "code")]
+    return next((code for code in places if isinstance(code, int) and 300 <= code < 600), None)
+
+
+def machine_failure(error: BaseException) -> BaseException | None:
+    """Return the failure of the machine or the network behind an error, or None if there is none.
+
+    Libraries wrap such failures in errors of their own, so the error's causes count too.
+    """
+    for cause in causes(error):
+        if isinstance(cause, MissingFileError) or http_status(cause) in MISSING_STATUSES:
+            return None
+        if http_status(cause) or _is_machine_failure(cause):
+            return cause
+    return None
+
+
+def _is_machine_failure(error: BaseException) -> bool:
+    if isinstance(error, FetchError | MachineError | OutputError | MemoryError):
+        return True
+    if not isinstance(error, OSError):
+        return isinstance(error, RuntimeError) and "can't start new thread" in str(error)
+    if error.errno is None:  # Parsers raise a bare OSError for bad content.
+        return isinstance(error, TimeoutError | ConnectionError | PermissionError)
+    if type(error).__module__ == "av.error" and error.errno in _FFMPEG_DATA_ERRNOS:
+        return False
+    return error.errno not in _DATA_ERRNOS

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
-import mmap
 import os
 from abc import ABC, abstractmethod
+from stat import S_ISDIR
 from typing import Any, Self, TypeAlias
 
-from rollreg.errors import DataError, MissingFileError
+from rollreg.errors import DataError, MachineError, MissingFileError, machine_failure
+from rollreg.sources.mapping import map_file
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
 
@@ -72,7 +73,11 @@ class LocalReader(RangeReader):
             self.descriptor = os.open(path, os.O_RDONLY)
         except (OSError, ValueError) as error:
             raise unreadable(name, error) from error
-        super().__init__(name, os.fstat(self.descriptor).st_size)
+        status = os.fstat(self.descriptor)
+        super().__init__(name, status.st_size)
+        if S_ISDIR(status.st_mode):
+            self.close()
+            raise DataError("cannot be read: Is a directory", name)
 
     def _read(self, offset: int, size: int) -> bytes:
         try:
@@ -87,14 +92,10 @@ class LocalReader(RangeReader):
         return data
 
     def _map(self, offset: int, size: int) -> memoryview:
-        lead = offset % mmap.ALLOCATIONGRANULARITY
         try:
-            mapped = mmap.mmap(
-                self.descriptor, lead + size, access=mmap.ACCESS_READ, offset=offset - lead
-            )
-        except (OSError, ValueError) as error:
+            return map_file(self.descriptor, offset, size)
+        except OSError as error:
             raise unreadable(self.name, error) from error
-        return memoryview(mapped)[lead:]
 
     def close(self) -> None:
         if self.descriptor >= 0:
@@ -153,8 +154,10 @@ class SeekableStream(io.RawIOBase):
         super().close()
 
 
-def unreadable(name: str, error: Exception) -> DataError:
-    """The `DataError` for a failure of the operating system."""
+def unreadable(name: str, error: Exception) -> DataError | MachineError:
+    """Return the error to raise when the operating system cannot open or read a file."""
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return MissingFileError("missing: no such file or folder", name)
+    if failure := machine_failure(error):
+        return MachineError.of(name, failure)
     return DataError(f"cannot be read: {getattr(error, 'strerror', None) or error}", name)

@@ -223,3 +223,8 @@ class Source:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Source, (self._tree, self._path)
+
+
+def status_of(source: Source) -> Status | None:
+    """Return all that one look tells of a file or folder, or None if it does not exist."""
+    return source._tree.status(source._path)

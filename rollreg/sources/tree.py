@@ -14,11 +14,19 @@ from rollreg.sources.files import LocalReader, RangeReader, unreadable
 
 
 class Status(NamedTuple):
-    """A file or folder. `stamp` changes whenever a file's content does."""
+    """What is known of a file or folder without reading it.
+
+    Attributes:
+        is_dir: Whether it is a folder.
+        size: A file's length in bytes.
+        stamp: Text that changes whenever a file's content does.
+        inode: Tells a local file that was written in place from one that took its name.
+    """
 
     is_dir: bool
     size: int = 0
     stamp: str = ""
+    inode: int | None = None
 
 
 class Tree(ABC):
@@ -67,7 +75,7 @@ class LocalTree(Tree):
             raise unreadable(path, error) from error
         # Copying tools restore the modification time, but they cannot restore the change time.
         stamp = f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}"
-        return Status(S_ISDIR(found.st_mode), found.st_size, stamp)
+        return Status(S_ISDIR(found.st_mode), found.st_size, stamp, found.st_ino)
 
     def names(self, path: str) -> Iterator[str]:
         try:

@@ -14,6 +14,7 @@ import numpy as np
 
 from rollreg.errors import DataError, MissingFileError
 from rollreg.sources.cache import cached_file
+from rollreg.sources.changes import FileVersion
 from rollreg.sources.files import LocalReader, RangeReader, SliceReader
 from rollreg.sources.inflate import CHUNK
 from rollreg.sources.source import Source
@@ -126,8 +127,15 @@ class ZipTree(Tree):
     archive: Source
 
     @cached_property
+    def _opened(self) -> tuple[FileVersion, _Index]:
+        version = FileVersion(self.archive)
+        return version, _shared_index(self.archive, version.stamp)
+
+    @property
     def _index(self) -> _Index:
-        return _shared_index(self.archive, self.archive.stamp())
+        version, index = self._opened
+        version.require_unchanged()
+        return index
 
     @property
     def is_remote(self) -> bool:  # type: ignore[override]

@@ -1,0 +1,87 @@
+"""Telling whose fault an error is: the data's, the machine's or a plugin's.
+
+Only a fault of the data may become a `DataError`, since episodes are skipped for those.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rollreg.errors import (
+    ChangedFileError,
+    DataError,
+    MachineError,
+    PluginError,
+    RollregError,
+    machine_failure,
+)
+
+__all__ = ["blamed", "blaming", "is_data_fault", "machine_failure"]
+
+# No content of a file makes a parser raise these.
+_BUGS = (NameError, ImportError)
+# Odd content can cause these too, but in code that we do not know, a slip is more likely.
+_LIKELY_BUGS = (AttributeError, TypeError, AssertionError, NotImplementedError)
+
+
+def is_data_fault(error: BaseException) -> bool:
+    """Return whether an episode may be skipped for this error.
+
+    That takes a `DataError`, and not one that a plugin made of a failure of the machine. A file
+    that changed while it was read is no reason either, since it may be sound when opened again.
+    """
+    return (
+        isinstance(error, DataError)
+        and not isinstance(error, ChangedFileError)
+        and machine_failure(error) is None
+    )
+
+
+def blamed(error: Exception, file: object, problem: str, *, plugin: str | None = None) -> Exception:
+    """Return the error to raise in place of one that came up while `file` was being read.
+
+    Args:
+        error: What was raised.
+        file: The file or folder that was being read.
+        problem: What to say if the data is at fault, such as "cannot be read as HDF5".
+        plugin: Names the code that ran, such as "the format 'lab'", if it is not rollreg's own.
+
+    Returns:
+        For a failure of the machine or the network, a `MachineError`, or the `FetchError` or
+        `MemoryError` behind it. For a bug, a `PluginError` that shows the traceback. Any other
+        error of rollreg's as it is, and for all the rest a `DataError`.
+    """
+    if isinstance(failure := machine_failure(error), RollregError | MemoryError):
+        return failure
+    if failure is not None:
+        return MachineError.of(file, failure)
+    if isinstance(error, RollregError):
+        return error
+    if isinstance(error, _BUGS) or (plugin and isinstance(error, _LIKELY_BUGS)):
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        return PluginError(
+            f"{plugin or 'the reader'} has a bug: {type(error).__name__}: {error}. "
+            f"It came up while reading {file}\n{trace}"
+        )
+    return DataError(f"{problem}: {type(error).__name__}: {error}", file)
+
+
+@contextmanager
+def blaming(file: object, problem: str, *, plugin: str | None = None) -> Iterator[None]:
+    """Replace any error from the block with what `blamed` makes of it.
+
+    >>> with blaming("meta.json", "is not a number"):
+    ...     int("seven")
+    Traceback (most recent call last):
+    rollreg.errors.DataError: meta.json: is not a number: ValueError: invalid literal for int() \
+with base 10: 'seven'
+    """
+    try:
+        yield
+    except Exception as error:
+        verdict = blamed(error, file, problem, plugin=plugin)
+        if verdict is error:
+            raise
+        raise verdict from error

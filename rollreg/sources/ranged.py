@@ -1,0 +1,83 @@
+"""Reading many byte ranges of a file in one call, wherever the file is.
+
+Of a remote file, only what the cache lacks is fetched, with all requests under way at once, and
+what arrives is kept in the cache. These functions may be called from any thread or process.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rollreg.sources.files import RangeReader
+from rollreg.sources.source import Source
+
+
+def read_ranges(file: Source, starts: ArrayLike, sizes: ArrayLike) -> NDArray[np.uint8]:
+    """Return the bytes of some ranges, end to end in the order given, in one new array.
+
+    Args:
+        file: A file in a folder, in a zip or at a URL. A zip's CRC is not checked.
+        starts: The offset of each range. Ranges may come in any order, repeat and overlap.
+        sizes: The length of each, or one length for them all.
+
+    Raises:
+        DataError: The file is missing, or a range does not lie within it.
+        FetchError: The server cannot be reached, or refuses.
+    """
+    with file.reader() as reader:
+        first, length = _checked(reader, starts, sizes)
+        pieces = map(reader.read, first.tolist(), length.tolist())
+        return np.frombuffer(bytearray().join(pieces), np.uint8)
+
+
+def read_scattered(wanted: Sequence[tuple[Source, int, int]]) -> list[memoryview]:
+    """Return the bytes of each (file, start, size), in order. It is `read_ranges` across files."""
+    positions = defaultdict(list)
+    for position, (file, _, _) in enumerate(wanted):
+        positions[file].append(position)
+    ranges = [
+        (file, [wanted[p][1] for p in own], [wanted[p][2] for p in own])
+        for file, own in positions.items()
+    ]
+    if len(ranges) > 1:
+        fetch_ranges(ranges)
+    pieces = {}
+    for file, starts, sizes in ranges:
+        data = read_ranges(file, starts, sizes).data
+        for position, size, stop in zip(positions[file], sizes, accumulate(sizes), strict=True):
+            pieces[position] = data[stop - size : stop]
+    return [pieces[position] for position in range(len(wanted))]
+
+
+def fetch_ranges(wanted: Iterable[tuple[Source, ArrayLike, ArrayLike]]) -> None:
+    """Bring ranges of several files into the cache at once, so that reading them does not wait.
+
+    Args:
+        wanted: For each file, the arguments of `read_ranges`. Local files are passed over.
+    """
+    for file, starts, sizes in wanted:
+        if file.is_remote:
+            read_ranges(file, starts, sizes)
+
+
+def is_on_disk(file: Source) -> bool:
+    """Return whether all of a file is on this machine, so that mapping it fetches nothing."""
+    return not file.is_remote
+
+
+def _checked(
+    reader: RangeReader, starts: ArrayLike, sizes: ArrayLike
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the starts and sizes as two arrays of one length, if the file holds every range."""
+    first, length = np.broadcast_arrays(
+        np.asarray(starts).astype(np.int64).ravel(), np.asarray(sizes).astype(np.int64).ravel()
+    )
+    outside = (first < 0) | (length < 0) | (length > reader.size - first)
+    for wrong in np.flatnonzero(outside)[:1]:
+        reader.require(int(first[wrong]), int(length[wrong]))
+    return first, length
