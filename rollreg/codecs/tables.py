@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 from rollreg.errors import DataError, FaultList
 from rollreg.sources.source import Source
 
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 100
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,400}))(?:[.,]0{1,2}|[.,]0{4,})?")
@@ -26,7 +26,12 @@ _DECIMAL = re.compile(
 
 
 class TableRow(NamedTuple):
-    """One row. `number` counts from 1, as a spreadsheet shows it."""
+    """Holds one row of a table.
+
+    Attributes:
+        number: The row's place in the file, counted from 1 as a spreadsheet shows it.
+        cells: The row's value in each column, by the column's name.
+    """
 
     number: int
     cells: dict[str, Any]
@@ -45,6 +50,13 @@ def read_table(
         source: The file.
         required: The header is the first row with these names. Rows above it are ignored.
         text: Columns that stay text, whatever they look like.
+
+    Returns:
+        The rows below the header, without empty rows and without repeats of the header.
+
+    Raises:
+        DataError: The file is not text or not CSV, has no such header, or has a row with more
+            cells than the header. The message gives the row's number.
     """
     content = _decode(source)
     delimiter, header_row, names = _find_header(content, required, source)
@@ -65,22 +77,19 @@ def read_table(
 
 
 def _decode(source: Source) -> str:
+    """Return the file's text, without a byte order mark or DOS's mark for the end of a file."""
+    import chardet
+
     data = source.read_bytes()
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8", "cp1252"]
-    for encoding in encodings:
-        try:
-            return data.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise DataError("expected text in UTF-8, UTF-16 or Windows-1252", source)
+    guess = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)
+    try:
+        return data.decode(guess["encoding"] or "utf-8").lstrip("\ufeff").rstrip("\x1a")
+    except UnicodeDecodeError as error:
+        raise DataError("expected text in UTF-8, UTF-16 or Windows-1252", source) from error
 
 
 def _rows(content: str, delimiter: str, source: Source) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's number and its stripped cells."""
     number = 0
     # The extra line shows whether a quote was left open, which would swallow the rows after it.
     lines = io.StringIO(content + "\n\n", newline=None)
@@ -103,6 +112,7 @@ def _column_name(cell: str) -> str:
 def _find_header(
     content: str, required: Collection[str], source: Source
 ) -> tuple[str, int, list[str]]:
+    """Return the delimiter, the number of the header's row, and the names of the columns."""
     for delimiter in _DELIMITERS:
         for number, names in _candidate_headers(content, delimiter, source):
             if set(required) <= set(names):
@@ -121,6 +131,7 @@ def _candidate_headers(
 
 
 def _typed(cells: Sequence[str], delimiter: str) -> list[Any]:
+    """Return a column's cells as the first of bool, int and float that fits all, or as text."""
     # Semicolons go with decimal commas. Otherwise "1,234" alone could be either, and stays text.
     decimal_comma = delimiter == ";" or any("," in c and not _GROUPED.fullmatch(c) for c in cells)
 
