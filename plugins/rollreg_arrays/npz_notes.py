@@ -1,37 +1,76 @@
-"""Metadata in a single npz file, which has no member but its arrays.
+"""The sidecar of a single npz file, which has no member but its arrays.
 
-It goes into each member's zip comment, where numpy does not look: JSON, and then its CRC.
+Each episode's metadata is a note in its member's zip comment, where numpy does not look. A note
+is JSON followed by its CRC. The first also has the dataset's metadata and the field's kind.
 """
 
 import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 from zlib import crc32
 
 import rollreg as rr
-from rollreg.codecs import from_json, require_version, to_json
+from rollreg.codecs import NpzMember, interpreting, require_version
+from rollreg.sidecar import Sidecar, describe
 
-MAX_SIZE = 0xFFFF
+SINGLE_FIELD = "features"
+MAX_NOTE_SIZE = 0xFFFF
 _VERSION = 1
 _START, _CRC_MARK = b'{"rollreg":', b" rollreg-crc32="
 
 
-def note_for(episode: rr.Episode, dataset: rr.Dataset | None) -> bytes:
-    """The comment of an episode's member. The first also describes the `dataset`."""
-    note: dict[str, Any] = {"rollreg": _VERSION, "meta": episode.meta}
-    if dataset is not None:
-        (spec,) = dataset.specs.values()
-        note |= {"dataset_meta": dataset.meta, "kind": [spec.kind, spec.channels_first]}
-    text = json.dumps(to_json(note)).encode()
-    return b"%s%s%08x" % (text, _CRC_MARK, crc32(text))
+def write_notes(data: rr.Dataset, *, all_as_first: bool = False) -> Iterator[bytes]:
+    """Yield the note of each episode of a dataset that has one field.
+
+    Args:
+        data: The episodes, all readable.
+        all_as_first: Whether every note also describes the dataset, as only the first does.
+    """
+    description = describe(data)
+    (field,) = description["fields"].values()
+    whole = {"dataset_meta": description["meta"], "kind": [field["kind"], field["channels_first"]]}
+    for position, episode in enumerate(description["episodes"]):
+        note = {"rollreg": _VERSION, "meta": episode["meta"]}
+        text = json.dumps(note | whole if all_as_first or not position else note).encode()
+        yield b"%s%s%08x" % (text, _CRC_MARK, crc32(text))
 
 
-def read_note(comment: bytes, file: rr.Source) -> dict[str, Any]:
-    """What a comment holds. Another tool's holds nothing."""
-    text, marked, checksum = comment.rpartition(_CRC_MARK)
-    if not marked and not comment.startswith(_START):
+def has_notes(members: Mapping[str, NpzMember]) -> bool:
+    """Say whether rollreg wrote this archive as a single file."""
+    return any(_is_note(member.comment) for member in members.values())
+
+
+def read_notes(members: Mapping[str, NpzMember], file: rr.Source) -> Sidecar:
+    """Return the ids, metadata and kind that an archive's notes hold. Other tools' hold none.
+
+    Only the arrays know their lengths and shapes, so the result has placeholders for those.
+
+    Raises:
+        DataError: A note is damaged, or comes from a later version.
+    """
+    with interpreting(file):
+        notes = [_parse(member.comment, file) for member in members.values()]
+        episodes = [
+            {"id": name, "length": 0, "stored_at": 0, "meta": note.get("meta", {})}
+            for name, note in zip(members, notes, strict=True)
+        ]
+        first = notes[0]
+        fields = {SINGLE_FIELD: [(), "float64", *first["kind"]]} if "kind" in first else {}
+    meta = first.get("dataset_meta", {})
+    return Sidecar({"meta": meta, "fields": fields, "episodes": episodes}, file)
+
+
+def _is_note(comment: bytes) -> bool:
+    # Either end is enough, so that one damaged byte cannot make a note pass for a stranger's.
+    return comment.startswith(_START) or _CRC_MARK in comment
+
+
+def _parse(comment: bytes, file: rr.Source) -> dict[str, Any]:
+    if not _is_note(comment):
         return {}
+    text, _, checksum = comment.rpartition(_CRC_MARK)
     if checksum != b"%08x" % crc32(text):
         raise rr.DataError("corrupt: an episode's metadata fails its CRC", file)
-    note = json.loads(text)
+    note = dict(json.loads(text))
     require_version(note["rollreg"], _VERSION, file)
-    return dict(from_json(note))
+    return note

@@ -127,3 +127,77 @@ def test_a_newer_version_says_to_upgrade(tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 99}))
     with pytest.raises(rr.DataError, match="upgrade"):
         rr.open(tmp_path)
+
+
+def test_a_lone_file_of_fields_is_one_episode(tmp_path):
+    arrays = {"qpos": np.arange(24.0).reshape(6, 4), "time": np.arange(6) / 10}
+    np.savez(path := tmp_path / "run.npz", **arrays, operator="x")
+    (episode,) = rr.open(path).episodes
+    assert (episode.id, dict(episode.meta)) == ("run", {"operator": "x"})
+    assert identical(episode.read(), arrays)
+    assert [e.id for e in rr.open(path, layout="episodes").episodes][:2] == ["qpos", "time"]
+
+
+@pytest.mark.parametrize("shapes", [[(6, 4), (6, 4)], [(6, 4), (7, 4)], [(6, 4), (9,)]], ids=str)
+def test_any_other_lone_file_has_an_episode_in_each_array(tmp_path, shapes):
+    np.savez(path := tmp_path / "all.npz", a=np.ones(shapes[0]), b=np.ones(shapes[1]))
+    data = rr.open(path)
+    assert (list(data.specs), [e.id for e in data.episodes]) == (["features"], ["a", "b"])
+
+
+def test_the_layout_can_be_named(tmp_path):
+    np.savez(path := tmp_path / "run.npz", qpos=np.ones((6, 4)), action=np.zeros((6, 4)))
+    assert rr.open(path, layout="episode")[5]["qpos"].tolist() == [1] * 4
+    with pytest.raises(rr.UsageError, match="'episode' or 'episodes'"):
+        rr.open(path, layout="steps")
+    with pytest.raises(rr.UsageError, match="is a folder"):
+        rr.open(tmp_path, layout="episodes")
+
+
+def save_with_one_more_observation(path, first, steps, **changes):
+    path.parent.mkdir(exist_ok=True)
+    arrays = {"obs": first + np.arange(steps + 1), "actions": np.ones((steps, 2))}
+    np.savez(path, **arrays | {"success": [steps > 4]} | changes)
+
+
+@pytest.mark.parametrize("pattern", ["run{}.npz", "run{}/trajectory.npz"])
+def test_one_more_observation_gives_the_next(tmp_path, pattern):
+    for number, steps in enumerate([5, 1, 4]):
+        save_with_one_more_observation(tmp_path / pattern.format(number), 10 * number, steps)
+    data = rr.open(tmp_path)
+    assert data[:]["obs"].tolist() == [0, 1, 2, 3, 4, 10, 20, 21, 22, 23]
+    assert (data[:]["next_obs"] == data[:]["obs"] + 1).all()
+    assert [(e.id, dict(e.meta)) for e in data.episodes] == [
+        (f"run{number}", {"success": number == 0}) for number in range(3)
+    ]
+    assert rr.check(tmp_path, deep=True) == []
+
+
+@pytest.mark.parametrize("change", [{"obs": np.arange(5)}, {"success": [True, False]}], ids=min)
+def test_a_file_that_departs_from_the_others_is_a_fault_of_its_own(tmp_path, change):
+    for number in range(3):
+        changes = change if number == 1 else {}
+        save_with_one_more_observation(tmp_path / f"{number}.npz", 10 * number, 5, **changes)
+    assert {fault.file for fault in rr.check(tmp_path)} == {str(tmp_path / "1.npz")}
+    assert rr.open(tmp_path).episodes[2]["next_obs"].tolist() == [21, 22, 23, 24, 25]
+
+
+def test_an_array_shorter_than_the_actions_is_a_fault(tmp_path):
+    np.savez(tmp_path / "0.npz", actions=np.ones((5, 2)), rewards=np.ones(4))
+    with pytest.raises(rr.DataError, match="actions has 5, rewards has 4"):
+        rr.open(tmp_path).episodes[0].read()
+
+
+def test_folders_named_like_splits_are_not_taken_for_episodes(tmp_path):
+    for name in ("train", "val"):
+        save_with_one_more_observation(tmp_path / name / "data.npz", 0, 5)
+    with pytest.raises(rr.FormatError, match="Did you mean"):
+        rr.open(tmp_path)
+
+
+def test_the_irregular_recordings(real_data):
+    data = rr.open(real_data / "failing/one-episode.npz")
+    assert (list(map(len, data.episodes)), len(data.specs)) == ([6], 3)
+    first, second = rr.open(real_data / "failing/one-more-observation").episodes
+    assert (first["obs"].tolist(), first.meta["success"]) == ([0, 1, 2, 3, 4], True)
+    assert second["next_obs"].tolist() == [11, 12, 13, 14, 15]
