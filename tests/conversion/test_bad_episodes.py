@@ -101,6 +101,19 @@ def test_a_split_with_no_good_episode_does_not_cost_the_others(source, place):
     assert convert().resumed == 7
 
 
+def test_skipping_and_verifying_count_episodes_through_the_splits(source, place):
+    corrupt_pixels(source / "0000006.npz")
+    data = rr.open(source)
+    splits = {"train": data.subset(range(5)), "val": data.subset(range(5, 8))}
+    for written in (7, 0):  # The second run takes what was skipped from the receipt.
+        report = rr.convert(splits, place / "out", "npz", on_error="skip", verify=True)
+        assert (report.written, report.skipped) == (written, 1)
+    ids = {
+        name: [e.id for e in out.episodes] for name, out in rr.open_splits(place / "out").items()
+    }
+    assert ids == {"train": [f"000000{n}" for n in range(5)], "val": ["0000005", "0000007"]}
+
+
 def test_a_folder_that_cannot_be_entered_is_skipped_too(tmp_path):
     root = sample("rollouts", tmp_path / "root")
     (root / "basket/ep002").rename(tmp_path / "away")

@@ -68,3 +68,13 @@ def test_other_reader_options_under_concat(opened, tmp_path):
 def test_another_order_of_episodes_that_share_an_id(tmp_path):
     data = rr.concat(rr.from_episodes([{"x": np.full(2, n)}]) for n in range(8))
     assert_told_apart(data, data.subset([1, 0, *range(2, 8)]), tmp_path / "out")
+
+
+@pytest.mark.parametrize("where", ["episode_meta", "meta"])
+def test_other_metadata(where, tmp_path):
+    def labelled(success):
+        meta = {"success": success}
+        given = {"meta": meta} if where == "meta" else {"episode_meta": [{"success": True}, meta]}
+        return rr.from_episodes([{"x": np.zeros(2)}] * 2, **given)
+
+    assert_told_apart(labelled(True), labelled(False), tmp_path / "out")
