@@ -39,7 +39,13 @@ def open_splits(
 ) -> Dataset | dict[str, Dataset]:
     """Open every split, by name; or one dataset, if there are no splits or `split=` chooses one.
 
-    Either result is what `convert` takes.
+    Args:
+        source: A path, a URL or a dataset's name.
+        format: The format's name. By default it is told from the files.
+        **options: The reader's options.
+
+    Returns:
+        A dict of datasets by split, or one dataset. `convert` takes either.
     """
     each = default_registry._resolve(source, format, options).each_split()
     return each[None].open() if None in each else {str(k): v.open() for k, v in each.items()}
@@ -48,8 +54,21 @@ def open_splits(
 def sample(format: str, folder: str | os.PathLike[str]) -> Path:
     """Write a small synthetic dataset in a format, into a folder that is new or empty.
 
+    Args:
+        format: The format's name. `formats()` lists them.
+        folder: Where to write. It is made if it does not exist.
+
     Returns:
         The path to open: the folder, or for some formats a file in it.
+
+    Raises:
+        UsageError: The format is unknown, or has no sample.
+        OutputError: The folder has files in it.
+
+    Example:
+        >>> path = rr.sample("packed", "toy")
+        >>> "action" in rr.open(path).specs
+        True
     """
     write, folder = formats()[format].sample, Path(folder).expanduser()
     if write is None:
@@ -64,10 +83,25 @@ def check(
     """List every fault of a source, in all its splits unless one is chosen.
 
     Args:
-        source: As for `open`.
-        format: As for `open`.
+        source: A path, a URL or a dataset's name.
+        format: The format's name. By default it is told from the files.
         deep: Also read all the data, to find wrong checksums, NaN and infinity.
-        **options: As for `open`.
+        **options: The reader's options, and `split` to check only one.
+
+    Returns:
+        The faults, each with its file, episode, field and message. Sound data gives an empty list.
+
+    Raises:
+        FormatError: No single format fits the source.
+        FetchError: A server cannot be reached, which says nothing about the data.
+
+    Example:
+        >>> data = rr.from_episodes([{"reward": np.array([0.0, np.nan, 1.0])}])
+        >>> report = rr.convert(data, "store", "packed")
+        >>> rr.check("store")
+        []
+        >>> [(fault.field, fault.message) for fault in rr.check("store", deep=True)]
+        [('reward', 'NaN or infinity in 1 steps, first in step 1')]
     """
     try:
         resolved = default_registry._resolve(source, format, options)
@@ -97,7 +131,7 @@ def convert(
     Args:
         data: A dataset, or several by the name of their split.
         dest: A folder that is new or empty; for some formats, a file.
-        format: One that has a writer.
+        format: A format that has a writer, or its name.
         executor: Runs the parts. Its workers have to share the file system.
         workers: Without an executor, the number of threads. By default, one for each CPU.
         overwrite: Replace earlier output, once the new is whole.
@@ -107,9 +141,22 @@ def convert(
         progress: Whether to draw a bar, or a function to call with (done, total) episodes.
         **options: The writer's options.
 
+    Returns:
+        A report of the episodes that were written, resumed and skipped, and of the output's size.
+
     Raises:
         DataError: An episode is bad, or the output does not read back equal.
-        OutputError: The format cannot hold the data, or the destination cannot be used.
+        OutputError: The format cannot hold the data, the destination cannot be used, or it holds
+            the work of another source, view or options.
+
+    Example:
+        >>> data = rr.from_episodes([{"action": np.zeros((5, 7))}, {"action": np.ones((3, 7))}])
+        >>> rr.convert(data, "store", "packed", verify=True).written
+        2
+        >>> rr.convert(data, "store", "packed").resumed
+        2
+        >>> len(rr.open("store"))
+        8
     """
     target = format if isinstance(format, Format) else formats()[format]
     if target.writer is None:

@@ -13,12 +13,12 @@ from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
 
 Splits: TypeAlias = Mapping[str | None, Dataset]
-"""What is converted. A lone dataset has the key None."""
+"""The datasets that are converted, by the name of their split. A lone one has the key None."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What a writer will make of the data.
+    """What a writer will make of the data, as `Writer.plan` returns it.
 
     Attributes:
         fields: The name under which each written field reads back. By default, all keep theirs.
@@ -28,6 +28,8 @@ class Plan:
         single_file: Whether the output is one file rather than a folder.
         any_order: Whether a part may hold any episodes, rather than consecutive ones. Then
             episodes that overlap go into one part, and their shared steps are decoded once.
+        next_step: One line on what to do with the finished output, such as how to upload it.
+            `rollreg convert` prints it last.
     """
 
     fields: Mapping[str, str] | None = None
@@ -36,17 +38,18 @@ class Plan:
     lossy: Collection[str] = ()
     single_file: bool = False
     any_order: bool = False
+    next_step: str = ""
 
 
 @dataclass(frozen=True)
 class Part:
-    """Some episodes of one split.
+    """The episodes that one call of `Writer.write_part` writes. They belong to one split.
 
     Attributes:
-        split: Its name, or None.
-        dataset: Those episodes. There is at least one.
-        positions: Where each stands in the split, counting any that are skipped as bad.
-        folder: Holds this part's files, and nothing else.
+        split: The split's name, or None for a lone dataset.
+        dataset: The episodes, with the fields that the plan chose. There is at least one episode.
+        positions: Where each episode stands in the split, counting any that are skipped as bad.
+        folder: The folder that holds this part's files, and nothing else.
         summary: What `write_part` returned. It is None until then.
     """
 
@@ -66,7 +69,18 @@ class Writer(ABC):
     """
 
     def plan(self, splits: Splits, dest: Path) -> Plan:
-        """Look at the specs and metadata before anything is written. Keep no dataset on `self`."""
+        """Decide how the data will be written, from its specs and metadata.
+
+        This runs once, before anything is written, and also for a dry run. It may set attributes
+        for `write_part` and `assemble`, but must keep no dataset on `self`.
+
+        Args:
+            splits: The datasets, by the name of their split. They have the same fields.
+            dest: Where the output will be published. Write nothing there.
+
+        Returns:
+            The plan. The default writes every field under its own name, into a folder.
+        """
         return Plan()
 
     @abstractmethod
@@ -74,6 +88,11 @@ class Writer(ABC):
         """Write files into `part.folder`, and return any JSON data that `assemble` needs.
 
         This runs for several parts at once. Use names that no reader would take for output.
+        Read with `episode.chunks()`, so that a long episode does not have to fit in memory.
+
+        Raises:
+            DataError: One of the episodes cannot be written. With `on_error="skip"`, the part is
+                written again without it.
         """
 
     @abstractmethod
@@ -86,12 +105,15 @@ class Writer(ABC):
 
         Returns:
             For each path in the output, a file of a part or of `scratch`, which is moved there.
-            A single file's path is "".
+            A single file's path is "". A folder cannot be moved: list each file in it.
         """
 
     @staticmethod
     def unstorable_metadata(splits: Splits) -> list[str]:
-        """For `Plan.refusals`: each key of metadata that `rollreg.codecs.to_json` cannot keep."""
+        """Return a refusal for each key of metadata that `rollreg.codecs.to_json` cannot keep.
+
+        A writer that stores metadata as JSON puts the result into `Plan.refusals`.
+        """
         refusals = {}
         for data in splits.values():
             for meta in (data.meta, *(episode.meta for episode in data.episodes)):

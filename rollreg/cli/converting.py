@@ -17,7 +17,7 @@ from rollreg.support.names import unknown_name
 
 
 def _without_meta(data: Data, keys: list[str]) -> Data:
-    """A key need not be in every split, but one that is in none is a slip."""
+    """Drop keys of metadata. A key need not be in every split, but has to be in one."""
 
     def known(split: Dataset) -> set[Any]:
         return set(split.meta).union(*(episode.meta for episode in split.episodes))
@@ -43,7 +43,7 @@ def _parse_renames(
 def _require_right_flags(
     reader: Format, options: Mapping[str, Any], target: Format, writer_options: Mapping[str, Any]
 ) -> None:
-    """`-o` and `-w` are easily swapped."""
+    """Raise `UsageError` for an option that was passed with `-o` but needs `-w`, or the reverse."""
     reads, writes = option_defaults(reader.open, skip=1), option_defaults(target.writer, skip=0)
     for key in sorted(options.keys() & writes.keys() - reads.keys() - {"split"}):
         raise UsageError(f"{key} is an option of the {target.name} writer: pass it with -w")

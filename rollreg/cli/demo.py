@@ -22,6 +22,8 @@ from rollreg.transforms import NormalizePixels, Pool
 
 
 class _Result(NamedTuple):
+    """What a job made, with functions that return its arrays and numpy's for the same job."""
+
     made: str
     steps: int
     actual: Callable[[], list[Array]]
@@ -122,7 +124,7 @@ _JOBS = {
 
 @contextmanager
 def _workplace() -> Iterator[Path]:
-    """A temporary folder that is the data cache too, so that the demo leaves nothing behind."""
+    """Yield a temporary folder that is the data cache too, so the demo leaves nothing behind."""
     before = os.environ.copy()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ROLLREG_CACHE"] = f"{folder}/cache"

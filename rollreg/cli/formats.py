@@ -84,7 +84,7 @@ def _option_text(key: str, default: object) -> str:
 
 
 def _argument_notes(function: object, names: Container[str]) -> Iterator[str]:
-    """What the `Args` section of a docstring says about these parameters."""
+    """Yield the lines of a docstring's `Args` section that describe these parameters."""
     for entry in re.finditer(
         r"^    (\w+): .*(\n        .*)*", inspect.getdoc(function) or "", re.M
     ):

@@ -1,5 +1,6 @@
 """Commands that describe a source: `info`, `check` and `stats`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -66,15 +67,25 @@ def _say_description(split: str | None, dataset: Dataset, facts: dict[str, Any])
         + f"{_counted(facts['episodes'], 'episode')} of {lengths} steps; "
         + f"{facts['steps']:,} steps in all, {size_text(facts['bytes'])} decoded"
     )
+    listings = {key: value for key, value in facts["meta"].items() if _is_listing(value)}
     sections = {
         "fields": dataset.specs,
-        "metadata": facts["meta"],
+        "metadata": {key: value for key, value in facts["meta"].items() if key not in listings},
         "metadata of the first episode": facts["episode_meta"],
     }
     for title, entries in sections.items():
         if entries:
             say(title)
             say_table(((key, _brief(value)) for key, value in entries.items()), indent="  ")
+    for key, entries in listings.items():
+        say(f"metadata: {key}")
+        say_table(entries.items(), indent="  ")
+
+
+def _is_listing(value: object) -> bool:
+    """Return whether metadata maps names to lines of text, as a bag's topics do."""
+    items = [*value, *value.values()] if isinstance(value, Mapping) else []
+    return bool(items) and all(isinstance(item, str) and "\n" not in item for item in items)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -17,6 +17,8 @@ from rollreg.support.text import printable
 
 
 class _Commands(click.Group):
+    """The built-in commands and those of plugins, with errors shown as messages."""
+
     def _of_plugins(self) -> Claims[click.Command]:
         claims = [
             Claim(str(command.name), command, plugin)
@@ -49,7 +51,7 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except click.UsageError as error:
-                if advice := _format_options(error):
+                if advice := _advice_on_format_options(error):
                     raise click.UsageError(printable(advice), error.ctx) from None
                 if error.message.replace("\n", "").isprintable():
                     raise
@@ -59,14 +61,26 @@ class _Commands(click.Group):
                 raise  # click ends quietly, as `rollreg check | head` should.
             except (RollregError, OSError) as error:
                 tell(f"Error: {error}")
+                _tell_notes(error)
                 ctx.exit(2 if isinstance(error, UsageError) else 1)
-            except KeyboardInterrupt:
+            except MemoryError as error:
+                tell(f"Error: out of memory. {error}".strip())
+                _tell_notes(error)
+                ctx.exit(1)
+            except KeyboardInterrupt as error:
+                _tell_notes(error)
                 tell("Interrupted.")
                 ctx.exit(130)
 
 
-def _format_options(error: click.UsageError) -> str:
-    """`--split` and `--fps` are natural guesses for `-o split=` and `-w fps=`."""
+def _tell_notes(error: BaseException) -> None:
+    """Print the notes that a traceback would show, such as how much work is kept."""
+    for note in getattr(error, "__notes__", ()):
+        tell(f"{note.rstrip('.')}.")
+
+
+def _advice_on_format_options(error: click.UsageError) -> str:
+    """Return advice for an unknown flag like `--fps`, which is a natural guess for `-w fps=`."""
     if not isinstance(error, click.NoSuchOption) or error.possibilities or not error.ctx:
         return ""
     key = error.option_name.lstrip("-")

@@ -48,7 +48,11 @@ def parse_names(context: click.Context, parameter: click.Parameter, lists: list[
 
 
 def reader_options(command: F) -> F:
-    """Add `--format` and `-o`, which the command receives as `format` and `options`."""
+    """Decorate a click command with `--format` and `-o KEY=VALUE`.
+
+    The command receives them as `format` and the dict `options`, to pass on as
+    `rollreg.open(source, format, **options)`.
+    """
     command = click.option(
         "-o",
         "--option",

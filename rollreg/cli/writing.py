@@ -57,7 +57,10 @@ _OPTIONS = [
 
 
 def conversion_options(command: F) -> F:
-    """Add the options of a command that writes. Pass them on to `run_conversion`."""
+    """Decorate a click command with `--overwrite`, `--verify` and the other options of `convert`.
+
+    The command receives them as keyword arguments, and passes them on to `run_conversion`.
+    """
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -74,7 +77,18 @@ def run_conversion(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Convert with the writer's `options`, print the report, and exit with 1 if it has faults."""
+    """Run a conversion for a command, print its report, and exit with 1 if it has faults.
+
+    Args:
+        data: A dataset, or several by the name of their split.
+        dest: Where to write.
+        format: The name of the format to write.
+        options: The writer's options.
+        episodes: The positions that `--episodes` chose in each split, like "0:10". Empty for all.
+        scheduler: The address of a Dask scheduler, or None for threads.
+        as_json: Whether to print the report as JSON.
+        **settings: The other values that `conversion_options` gives the command.
+    """
     for name in options.keys() & inspect.signature(api.convert).parameters.keys():
         raise UsageError(f"{name} is not an option of the writer: see --help")
     if episodes:
@@ -92,7 +106,7 @@ def run_conversion(
 
 
 def each_split(data: Data, view: Callable[[Dataset], Dataset]) -> Data:
-    """The same view of every split."""
+    """Return `view(split)` for every split, or `view(data)` for a lone dataset."""
     return view(data) if isinstance(data, Dataset) else {k: view(v) for k, v in data.items()}
 
 
@@ -149,3 +163,5 @@ def _say_report(report: Report, dest: str, dry_run: bool) -> None:
         return
     counts = {"written": report.written, "already done": report.resumed, "skipped": report.skipped}
     say(f"{dest}: {size}; episodes: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}")
+    if report.next_step:
+        say(report.next_step)

@@ -1,4 +1,4 @@
-"""What may be written where."""
+"""Refusing a destination where writing would fail, or would destroy the user's files."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from rollreg.writer import Splits
 
 
 def resolve_destination(dest: str | os.PathLike[str]) -> Path:
-    """The real path, so that a link leads to the new output as it did to the old."""
+    """Return the real path to write, so that a link leads to the new output as to the old."""
     if is_url(dest):
         raise UsageError(f"cannot write to {dest}: convert to a local path, and upload that")
     return Path(dest).expanduser().resolve()
@@ -57,19 +57,20 @@ def _source_places(splits: Splits) -> set[str]:
 
 
 def files_in(folder: Path) -> Iterator[str]:
-    """The relative path of all that is below a folder and is not a folder. Links count."""
+    """Yield the relative path of every file and link below a folder."""
     for parent, folders, names in os.walk(folder):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
         yield from (os.path.relpath(os.path.join(parent, name), folder) for name in names + links)
 
 
-def _is_litter(path: str) -> bool:
+def _is_system_file(path: str) -> bool:
+    """Return whether a file manager left the file behind, as macOS does `.DS_Store`."""
     return any(map(is_litter, path.split(os.sep)))
 
 
 def is_occupied(dest: Path) -> bool:
-    """Whether there is something to lose. An empty folder is not."""
-    return not all(map(_is_litter, files_in(dest))) if dest.is_dir() else dest.exists()
+    """Return whether replacing the destination would lose a file."""
+    return not all(map(_is_system_file, files_in(dest))) if dest.is_dir() else dest.exists()
 
 
 def require_replaceable(dest: Path, overwrite: bool) -> None:
@@ -77,9 +78,9 @@ def require_replaceable(dest: Path, overwrite: bool) -> None:
     if not is_occupied(dest):
         return
     if dest.is_dir():
-        found = receipt.Receipt.read(dest)
-        own = {receipt.NAME, *found.sizes} if found else set()
-        if foreign := sorted(f for f in files_in(dest) if f not in own and not _is_litter(f)):
+        earlier = receipt.Receipt.read(dest)
+        own = {receipt.NAME, *earlier.sizes} if earlier else set()
+        if foreign := sorted(f for f in files_in(dest) if f not in own and not _is_system_file(f)):
             raise OutputError(
                 f"{dest} exists and holds files that rollreg did not write, which even --overwrite "
                 f"never deletes: {abridged(foreign)}. Move them, or choose another folder"

@@ -10,7 +10,7 @@ from rollreg.writer import Plan, Splits
 
 
 def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:
-    """The splits to write. They have the same fields, and each has episodes."""
+    """Return the splits to write, or raise `UsageError` if one is empty or has other fields."""
     splits: Splits = dict(data.items()) if isinstance(data, Mapping) else {None: data}
     if not splits or not all(isinstance(dataset, Dataset) for dataset in splits.values()):
         raise UsageError("convert takes a Dataset, or a dict of them by split: use rr.open first")
@@ -27,7 +27,7 @@ def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:
 
 
 def forecast(splits: Splits, plan: Plan, *, skip_bad: bool) -> Report:
-    """The report of a dry run. It knows of the damage that opening met, and of no other."""
+    """Return the report of a dry run, which knows only of the damage that opening met."""
     faults, readable = FaultList(), list[bool]()
     for dataset in splits.values():
         readable += (episode.readable for episode in dataset.episodes)
@@ -47,7 +47,7 @@ def forecast(splits: Splits, plan: Plan, *, skip_bad: bool) -> Report:
 
 
 def values_size(splits: Splits, plan: Plan) -> int:
-    """The bytes of the values to be written. A shape that varies is taken from one step."""
+    """Return the bytes of the values to write. A shape that varies is taken from one step."""
     total = 0
     for dataset in splits.values():
         table = dataset._table

@@ -18,13 +18,15 @@ _MAX_COMMENT = 0xFFFF
 
 @dataclass(frozen=True)
 class Receipt:
-    """A folder has it as a hidden file, and a zip as its comment. Other single files have none.
+    """The record of a finished conversion, kept with its output.
+
+    A folder has it as a hidden file, and a zip as its comment. Other single files have none.
 
     Attributes:
-        fingerprint: Of the input, the view and the options.
+        fingerprint: A hash of the source's files, the view and the options.
         skipped: The numbers of the episodes that were left out, counted through all splits.
-        faults: Why they were.
-        sizes: Of each file in a folder.
+        faults: The cause for each skipped episode.
+        sizes: The bytes of each file in a folder, by its relative path.
     """
 
     fingerprint: str
@@ -33,12 +35,12 @@ class Receipt:
     sizes: dict[str, int]
 
     def text(self) -> str:
-        """As JSON."""
+        """Return the receipt as JSON."""
         return json.dumps({"version": VERSION, **asdict(self)})
 
     @classmethod
     def read(cls, output: Path) -> Receipt | None:
-        """An output's receipt, if it has one."""
+        """Return an output's receipt, or None if it has no sound one."""
         try:
             if output.is_dir():
                 fields = json.loads((output / NAME).read_bytes())
@@ -53,7 +55,7 @@ class Receipt:
             return None
 
     def embed(self, path: Path) -> None:
-        """Make it the comment of a zip file. Any other file is left alone."""
+        """Make the receipt the comment of a zip file. Any other file is left alone."""
         try:
             with LocalReader(path) as file:
                 old = find_directory(file).comment
@@ -69,7 +71,7 @@ class Receipt:
 
 
 def sizes_match(folder: Path, sizes: dict[str, int]) -> bool:
-    """Whether these files are all there, each with its size."""
+    """Return whether a folder has all these files, each with its size."""
     try:
         return all((folder / name).stat().st_size == size for name, size in sizes.items())
     except OSError:

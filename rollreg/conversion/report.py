@@ -14,10 +14,11 @@ class Report:
         written: The episodes that this run wrote, or that a dry run would.
         resumed: The episodes that an earlier run had finished.
         skipped: The bad episodes that were left out. For a dry run, those that are unreadable.
-        faults: Why they were.
+        faults: The cause for each skipped episode, with its file.
         size: The bytes of the output. For a dry run, those of its values, uncompressed.
         notes: What the writer changed or left out, such as a field's name.
         refusals: For a dry run, what would stop the conversion.
+        next_step: What the writer suggests doing with the output, such as how to upload it.
     """
 
     written: int = 0
@@ -27,3 +28,4 @@ class Report:
     size: int = 0
     notes: Sequence[str] = ()
     refusals: Sequence[str] = ()
+    next_step: str = ""

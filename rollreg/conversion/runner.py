@@ -14,18 +14,18 @@ from rollreg.conversion import destination
 from rollreg.conversion.parts import Task, divide
 from rollreg.conversion.receipt import Receipt, sizes_match
 from rollreg.conversion.report import Report
-from rollreg.conversion.scheduling import run_all
-from rollreg.conversion.sharing import Shared
+from rollreg.conversion.scheduling import write_on_threads
 from rollreg.conversion.staging import Staging
 from rollreg.conversion.verifying import require_equal
-from rollreg.conversion.worker import Job, Record, draft_part, part_of
-from rollreg.errors import DataError, FaultList, OutputError, RollregError
+from rollreg.conversion.worker import Job, Record, draft_part, part_of, write_part
+from rollreg.errors import DataError, FaultList, FetchError, OutputError, RollregError
 from rollreg.format import Format
 from rollreg.registry.resolved import Resolved
 from rollreg.sources.locating import locate
 from rollreg.support.digest import digest
 from rollreg.support.durable import syncing_meanwhile
 from rollreg.support.progress import ProgressOption, progress_bar
+from rollreg.support.tasks import Shared, map_tasks
 from rollreg.support.threads import ordered_map
 from rollreg.writer import Plan, Splits, Writer
 
@@ -71,18 +71,35 @@ class Conversion:
         return dict(zip(self.splits, accumulate(counts, initial=0), strict=False))
 
     def run(self) -> Report:
-        """Do whatever is left to do."""
+        """Write the parts that are missing, and publish the output, unless that is done already."""
         staging = Staging(self.dest, self._job)
         try:
             with staging.claimed():
                 return self._already_done(staging) or self._convert(staging)
+        except (KeyboardInterrupt, FetchError, MemoryError) as error:
+            error.add_note(self._how_to_go_on(staging))
+            raise
         except RollregError:
             raise
         except (OSError, BrokenExecutor, CancelledError) as error:
             cause = getattr(error, "strerror", None) or str(error) or "the parts were cancelled"
+            file = getattr(error, "filename", None)
+            if isinstance(file, str | Path) and not Path(file).is_relative_to(staging.root):
+                cause = f"{file}: {cause}"
             raise OutputError(
-                f"cannot write {self.dest}: {cause}. Run the same command again to resume"
+                f"cannot write {self.dest}: {cause}. {self._how_to_go_on(staging)}"
             ) from error
+
+    def _how_to_go_on(self, staging: Staging) -> str:
+        """Say how much of a stopped conversion is kept."""
+        if staging.is_published:
+            return f"{self.dest} is whole"
+        kept = sum(len(t.positions) for t in self._tasks if staging.part(t.number).exists())
+        total = sum(len(task.positions) for task in self._tasks)
+        return (
+            f"The work on {kept:,} of {total:,} episodes is kept. "
+            "Run the same command again to resume"
+        )
 
     def _already_done(self, staging: Staging) -> Report | None:
         found = Receipt.read(self.dest)
@@ -91,6 +108,7 @@ class Conversion:
         current = digest(self._job, list(ordered_map(Task.fingerprint, self._tasks)))
         if found.fingerprint != current or not sizes_match(self.dest, found.sizes):
             return None
+        staging.is_published = True
         if self.verify:
             self._verify(self.dest, found)
         if not staging.has_other_job():
@@ -158,16 +176,20 @@ class Conversion:
 
     def _write_missing_parts(self, staging: Staging, records: dict[int, Record]) -> None:
         staging.prepare()
-        job, calls = Shared(Job(self.writer, self._tasks, self.skip_bad), staging.job_file), []
-        for task in self._tasks:
-            if task.number not in records:
-                staging.drop(target := staging.part(task.number))
-                calls.append((task.number, partial(draft_part, job, task.number, target)))
+        folders = [staging.part(task.number) for task in self._tasks]
+        job = Job(self.writer, self._tasks, folders, self.skip_bad)
+        missing = [task.number for task in self._tasks if task.number not in records]
+        for number in missing:
+            staging.drop(folders[number])
+        if self.executor is None:
+            finished = write_on_threads(partial(draft_part, job), missing, self.workers)
+        else:
+            finished = map_tasks(write_part, Shared(job, staging.job_file), missing, self.executor)
         total = sum(len(task.positions) for task in self._tasks)
         with (
             progress_bar(f"Writing {self.dest.name}", total, self.progress) as advance,
             # The workers have to be done before the lock is released, whatever is raised here.
-            closing(run_all(calls, self.executor, self.workers)) as finished,
+            closing(finished),
         ):
             if records:
                 advance(sum(len(self._tasks[number].positions) for number in records))
@@ -210,4 +232,5 @@ class Conversion:
             faults=note.faults,
             size=size,
             notes=list(self.plan.notes),
+            next_step=self.plan.next_step,
         )

@@ -1,67 +1,56 @@
-"""Running parts on threads or on any executor."""
+"""Writing parts on threads, so that the next part is encoded while the last is synced."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import Any, TypeAlias
 
 from rollreg.support.threads import THREAD_PREFIX, usable_cpus
 
-Call: TypeAlias = Callable[[], Callable[[], None]]
-"""Does the work that needs a CPU, and returns the rest, which waits for the disk."""
-
-_SUBMITTED_AHEAD = 512  # Keeps a large cluster busy without flooding its scheduler.
+Draft: TypeAlias = Callable[[int], Callable[[], None]]
+"""Writes the part with a number, and returns the function that commits it to disk."""
 
 
-def run_all(
-    calls: Iterable[tuple[int, Call]], executor: Executor | None, workers: int | None
+def write_on_threads(
+    draft: Draft, numbers: Iterable[int], workers: int | None
 ) -> Generator[int, None, None]:
-    """Run numbered calls, and yield each number as its call ends.
+    """Draft and commit the numbered parts, and yield each number once its part is committed.
 
-    After an error or an interrupt, no more calls start, and those under way finish first.
+    After an error or an interrupt, no more parts start, and those under way finish first.
+
+    Args:
+        draft: Needs a CPU. The function that it returns only waits for the disk.
+        numbers: The parts to write.
+        workers: The threads for each of the two; 0 runs both on the caller's thread.
     """
-    if executor is not None:
-        yield from _run(calls, lambda call: executor.submit(write_part, call), _SUBMITTED_AHEAD)
-    elif workers == 0:
-        for number, call in calls:
-            write_part(call)
+    if workers == 0:
+        for number in numbers:
+            draft(number)()
             yield number
-    else:
-        count = workers or usable_cpus()
-        with (
-            ThreadPoolExecutor(count, THREAD_PREFIX) as waiting,
-            ThreadPoolExecutor(count, THREAD_PREFIX) as working,
-        ):
-            yield from _run(calls, lambda c: working.submit(lambda: waiting.submit(c())), count)
-
-
-def write_part(call: Call) -> None:
-    """Do both halves of a call. Its name is what a cluster's dashboard shows."""
-    call()()
-
-
-def _run(
-    calls: Iterable[tuple[int, Call]], submit: Callable[[Call], Future[Any]], ahead: int
-) -> Iterator[int]:
-    """A future may give another for its second half. Up to `ahead` of each kind are under way."""
-    remaining = iter(calls)
+        return
+    count, remaining = workers or usable_cpus(), iter(numbers)
     running: dict[Future[Any], int] = {}
-    second_halves: set[Future[Any]] = set()
-    try:
-        while True:
-            room = ahead + min(len(second_halves), ahead) - len(running)
-            for number, call in islice(remaining, max(room, 0)):
-                running[submit(call)] = number
-            if not running:
-                return
-            done = wait(running, return_when=FIRST_COMPLETED).done
-            for future in sorted(done, key=running.__getitem__):
-                number = running.pop(future)
-                second_halves.discard(future)
-                if (rest := future.result()) is None:
-                    yield number
-                else:
-                    running[rest] = number
-                    second_halves.add(rest)
-    finally:
-        wait([future for future in running if future in second_halves or not future.cancel()])
+    commits: set[Future[Any]] = set()
+    with (
+        ThreadPoolExecutor(count, THREAD_PREFIX) as committing,
+        ThreadPoolExecutor(count, THREAD_PREFIX) as drafting,
+    ):
+        try:
+            while True:
+                room = count + min(len(commits), count) - len(running)
+                for number in islice(remaining, max(room, 0)):
+                    running[drafting.submit(lambda n: committing.submit(draft(n)), number)] = number
+                if not running:
+                    return
+                done = wait(running, return_when=FIRST_COMPLETED).done
+                for future in sorted(done, key=running.__getitem__):
+                    number = running.pop(future)
+                    commits.discard(future)
+                    if (commit := future.result()) is None:
+                        yield number
+                    else:
+                        running[commit] = number
+                        commits.add(commit)
+        finally:
+            for future in running.keys() - commits:
+                future.cancel()

@@ -33,7 +33,15 @@ _LONGEST_NAME = 200
 
 
 class Staging:
-    """The unfinished work on one destination."""
+    """The unfinished work on one destination.
+
+    Args:
+        dest: Where the output is to be published.
+        job: The conversion's fingerprint. Parts that were made under another are not its own.
+
+    Attributes:
+        is_published: Whether the destination is known to hold this conversion's output.
+    """
 
     def __init__(self, dest: Path, job: str) -> None:
         short = len(os.fsencode(dest.name)) < _LONGEST_NAME
@@ -42,10 +50,14 @@ class Staging:
         self._scratch = self.root / "scratch"
         self._dest, self._parts = dest, self.root / f"parts-{job}"
         self._moves, self._old = self.root / "moves.json", self.root / "old"
+        self.is_published = False
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keep other runs out, and clear up after a killed one. With no work to keep, vanish."""
+        """Keep other runs out, and clear up after a killed one.
+
+        The staging folder is deleted on exit, unless it holds committed parts.
+        """
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(self.root / "lock", wait=False))
@@ -66,7 +78,7 @@ class Staging:
                         self.root.rmdir()
 
     def part(self, number: int) -> Path:
-        """Where a part is, once it is committed."""
+        """Return the folder that holds a part once it is committed."""
         return self._parts / f"{number:06d}"
 
     def prepare(self) -> None:
@@ -75,11 +87,11 @@ class Staging:
         sync(self.root, self.root.parent)
 
     def has_parts(self) -> bool:
-        """Whether any job has committed a part."""
+        """Return whether any job has committed a part."""
         return any(self.root.glob("parts-*/[0-9]*"))
 
     def has_other_job(self) -> bool:
-        """Whether the parts here were made with other options or of another view."""
+        """Return whether the parts here were made with other options or of another view."""
         return any(part.parent != self._parts for part in self.root.glob("parts-*/[0-9]*"))
 
     @property
@@ -112,14 +124,14 @@ class Staging:
             self.discard()
 
     def fresh_scratch(self) -> Path:
-        """An empty folder for the writer to assemble in."""
+        """Make and return an empty folder for the writer to assemble in."""
         _remove(self._scratch)
         self._scratch.mkdir()
         return self._scratch
 
     def commit_layout(self, layout: Mapping[str, Path], note: Receipt, single_file: bool) -> None:
         """Put the writer's new files and the receipt on disk, and record where all files go."""
-        self._require_contained(layout, single_file)
+        self._require_sound_layout(layout, single_file)
         scratch, files = self._scratch, dict(layout)
         if single_file:
             if not files[""].is_relative_to(scratch):  # A part's file has to stay as it is.
@@ -135,7 +147,20 @@ class Staging:
         moves = {name: str(path.relative_to(self.root)) for name, path in files.items()}
         write_atomically(self._moves, json.dumps(moves))
 
-    def _require_contained(self, layout: Mapping[str, Path], single_file: bool) -> None:
+    def _require_sound_layout(self, layout: Mapping[str, Path], single_file: bool) -> None:
+        """Raise `FormatError` unless the writer named files of its own, each with a place."""
+        expected = "assemble() has to return {path in the output: Path of a file}"
+        if not isinstance(layout, Mapping):
+            raise FormatError(f"the writer returned {layout!r}: {expected}")
+        for name, path in layout.items():
+            if not isinstance(name, str) or not isinstance(path, Path):
+                raise FormatError(f"the writer returned {name!r}: {path!r}: {expected}")
+            if not path.is_file():
+                problem = "is a folder" if path.is_dir() else "does not exist"
+                raise FormatError(
+                    f"the writer returned {path} for {name!r}, which {problem}: {expected}, "
+                    "with an entry for each file"
+                )
         if single_file != ("" in layout) or len(set(layout.values())) < len(layout):
             raise FormatError("the writer's files do not fit its plan, or one is listed twice")
         for name, path in layout.items():
@@ -169,13 +194,18 @@ class Staging:
             self._dest.rename(self._old)
         try:
             self.output.rename(self._dest)
+            self.is_published = True
             sync(self._dest.parent)
         finally:
             self._settle_old_output()
         self.discard()
 
     def _settle_old_output(self) -> None:
-        """Put it back if nothing replaced it. Else delete what rollreg wrote, and keep the rest."""
+        """Finish or undo the swap of the earlier output.
+
+        It is put back if nothing replaced it. Otherwise the files that rollreg wrote are deleted,
+        and any that were added meanwhile move into the new output.
+        """
         if not self._old.exists():
             return
         if self.output.exists():
@@ -186,9 +216,9 @@ class Staging:
                 )
             self._old.rename(self._dest)
             return
-        found = Receipt.read(self._old)
+        earlier = Receipt.read(self._old)
         for name in set(files_in(self._old)) - {receipt.NAME}:
-            if found and name in found.sizes:
+            if earlier and name in earlier.sizes:
                 (self._old / name).unlink()
                 continue
             target = self._dest / name

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from rollreg.conversion.parts import Task
-from rollreg.conversion.sharing import Shared
 from rollreg.errors import DataError, Fault, FaultList
 from rollreg.storage.step_files import sharing_steps
 from rollreg.support.durable import sync, sync_all
@@ -57,19 +56,33 @@ def part_of(task: Task, kept: list[int], folder: Path, summary: Any = None) -> P
 
 @dataclass(frozen=True)
 class Job:
-    """What a worker needs in order to write any of the parts."""
+    """What a worker needs in order to write any of the parts.
+
+    Attributes:
+        writer: The format's writer, after its plan.
+        tasks: The episodes of each part.
+        folders: Where each part goes once it is whole.
+        skip_bad: Whether to leave out bad episodes, rather than raise.
+    """
 
     writer: Writer
     tasks: Sequence[Task]
+    folders: Sequence[Path]
     skip_bad: bool
 
 
-def draft_part(shared: Shared[Job], number: int, target: Path) -> Callable[[], None]:
-    """Write a part, and return the function that makes it appear as `target`, whole and on disk.
+def write_part(job: Job, number: int) -> int:
+    """Draft and commit a part, and return its number."""
+    draft_part(job, number)()
+    return number
+
+
+def draft_part(job: Job, number: int) -> Callable[[], None]:
+    """Write a part, and return the function that moves it to its folder, whole and on disk.
 
     Each attempt has a draft folder to itself, so a cluster may run the same task twice.
     """
-    job = shared.get()
+    target = job.folders[number]
     (draft := target.with_name(f"draft-{os.urandom(8).hex()}")).mkdir()
     with ExitStack() as unless_written:
         unless_written.callback(shutil.rmtree, draft, ignore_errors=True)

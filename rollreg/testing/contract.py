@@ -23,10 +23,11 @@ from rollreg.testing.parity import assert_same
 
 
 class FormatContract:
-    """Tests for a format. Subclass it as `Test...`, and define the fixture `source`.
+    """The pytest tests that every format has to pass.
 
-    That gives the path of a small dataset with several steps, which differ. If the format has
-    a writer, the same data is written with it.
+    Subclass it under a name that starts with `Test`, and define the fixture `source`, which
+    returns the path of a small dataset with several steps that differ. If the format has a
+    writer, the same data is written with it.
 
     Attributes:
         format: The format or its name. By default it is told from the source.
@@ -157,7 +158,7 @@ class FormatContract:
         assert_same(_episodes(self._open(f"{archive}/{copy.name}")), _episodes(self._open(source)))
 
     def test_what_it_writes_reads_back(self, source: Path, tmp_path_factory: Any) -> None:
-        """If it has a writer, every field survives a round trip."""
+        """If it has a writer, that names files and not folders, and every field reads back."""
         resolved = self._resolve(source)
         out = tmp_path_factory.mktemp("written") / Path(source).name
         if resolved.format.writer:
@@ -194,7 +195,7 @@ def _columns(dataset: rr.Dataset) -> dict[str, rr.Column]:
 
 
 def _check_blocks(name: str, column: rr.Column, rows: rr.Rows) -> None:
-    """A row that no block holds would be read as whatever the memory held before."""
+    """Assert that a column's blocks fit its spec, and hold each of the rows exactly once."""
     placed: list[int] = []
     for data, take, put in column.blocks(rows):
         assert column.spec.holds(data), f"{name}: {data.dtype} {data.shape} is not {column.spec}"
@@ -207,7 +208,7 @@ def _check_blocks(name: str, column: rr.Column, rows: rr.Rows) -> None:
 
 
 def _batchable(dataset: rr.Dataset) -> rr.Dataset:
-    """Only one episode, if they differ in shape."""
+    """Return the dataset, or only its longest episode if the episodes differ in shape."""
     varies = any(spec.varies for spec in dataset.specs.values())
     return dataset.subset([np.argmax(list(map(len, dataset.episodes)))]) if varies else dataset
 

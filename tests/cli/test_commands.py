@@ -154,3 +154,10 @@ def test_a_closed_pipe_ends_quietly():
     result = subprocess.run(command, stdout=write, stderr=subprocess.PIPE)
     os.close(write)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_info_gives_each_entry_of_a_listing_a_row_of_its_own():
+    topics = {f"/camera_{n}/image": f"sensor_msgs/msg/Image, {n} Hz" for n in range(30)}
+    rr.convert(rr.from_episodes([{"x": np.zeros(2)}], meta={"topics": topics}), "bag", "npz")
+    rows = cli("info", "bag").stdout.partition("metadata: topics\n")[2].splitlines()
+    assert dict(row.split(maxsplit=1) for row in rows) == topics

@@ -109,7 +109,11 @@ def test_ctrl_c(warm, target, tmp_path, workers):
     for moment in trials.moments(6):
         place, outcome = trials.disturbed(mishaps.ctrl_c, moment)
         assert (outcome.code, outcome.output.splitlines()[-1]) == (130, "Interrupted.")
-        trials.finish(place)
+        kept = trials.finish(place)
+        if "is whole" in outcome.output:
+            assert kept == EPISODES
+        elif kept:
+            assert f"{kept} of 8 episodes is kept. Run the same command again" in outcome.output
 
 
 @each_target

@@ -130,3 +130,42 @@ class TestPool:
     def test_another_method_is_not_taken_for_done(self, root, place):
         cli("pool", root, place / "out.npz")
         assert "--overwrite" in cli("pool", root, place / "out.npz", "--method=max", code=1).stderr
+
+
+class Advising(rr.Writer):
+    def plan(self, splits, dest):
+        return rr.Plan(next_step=f"Now upload {dest.name}")
+
+    def write_part(self, part):
+        (part.folder / "data").touch()
+
+    def assemble(self, parts, scratch):
+        return {"data": parts[0].folder / "data"}
+
+
+def test_the_writers_advice_is_the_last_line(source, place, monkeypatch):
+    monkeypatch.setattr(rr.api.default_registry, "_registered", {})
+    rr.register(rr.Format("advising", "", 1, writer=Advising))
+    command = ["convert", source, place / "out", "--to=advising"]
+    assert "upload" not in cli(*command, "--dry-run").stdout
+    assert cli(*command).stdout.splitlines()[-1] == "Now upload out"
+
+
+@pytest.mark.parametrize(
+    ("layout", "cause"),
+    [
+        (lambda part: {"data": part.folder}, "'data', which is a folder"),
+        (lambda part: {"data": part.folder / "absent"}, "which does not exist"),
+        (lambda part: {"data": str(part.folder / "data")}, "has to return"),
+        (lambda part: part.folder, "has to return"),
+    ],
+    ids=["folder", "missing", "text", "bare folder"],
+)
+def test_a_writer_has_to_name_its_files(source, place, layout, cause):
+    class Careless(Advising):
+        def assemble(self, parts, scratch):
+            return layout(parts[0])
+
+    with pytest.raises(rr.FormatError, match=cause):
+        rr.convert(rr.open(source), place / "out", rr.Format("careless", "", 1, writer=Careless))
+    assert not (place / "out").exists()

@@ -171,6 +171,11 @@ class ForgetfulWriter(SoundWriter):
         return super().assemble([p for p in parts if p.positions[0] in self.written], scratch)
 
 
+class ReturnsFolders(SoundWriter):
+    def assemble(self, parts, scratch):
+        return {str(part.positions[0]): part.folder for part in parts}
+
+
 def open_with(kind, source):
     column = kind(source)
     return rr.Dataset({"x": column}, [STEPS] * (len(column) // STEPS))

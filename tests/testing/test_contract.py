@@ -46,6 +46,7 @@ FAULTS = [
     ("the_source_is_not_touched", {"column": faulty.LeavesAnIndex}, "the source has changed"),
     ("it_reads_from_a_zip", {"column": faulty.BypassesSource}, "NotADirectoryError"),
     ("what_it_writes_reads_back", {"writer": faulty.RoundingWriter}, "with other values"),
+    ("what_it_writes_reads_back", {"writer": faulty.ReturnsFolders}, "which is a folder"),
     ("its_writer_resumes", {"writer": faulty.ForgetfulWriter}, "differs from a clean run"),
 ]
 
