@@ -17,7 +17,7 @@ from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, Fault, OutputError, UsageError
 from rollreg.format import Format
 from rollreg.registry.options import require_options
-from rollreg.registry.registry import Registry
+from rollreg.registry.registry import Registry, resolve
 from rollreg.sources.locating import Location
 from rollreg.support.folders import new_folder
 from rollreg.support.names import unknown_name
@@ -30,6 +30,7 @@ open = default_registry.open
 splits = default_registry.splits
 formats = default_registry.formats
 datasets = default_registry.datasets
+transform = default_registry.transform
 register = default_registry.register
 register_dataset = default_registry.register_dataset
 
@@ -47,7 +48,7 @@ def open_splits(
     Returns:
         A dict of datasets by split, or one dataset. `convert` takes either.
     """
-    each = default_registry._resolve(source, format, options).each_split()
+    each = resolve(default_registry, source, format, options).each_split()
     return each[None].open() if None in each else {str(k): v.open() for k, v in each.items()}
 
 
@@ -104,7 +105,7 @@ def check(
         [('reward', 'NaN or infinity in 1 steps, first in step 1')]
     """
     try:
-        resolved = default_registry._resolve(source, format, options)
+        resolved = resolve(default_registry, source, format, options)
     except DataError as error:
         return error.faults
     return find_faults(resolved, deep)

@@ -13,6 +13,7 @@ from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UnknownNameError, UsageError
 from rollreg.format import Format
 from rollreg.registry.options import option_defaults
+from rollreg.registry.registry import resolve
 from rollreg.support.names import unknown_name
 
 
@@ -112,6 +113,6 @@ def convert(
         )
         run_conversion(_without_meta(data, drop_meta), dest, target, writer_options, **settings)
     except UnknownNameError:
-        reader = api.default_registry._resolve(source, format, options).format
+        reader = resolve(api.default_registry, source, format, options).format
         _require_right_flags(reader, options, writer, writer_options)
         raise

@@ -13,6 +13,7 @@ from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.errors import UsageError
 from rollreg.format import NamedDataset
 from rollreg.registry import catalogue
+from rollreg.registry.registry import resolve
 from rollreg.sources.locating import is_url, locate
 
 _project_option = click.option(
@@ -74,7 +75,7 @@ def add(
     if format is not None:
         _ = default_registry.formats()[format]
     if not is_url(source):  # Checking a URL would need the network.
-        for split in default_registry._resolve(Path(source), format, options).each_split().values():
+        for split in resolve(default_registry, Path(source), format, options).each_split().values():
             split.reader()
         path = str(locate(source))
         source = os.path.relpath(path, file.parent) if project else path

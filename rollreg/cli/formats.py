@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.format import Format
 from rollreg.registry.claims import Claim
 from rollreg.registry.options import REQUIRED, option_defaults
+from rollreg.registry.registry import format_claims
 
 
 @click.command()
@@ -26,7 +27,7 @@ def formats(name: str | None, as_json: bool) -> None:
 
     The list ends with any plugin that could not be loaded, and the cause.
     """
-    claims, problems = default_registry._format_claims(), default_registry.problems()
+    claims, problems = format_claims(default_registry), default_registry.problems()
     chosen = name and claims[name]
     described = {
         key: _describe(claim)
@@ -64,17 +65,20 @@ def _say_details(format: Format) -> None:
     say(f"{format.name}: {format.summary}")
     if format.layout:
         say(f"Recognised by: {format.layout}")
-    for title, function, skip in (
-        ("Reading (-o)", format.open, 1),
-        ("Writing (-w)", format.writer, 0),
-    ):
-        if function:
-            options = option_defaults(function, skip=skip).items()
-            listed = (_option_text(key, default) for key, default in options)
-            say()
-            say(f"{title}: {', '.join(listed) or 'no options'}")
-            for line in _argument_notes(function, dict(options)):
-                say(line)
+    if format.open:
+        say_options("Reading (-o)", format.open, skip=1)
+    if format.writer:
+        say_options("Writing (-w)", format.writer, skip=0)
+
+
+def say_options(title: str, function: Callable[..., Any], *, skip: int) -> None:
+    """Print a function's parameters after the first `skip`, with what its docstring says."""
+    options = option_defaults(function, skip=skip)
+    listed = (_option_text(key, default) for key, default in options.items())
+    say()
+    say(f"{title}: {', '.join(listed) or 'no options'}")
+    for line in _argument_notes(function, options):
+        say(line)
 
 
 def _option_text(key: str, default: object) -> str:

@@ -12,6 +12,7 @@ from rollreg.cli.options import fields_option, json_option, reader_options
 from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.conversion.planning import values_size
 from rollreg.dataset.dataset import Dataset
+from rollreg.registry.registry import resolve
 from rollreg.statistics import stats as statistics
 from rollreg.support.values import size_text
 from rollreg.writer import Plan
@@ -25,7 +26,7 @@ _LONGEST_VALUE = 100
 @json_option
 def info(source: str, format: str | None, options: dict[str, Any], as_json: bool) -> None:
     """Show a source's format, episodes, fields and metadata."""
-    resolved = api.default_registry._resolve(source, format, options)
+    resolved = resolve(api.default_registry, source, format, options)
     found, why = resolved.format, resolved.why
     datasets = {name: split.open() for name, split in resolved.each_split().items()}
     described = {name: _describe(dataset) for name, dataset in datasets.items()}

@@ -7,11 +7,22 @@ import click
 
 from rollreg import __version__
 from rollreg.api import default_registry
-from rollreg.cli import cache, converting, datasets, demo, formats, inspecting, new_plugin, show
+from rollreg.cli import (
+    cache,
+    converting,
+    datasets,
+    demo,
+    formats,
+    inspecting,
+    new_plugin,
+    show,
+    transforms,
+)
 from rollreg.cli.options import PAIR
 from rollreg.cli.output import tell
 from rollreg.errors import RollregError, UsageError
 from rollreg.registry.claims import Claim, Claims
+from rollreg.registry.registry import loaded_plugins
 from rollreg.support.names import suggestion
 from rollreg.support.text import printable
 
@@ -22,7 +33,7 @@ class _Commands(click.Group):
     def _of_plugins(self) -> Claims[click.Command]:
         claims = [
             Claim(str(command.name), command, plugin)
-            for plugin in default_registry._plugins()
+            for plugin in loaded_plugins(default_registry)
             for command in plugin.commands
         ]
         return Claims("command", claims)
@@ -114,5 +125,6 @@ for _command in (
     inspecting.stats,
     new_plugin.new_plugin,
     show.show,
+    transforms.transforms,
 ):
     main.add_command(_command)

@@ -11,6 +11,7 @@ import click
 from rollreg.api import default_registry
 from rollreg.cli.output import say
 from rollreg.errors import UsageError
+from rollreg.registry.registry import loaded_plugins
 from rollreg.support.folders import new_folder
 
 _FILES = {
@@ -34,7 +35,7 @@ def new_plugin(name: str, folder: Path | None) -> None:
         raise UsageError(f"a plugin's name is like my-lab, in lower case, not {name!r}")
     module = f"rollreg_{name.replace('-', '_')}"
     if name in default_registry.formats() or any(
-        p.name == name for p in default_registry._plugins()
+        p.name == name for p in loaded_plugins(default_registry)
     ):
         raise UsageError(f"an installed plugin or format is called {name!r}: choose another name")
     folder = folder or Path(f"rollreg-{name}")

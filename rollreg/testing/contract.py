@@ -18,6 +18,7 @@ import pytest
 import rollreg as rr
 from rollreg.api import default_registry
 from rollreg.dataset.reading import Batch
+from rollreg.registry.registry import resolve
 from rollreg.registry.resolved import Resolved
 from rollreg.testing.parity import assert_same
 
@@ -47,7 +48,7 @@ class FormatContract:
             registry = rr.Registry(discover=False)
             registry.register(name)
             name = name.name
-        return next(iter(registry._resolve(source, name, self.options).each_split().values()))
+        return next(iter(resolve(registry, source, name, self.options).each_split().values()))
 
     def _open(self, source: rr.Location) -> rr.Dataset:
         return self._resolve(source).open()

@@ -161,3 +161,12 @@ def test_info_gives_each_entry_of_a_listing_a_row_of_its_own():
     rr.convert(rr.from_episodes([{"x": np.zeros(2)}], meta={"topics": topics}), "bag", "npz")
     rows = cli("info", "bag").stdout.partition("metadata: topics\n")[2].splitlines()
     assert dict(row.split(maxsplit=1) for row in rows) == topics
+
+
+def test_transforms():
+    listed = json.loads(cli("transforms", "--json").stdout)["transforms"]
+    assert listed["pool"]["options"] == ["method", "mask"]
+    rows = [line.split()[:2] for line in cli("transforms").stdout.splitlines()[1:]]
+    assert rows == [[name, "rollreg"] for name in listed]
+    assert "Options: method='mean', mask=None" in cli("transforms", "pool").stdout
+    assert "Did you mean 'pool'?" in cli("transforms", "pol", code=2).stderr
