@@ -9,6 +9,7 @@ from rollreg.kernels.compiler import kernel
 from rollreg.kernels.gathering import gather
 from rollreg.kernels.pixels import denormalize_pixels, normalize_pixels
 from rollreg.kernels.pooling import pool
+from rollreg.kernels.returns import discounted_returns
 from rollreg.kernels.summaries import Moments, count_digits, moments
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "count_digits",
     "denormalize",
     "denormalize_pixels",
+    "discounted_returns",
     "gather",
     "kernel",
     "moments",

@@ -1,5 +1,7 @@
 """Shifting and scaling each dimension, and the way back."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -7,13 +9,16 @@ from rollreg.errors import UsageError
 from rollreg.kernels.arguments import (
     flat,
     frozen,
+    kernel_dtype,
     output_dtype,
     readable_dtype,
     require_numbers,
     route,
 )
 from rollreg.kernels.compiler import compiled
-from rollreg.spec import Array
+from rollreg.kernels.stages import Pipeline, Stage
+from rollreg.spec import Array, Rows
+from rollreg.support.randomness import Keys
 
 
 def normalize(
@@ -40,13 +45,27 @@ def normalize(
         put: Rows of `out`.
     """
     require_numbers(data)
-    shape, reads = data.shape[1:], readable_dtype(data.dtype)
-    terms = _per_value(shape, center, scale, limit)
-    data, take, out, put = route(
-        data, take, out, put, reads=reads, writes=output_dtype(dtype), shape=shape
-    )
-    compiled("affine").normalize(frozen(flat(data)), take, flat(out), put, terms)
-    return out
+    stage = normalizing(data.shape[1:], data.dtype, center, scale, limit, dtype)
+    return Pipeline(data.shape[1:], [stage])(data, take, out, put)
+
+
+def normalizing(
+    shape: tuple[int, ...],
+    stored: np.dtype[Any],
+    center: ArrayLike,
+    scale: ArrayLike,
+    limit: ArrayLike,
+    dtype: DTypeLike,
+) -> Stage:
+    """Prepare to do what `normalize` does, for steps of this shape and the dtype `stored`."""
+    kernel, terms = compiled("affine").normalize, _per_value(shape, center, scale, limit)
+    reads, writes = readable_dtype(stored), output_dtype(dtype)
+    read_as, write_as = kernel_dtype(reads), kernel_dtype(writes)
+
+    def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
+        kernel(frozen(data.view(read_as)), take, out.view(write_as), put, terms)
+
+    return Stage(run, reads, writes, shape)
 
 
 def denormalize(values: Array, center: ArrayLike, scale: ArrayLike) -> Array:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg.errors import UsageError
-from rollreg.spec import Array, Rows, as_dtype, is_bfloat16
+from rollreg.spec import Array, Rows, Spec, as_dtype, is_bfloat16
 
 # numba has no 16-bit floats, so they travel as these integers.
-_DISGUISES = {"float16": np.dtype(np.uint16), "bfloat16": np.dtype(np.int16)}
+_HALVES_AS_INTEGERS = {"float16": np.dtype(np.uint16), "bfloat16": np.dtype(np.int16)}
 _OUTPUT_DTYPES = (np.dtype(np.float32), np.dtype(np.float16))
 
 
@@ -89,7 +89,7 @@ def route(
     return Routing(data, taken, out, placed)
 
 
-def require_numbers(data: Array) -> None:
+def require_numbers(data: Array | Spec) -> None:
     """Refuse text, complex numbers and opaque bytes."""
     if data.dtype.kind not in "biuf" and not is_bfloat16(data.dtype):
         raise UsageError(f"expected real numbers, not {data.dtype}")
@@ -110,18 +110,24 @@ def output_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     raise UsageError(f"dtype must be float32, float16 or bfloat16, not {dtype!r}")
 
 
+def is_half(dtype: np.dtype[Any]) -> bool:
+    """Return whether `dtype` is float16 or bfloat16."""
+    return dtype.type.__name__ in _HALVES_AS_INTEGERS
+
+
+def kernel_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype as which numba sees an array: its own, unless it is a 16-bit float."""
+    return _HALVES_AS_INTEGERS.get(dtype.type.__name__, dtype) if dtype.isnative else dtype
+
+
 def flat(array: Array, *shape: int) -> Array:
-    """A contiguous array as numba takes it: (rows, values), or (rows, *shape)."""
+    """View a contiguous array as numba takes it: (rows, values), or (rows, *shape)."""
     array = array.reshape(len(array), *(shape or (math.prod(array.shape[1:]),)))
-    return array.view(
-        _DISGUISES.get(array.dtype.type.__name__, array.dtype)
-        if array.dtype.isnative
-        else array.dtype
-    )
+    return array.view(kernel_dtype(array.dtype))
 
 
 def frozen(array: Array) -> Array:
-    """A read-only view, so that mapped and ordinary arrays share one compiled version."""
+    """Return a read-only view, so that mapped and ordinary arrays share one compiled version."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

@@ -35,9 +35,13 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(**options)(function)  # type: ignore[no-any-return]
 
 
-def kernel_using(helpers: ModuleType) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Like `kernel`, for one that calls into another file: its cache is named after that file."""
-    version = hashlib.sha256(Path(str(helpers.__file__)).read_bytes()).hexdigest()[:8]
+def kernel_using(*helpers: ModuleType) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a decorator like `kernel`, for a kernel that calls functions in other modules.
+
+    A hash of those modules goes into the name of its cache, so editing one compiles it anew.
+    """
+    source = b"".join(Path(str(module.__file__)).read_bytes() for module in helpers)
+    version = hashlib.sha256(source).hexdigest()[:8]
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         function.__qualname__ += f"_{version}"

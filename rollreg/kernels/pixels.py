@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg.errors import UsageError
-from rollreg.kernels.arguments import flat, frozen, output_dtype, require_numbers, route
+from rollreg.kernels.arguments import frozen, kernel_dtype, output_dtype, require_numbers
 from rollreg.kernels.compiler import compiled
-from rollreg.spec import Array
+from rollreg.kernels.stages import Pipeline, Stage
+from rollreg.spec import Array, Rows
+from rollreg.support.randomness import Keys
 
 _MAX_UNROLLED = 8
 
@@ -41,21 +43,35 @@ def normalize_pixels(
     """
     if data.dtype != np.uint8 or data.ndim < 3:
         raise UsageError(f"expected uint8 images (steps, H, W, C), not {data.dtype} {data.shape}")
-    shape = data.shape[1:]
+    stage = normalizing_pixels(data.shape[1:], mean, std, key_color, channels_first, dtype)
+    return Pipeline(data.shape[1:], [stage])(data, take, out, put)
+
+
+def normalizing_pixels(
+    shape: tuple[int, ...],
+    mean: ArrayLike,
+    std: ArrayLike,
+    key_color: ArrayLike | None,
+    channels_first: bool,
+    dtype: DTypeLike,
+) -> Stage:
+    """Prepare to do what `normalize_pixels` does, for steps of this shape."""
     *stack, height, width, channels = shape if len(shape) > 2 else (*shape, 1)
     if channels_first and len(shape) > 2:
         shape = (*stack, channels, height, width)
     scaling = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
     key = None if key_color is None else _per_channel("key_color", key_color, channels, np.uint8)
-    data, take, out, put = route(
-        data, take, out, put, reads=data.dtype, writes=output_dtype(dtype), shape=shape
-    )
-    if out.size:
-        layout = math.prod(stack), height * width * channels
-        module = compiled("pixels")
-        run = module.to_planes if channels_first else module.to_interleaved
-        run(frozen(flat(data, *layout)), take, flat(out, *layout), put, *scaling, key)
-    return out
+    if key is None and not channels_first and all(len(set(terms)) == 1 for terms in scaling):
+        scaling = (scaling[0][0],), (scaling[1][0],)  # As one channel, the loop is simpler.
+    module, writes = compiled("pixels"), output_dtype(dtype)
+    kernel = module.to_planes if channels_first else module.to_interleaved
+    images, write_as = (-1, math.prod(stack), height * width * channels), kernel_dtype(writes)
+
+    def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
+        result = out.reshape(images).view(write_as)
+        kernel(frozen(data.reshape(images)), take, result, put, *scaling, key)
+
+    return Stage(run, np.dtype(np.uint8), writes, shape)
 
 
 def denormalize_pixels(

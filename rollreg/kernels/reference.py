@@ -10,6 +10,7 @@ __all__ = [
     "count_digits",
     "denormalize",
     "denormalize_pixels",
+    "discounted_returns",
     "gather",
     "moments",
     "normalize",
@@ -123,6 +124,15 @@ def denormalize(values: Array, center: ArrayLike, scale: ArrayLike) -> Array:
     """The twin of `rollreg.kernels.denormalize`."""
     result = values.astype(np.float64) * np.asarray(scale) + np.asarray(center)
     return np.asarray(result, np.float32)
+
+
+def discounted_returns(rewards: ArrayLike, discount: float) -> Array:
+    """Compute what `rollreg.kernels.discounted_returns` does, in numpy."""
+    values = np.asarray(rewards)
+    result, total = np.empty(values.shape), 0.0
+    for t in reversed(range(len(values))):
+        total = result[t] = values[t].astype(np.float64) + discount * total
+    return result if values.dtype.name == "float64" else result.astype(np.float32)
 
 
 def moments(data: Array) -> Moments:

@@ -15,21 +15,26 @@ _Errors = dict[str, BaseException]
 
 
 def _fitting(source: Source, formats: Mapping[str, Format], errors: _Errors) -> list[str]:
-    fits = []
-    for name, format in formats.items():
-        try:
-            if format.sniff and format.open and format.sniff(source):
-                fits.append(name)
-        except FetchError:
-            raise  # Without an answer from this format, a wrong one might be chosen.
-        except (Exception, SystemExit) as error:  # One plugin's fault must not hide the others.
-            errors[name] = error
-    best = min((_vagueness(formats[name]) for name in fits), default=0)
-    return [name for name in fits if _vagueness(formats[name]) == best]
+    """Return the names of the most specific formats that fit. Failed sniffs go into `errors`."""
+    for vagueness in sorted(set(map(_vagueness, formats.values()))):
+        peers = (name for name, format in formats.items() if _vagueness(format) == vagueness)
+        if fits := [name for name in peers if _fits(source, name, formats[name], errors)]:
+            return fits
+    return []
+
+
+def _fits(source: Source, name: str, format: Format, errors: _Errors) -> bool:
+    try:
+        return bool(format.sniff and format.open and format.sniff(source))
+    except FetchError:
+        raise  # Without an answer from this format, a wrong one might be chosen.
+    except (Exception, SystemExit) as error:  # One plugin's fault must not hide the others.
+        errors[name] = error
+        return False
 
 
 def _vagueness(format: Format) -> int:
-    """Rank a format among those that fit one source. The lowest rank wins."""
+    """Return a format's turn in sniffing. It is asked only if none with an earlier turn fits."""
     return 2 if isinstance(format, LastResortFormat) else int(format.generic)
 
 

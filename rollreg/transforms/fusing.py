@@ -1,19 +1,134 @@
 """Running a chain of transforms in as few passes over the data as possible."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from rollreg.spec import Spec
+from collections.abc import Sequence
+from itertools import groupby, takewhile
+from typing import Any, cast
+
+import numpy as np
+
+from rollreg.kernels.stages import Pipeline
+from rollreg.spec import Array, Rows, Spec
+from rollreg.support.randomness import Keys
 from rollreg.transforms.base import Transform
-from rollreg.transforms.normalize import Normalize
-from rollreg.transforms.pixels import NormalizePixels
+from rollreg.transforms.color import ColorJitter, require_unit_range
+from rollreg.transforms.geometry import RandomResizedCrop, Resize
 from rollreg.transforms.plain import Reshape
+from rollreg.transforms.random import RandomTransform, key_count
+from rollreg.transforms.staged import StagedTransform, has_channels_first
+
+_MOST_SHAPES_KEPT = 64
 
 
 def fuse(chain: Sequence[Transform], step: Spec | None = None) -> list[Transform]:
-    """Return passes that compute what the chain does. None of the chain reads other fields."""
-    return list(chain)
+    """Return passes that compute what the chain does, with the same values.
+
+    Args:
+        chain: Transforms, or passes that this function returned. None reads other fields.
+        step: What the chain is given. Blocks of data are plain arrays, so only this can tell the
+            passes that a field has its channels first. Without it, they go by the shape.
+
+    Raises:
+        UsageError: The chain does not fit `step`.
+    """
+    members = [m for t in chain for m in (t.members if isinstance(t, FusedPass) else [t])]
+    passes: list[Transform] = []
+    for is_staged, group in groupby(members, _can_fuse):
+        run = list(group)
+        if is_staged:
+            kind = RandomFusedPass if any(map(key_count, run)) else FusedPass
+            run = [kind(cast("list[StagedTransform]", run), step)]
+        for each in run:
+            step = step and each.spec(step)
+        passes += run
+    return passes
 
 
 def costs_about_a_copy(transform: Transform) -> bool:
     """Return whether running it again for a repeated step is as quick as copying its result."""
-    return isinstance(transform, Normalize | NormalizePixels | Reshape)
+    if isinstance(transform, FusedPass):
+        return all(map(costs_about_a_copy, transform.members))
+    slow = isinstance(transform, Resize | RandomResizedCrop | ColorJitter)
+    return isinstance(transform, Reshape) or (_can_fuse(transform) and not slow)
+
+
+def _can_fuse(transform: Transform) -> bool:
+    """Return whether it is one of our kernels, and not a subclass that computes something else."""
+    if not isinstance(transform, StagedTransform):
+        return False
+    subclasses = takewhile(lambda kind: not _is_ours(kind), type(transform).__mro__)
+    return not any({"apply", "spec"} & vars(kind).keys() for kind in subclasses)
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("rollreg.transforms.")
+
+
+class FusedPass(Transform):
+    """Transforms that take a few steps at a time through all their kernels.
+
+    Attributes:
+        members: The transforms, in order.
+        step: What the first is given, if that is known.
+    """
+
+    def __init__(self, members: Sequence[StagedTransform], step: Spec | None) -> None:
+        self.members, self.step = tuple(members), step
+        require_unit_range(self.members)
+        self._pipelines: dict[tuple[tuple[int, ...], np.dtype[Any]], Pipeline] = {}
+
+    def spec(self, step: Spec) -> Spec:
+        """Describe the result of the last member, or raise `UsageError` if one does not fit."""
+        for member, channels_first in zip(self.members, self._layouts(step), strict=True):
+            step = member._spec(step, channels_first)
+        return step
+
+    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
+        """Compute `out[put[i]]` from `data[take[i]]`."""
+        self._pipeline(data)(data, take, out, put)
+
+    def _layouts(self, given: Spec) -> list[bool]:
+        """Return whether each member gets its channels first, which holds for every episode."""
+        step, layouts = self.step or given, []
+        for member in self.members:
+            layouts.append(has_channels_first(step))
+            step = member._spec(step, layouts[-1])
+        return layouts
+
+    def _pipeline(self, data: Array) -> Pipeline:
+        """Return the kernels for such data. They are prepared when its shape is first met."""
+        shape, dtype = data.shape[1:], data.dtype
+        if (pipeline := self._pipelines.get((shape, dtype))) is None:
+            step, stages = Spec(shape, dtype), []
+            for member, channels_first in zip(self.members, self._layouts(step), strict=True):
+                result = member._spec(step, channels_first)
+                stages.append(member._stage(step, channels_first))
+                step = result
+            if len(self._pipelines) >= _MOST_SHAPES_KEPT:
+                self._pipelines.clear()
+            pipeline = self._pipelines[shape, dtype] = Pipeline(shape, stages)
+        return pipeline
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.members, self.step)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FusedPass) and self.__reduce__() == other.__reduce__()
+
+    def __hash__(self) -> int:
+        return hash(self.members)
+
+    def __repr__(self) -> str:
+        return ", ".join(map(repr, self.members))
+
+
+class RandomFusedPass(RandomTransform, FusedPass):
+    """A fused pass with one or more random members."""
+
+    @property
+    def _key_count(self) -> int:
+        return sum(map(key_count, self.members))
+
+    def _apply_with_keys(self, data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
+        self._pipeline(data)(data, take, out, put, keys)

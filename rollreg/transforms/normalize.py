@@ -16,12 +16,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from rollreg import kernels
 from rollreg.codecs.json_values import read_json, require_version
 from rollreg.errors import DataError, RollregWarning, UsageError
-from rollreg.kernels.arguments import output_dtype
+from rollreg.kernels.affine import normalizing
+from rollreg.kernels.arguments import output_dtype, require_numbers
+from rollreg.kernels.stages import Stage
 from rollreg.sources.locating import Location, locate
-from rollreg.spec import Array, Rows, Spec
+from rollreg.spec import Array, Spec
 from rollreg.support.durable import write_atomically
 from rollreg.support.names import abridged, unknown_name
-from rollreg.transforms.base import Transform
+from rollreg.transforms.staged import StagedTransform
 
 FILE_VERSION = 1
 _FILE_KIND = "rollreg-normalizer"
@@ -39,7 +41,7 @@ class _Statistics(Protocol):
     def quantile(self, q: ArrayLike) -> Array: ...
 
 
-class Normalize(Transform):
+class Normalize(StagedTransform):
     """Compute `(x - center) / scale` for each dimension, in float64.
 
     Attributes:
@@ -115,14 +117,14 @@ class Normalize(Transform):
     def spec(self, step: Spec) -> Spec:
         if step.kind == "text":
             raise UsageError("Normalize needs numbers, not text")
+        require_numbers(step)
         self._require_fit(step.shape)
         return Spec(step.shape, self.dtype, step.kind, step.channels_first)
 
-    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
-        kernels.normalize(
-            data, self.center, self.scale, limit=self.limit, dtype=self.dtype,
-            take=take, out=out, put=put,
-        )  # fmt: skip
+    def _stage(self, step: Spec, channels_first: bool) -> Stage:
+        require_numbers(step)
+        terms = self.center, self.scale, self.limit
+        return normalizing(step.fixed_shape, step.dtype, *terms, self.dtype)
 
     def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
         """Normalise one step, or steps under any leading axes."""

@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from rollreg import kernels
 from rollreg.errors import UsageError
 from rollreg.kernels.arguments import output_dtype
-from rollreg.spec import Array, Rows, Spec
-from rollreg.transforms.base import Transform
+from rollreg.kernels.pixels import normalizing_pixels
+from rollreg.kernels.stages import Stage
+from rollreg.spec import Array, Spec
+from rollreg.transforms.staged import StagedTransform
 
 
 @dataclass(frozen=True, init=False)
-class NormalizePixels(Transform):
+class NormalizePixels(StagedTransform):
     """Turn uint8 images into `(x / 255 - mean) / (std + eps)`, computed in float32.
 
     A step is (..., H, W, C), or (H, W) for one channel.
@@ -74,18 +76,10 @@ class NormalizePixels(Transform):
             return Spec((*stack, channels, height, width), self.dtype, "image", channels_first=True)
         return Spec(step.shape, self.dtype, "image")
 
-    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
-        kernels.normalize_pixels(
-            data,
-            self.mean,
-            self._divisor,
-            key_color=self.key_color,
-            channels_first=self.channels_first,
-            dtype=self.dtype,
-            take=take,
-            out=out,
-            put=put,
-        )
+    def _stage(self, step: Spec, channels_first: bool) -> Stage:
+        NormalizePixels.spec(self, step)  # A caller of `apply` may not have asked for the spec.
+        options = self.key_color, self.channels_first, self.dtype
+        return normalizing_pixels(step.fixed_shape, self.mean, self._divisor, *options)
 
     def inverse(self, values: ArrayLike, *, has_channels: bool = True) -> Array:
         """Turn normalised images, under any leading axes, back into uint8 (..., H, W, C).

@@ -6,10 +6,11 @@ import pytest
 
 from tests.helpers import ROOT, python
 
+OF_KERNELS, OF_STAGES = "tests/kernels/test_parity.py", "tests/kernels/test_stage_parity.py"
 PARITY = """
 import sys, numpy as np, pytest, rollreg as rr
 {proof}
-sys.exit(pytest.main(["-p", "no:cacheprovider", "tests/kernels/test_parity.py", *sys.argv[1:]]))
+sys.exit(pytest.main(["-p", "no:cacheprovider", *sys.argv[1:]]))
 """
 BOUNDS_ARE_CHECKED = """
 with pytest.raises(IndexError):
@@ -31,12 +32,13 @@ def run(tmp_path):
 
 
 def test_no_kernel_leaves_its_arrays(run):
-    assert " passed" in run(PARITY.format(proof=BOUNDS_ARE_CHECKED), NUMBA_BOUNDSCHECK="1")
+    code = PARITY.format(proof=BOUNDS_ARE_CHECKED)
+    assert " passed" in run(code, OF_KERNELS, OF_STAGES, NUMBA_BOUNDSCHECK="1")
 
 
 def test_halves_on_a_cpu_without_instructions_for_them(run):
     code = PARITY.format(proof=CPU_HAS_NO_HALVES)
-    assert " passed" in run(code, "-k", "float16", NUMBA_CPU_NAME="generic")
+    assert " passed" in run(code, OF_KERNELS, "-k", "float16", NUMBA_CPU_NAME="generic")
 
 
 def test_kernels_run_where_no_cache_folder_is_writable(run):

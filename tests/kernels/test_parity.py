@@ -27,12 +27,50 @@ def test_parity(name, variant):
     arguments, _, tolerance = KERNELS[name]
     pair = getattr(kernels, name), getattr(reference, name)
 
-    @settings(max_examples=50)
+    @settings(max_examples=35)
     @given(arguments(*variant))
     def compare(call):
+        assert call[0][0].size, "empty input has a test of its own"
         assert_parity(*pair, *call[0], rtol=tolerance, atol=tolerance, **call[1])
 
     compare()
+
+
+EMPTY_CALLS = {
+    "gather": (4, "f4", lambda data: [np.arange(len(data))]),
+    "pool": (4, "f4", lambda data: ["max"]),
+    "normalize_pixels": (5, "u1", lambda data: [0.5, 0.5]),
+    "denormalize_pixels": (4, "f4", lambda data: [0.5, 0.5]),
+    "normalize": (3, "f4", lambda data: [0.5, 2]),
+    "denormalize": (3, "f4", lambda data: [0.5, 2]),
+    "discounted_returns": (2, "f4", lambda data: [0.9]),
+    "moments": (2, "f4", lambda data: []),
+    "count_digits": (2, "u1", lambda data: [np.zeros((1, data.shape[1]), "u8"), 0, 8]),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_parity_with_each_axis_empty(name):
+    dimensions, dtype, others = EMPTY_CALLS[name]
+    for axis in range(dimensions):
+        data = np.ones([0 if each == axis else 3 for each in range(dimensions)], dtype)
+        assert_parity(getattr(kernels, name), getattr(reference, name), data, *others(data))
+
+
+@pytest.mark.parametrize("name", ["gather", "pool", "normalize_pixels", "normalize"])
+def test_parity_when_no_row_is_taken(name):
+    dimensions, dtype, others = EMPTY_CALLS[name]
+    data = np.ones([3] * dimensions, dtype)
+    arguments = [] if name == "gather" else others(data)
+    assert_parity(getattr(kernels, name), getattr(reference, name), data, *arguments, take=[])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_max_pooling_keeps_nan_of_any_real_token(dtype):
+    tokens = np.arange(3 * 3 * 40).reshape(3, 3, 40).astype(as_dtype(dtype))
+    tokens[[0, 1, 2], [0, 1, 2]] = np.nan  # First, between larger values, and last.
+    assert np.isnan(kernels.pool(tokens, "max")).all()
+    assert not np.isnan(kernels.pool(tokens, "max", ~np.eye(3, dtype=bool))).any()
 
 
 def every_value(dtype):

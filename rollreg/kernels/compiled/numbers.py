@@ -85,6 +85,11 @@ def narrow(value: Any, like: Any) -> Any:
     raise TypeError("only kernels can call this")
 
 
+def to_level(value: Any, like: Any) -> Any:
+    """Return a float32 as a pixel's value in the array `like`. For uint8, halves round up."""
+    raise TypeError("only kernels can call this")
+
+
 @overload(widen)
 def _widen(value: Any) -> Any:
     def from_half(value: Any) -> Any:
@@ -112,3 +117,14 @@ def _narrow(value: Any, like: Any) -> Any:
     if like.dtype == types.uint16:
         return to_half if _cpu_converts_halves() else _float_to_half
     return _float_to_bfloat if like.dtype == types.int16 else unchanged
+
+
+@overload(to_level)
+def _to_level(value: Any, like: Any) -> Any:
+    def to_byte(value: Any, like: Any) -> Any:
+        return np.uint8(np.int32(value + np.float32(0.5)))
+
+    def unchanged(value: Any, like: Any) -> Any:
+        return value
+
+    return to_byte if like.dtype == types.uint8 else unchanged

@@ -1,0 +1,55 @@
+"""Transforms that are one prepared kernel, so that several can share a pass over the data."""
+
+from abc import abstractmethod
+
+from rollreg.kernels.stages import Pipeline, Stage
+from rollreg.spec import Array, Rows, Spec
+from rollreg.support.randomness import Keys
+from rollreg.transforms.base import Transform
+from rollreg.transforms.random import RandomTransform
+
+_MOST_USUAL_CHANNELS = 4
+_MOST_CHANNELS_OF_AN_IMAGE = 16
+
+
+class StagedTransform(Transform):
+    """A transform that can prepare its kernel for steps of a given shape and dtype."""
+
+    def _spec(self, step: Spec, channels_first: bool) -> Spec:
+        """Do what `spec` does, given where the channels are. Only transforms of images differ."""
+        return self.spec(step)
+
+    @abstractmethod
+    def _stage(self, step: Spec, channels_first: bool) -> Stage:
+        """Prepare the kernel for steps whose shape is known."""
+
+    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
+        """Compute `out[put[i]]` from `data[take[i]]`."""
+        self._pipeline(data)(data, take, out, put)
+
+    def _pipeline(self, data: Array) -> Pipeline:
+        step = Spec(data.shape[1:], data.dtype)
+        channels_first = has_channels_first(step)
+        return Pipeline(step.fixed_shape, [self._stage(step, channels_first)])
+
+
+class RandomStagedTransform(RandomTransform, StagedTransform):
+    """A staged transform whose kernel draws from a key for each step."""
+
+    def _apply_with_keys(self, data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
+        self._pipeline(data)(data, take, out, put, keys)
+
+
+def has_channels_first(step: Spec) -> bool:
+    """Return whether a step of images is (..., C, H, W).
+
+    Most formats do not record it. So a step such as (3, 96, 96) or (4, 84, 84) counts too: its last
+    axis is too long to be channels, and its third last is shorter than the two that follow.
+    """
+    if step.channels_first or len(step.shape) < 3:
+        return step.channels_first
+    first, *others = step.shape[-3:]
+    most = _MOST_CHANNELS_OF_AN_IMAGE if step.kind == "image" else _MOST_USUAL_CHANNELS
+    if first is None or (others[-1] is not None and others[-1] <= most):
+        return False
+    return all(first <= most if length is None else first < length for length in others)

@@ -1,0 +1,157 @@
+"""Padding, casting and clipping values."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from rollreg.errors import UsageError
+from rollreg.kernels import values
+from rollreg.kernels.stages import Stage
+from rollreg.spec import Array, Spec, as_dtype, is_float
+from rollreg.support.values import whole_number
+from rollreg.transforms.staged import StagedTransform
+
+
+@dataclass(frozen=True, init=False)
+class PadTo(StagedTransform):
+    """Lengthen the last axis of each step with zeros, so that different robots share one shape.
+
+    Args:
+        width: The length of the result's last axis. A step that is longer raises `UsageError`.
+
+    Example:
+        >>> rr.transforms.PadTo(4)([[1, 2]]).tolist()
+        [[1, 2, 0, 0]]
+    """
+
+    width: int
+
+    def __init__(self, width: int) -> None:
+        vars(self).update(width=whole_number("width", width, 1))
+
+    def spec(self, step: Spec) -> Spec:
+        """Describe the result for such a step, or raise `UsageError` if it does not fit."""
+        _require_numbers(self, step)
+        if not step.shape:
+            raise UsageError(f"PadTo needs an axis to pad, not {step}: put Reshape(1) before it")
+        if (step.shape[-1] or 0) > self.width:
+            raise UsageError(f"{step} is already wider than PadTo({self.width})")
+        return replace(step, shape=(*step.shape[:-1], self.width))
+
+    def _stage(self, step: Spec, channels_first: bool) -> Stage:
+        return values.pad_to(step.fixed_shape, step.dtype, self.width)
+
+
+@dataclass(frozen=True, init=False)
+class Cast(StagedTransform):
+    """Convert each value to another dtype, as numpy's `astype` does. Nothing is scaled.
+
+    A float loses its fraction on the way to an integer. Where numpy would wrap around, because an
+    integer dtype cannot hold a value or the value is NaN, reading raises `UsageError`.
+
+    Args:
+        dtype: A bool, integer or float dtype, or its name. "bfloat16" is one too.
+    """
+
+    dtype: np.dtype[Any]
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        try:
+            target = Spec((), as_dtype(dtype)).dtype
+        except (TypeError, ValueError):
+            target = np.dtype(object)
+        if dtype is None or not _is_number(target):
+            raise UsageError(f"dtype must be of numbers, such as 'float32', not {dtype!r}")
+        vars(self).update(dtype=target)
+
+    def spec(self, step: Spec) -> Spec:
+        """Describe the result for such a step, or raise `UsageError` if it does not fit."""
+        _require_numbers(self, step)
+        return replace(step, dtype=self.dtype)
+
+    def _stage(self, step: Spec, channels_first: bool) -> Stage:
+        return values.cast(step.fixed_shape, step.dtype, self.dtype)
+
+
+@dataclass(frozen=True, init=False)
+class Clip(StagedTransform):
+    """Limit each value to a range. The dtype stays as it is, and NaN stays NaN.
+
+    Args:
+        low: The least value: a number, or an array that broadcasts against the last axes of a
+            step. None sets no limit. For integers, it is rounded up.
+        high: The greatest value, in the same way. For integers, it is rounded down.
+
+    Example:
+        >>> rr.transforms.Clip(-1, [1, 5])([[-3.0, 3.0]]).tolist()
+        [[-1.0, 3.0]]
+    """
+
+    low: Any
+    high: Any
+
+    def __init__(self, low: ArrayLike | None = None, high: ArrayLike | None = None) -> None:
+        if low is None and high is None:
+            raise UsageError("Clip needs low, high or both")
+        bounds = (
+            np.asarray(-np.inf if low is None else low),
+            np.asarray(np.inf if high is None else high),
+        )
+        try:
+            in_order = all(_is_number(b.dtype) for b in bounds) and (bounds[0] <= bounds[1]).all()
+        except ValueError:  # Their shapes do not broadcast.
+            in_order = False
+        if not in_order:
+            raise UsageError(f"Clip needs numbers with low <= high, not {low!r} and {high!r}")
+        vars(self).update(low=_as_tuples(bounds[0]), high=_as_tuples(bounds[1]))
+
+    def spec(self, step: Spec) -> Spec:
+        """Describe the result for such a step, or raise `UsageError` if it does not fit."""
+        _require_numbers(self, step)
+        low, high = self._bounds(step.dtype)
+        own = np.broadcast_shapes(low.shape, high.shape)
+        ends = zip(reversed(own), reversed(step.shape), strict=False)
+        if len(own) > len(step.shape) or any(n != 1 and size not in (n, None) for n, size in ends):
+            raise UsageError(f"the bounds of Clip have the shape {own}, which does not fit {step}")
+        return step
+
+    def _stage(self, step: Spec, channels_first: bool) -> Stage:
+        return values.clip(step.fixed_shape, *self._bounds(step.dtype))
+
+    def _bounds(self, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+        """Return the bounds as arrays of the data's dtype."""
+        if is_float(dtype):
+            with np.errstate(over="ignore"):
+                return np.array(self.low, float).astype(dtype), np.array(self.high, float).astype(
+                    dtype
+                )
+        least, greatest = (
+            (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        )
+        # As Python's own numbers, bounds beyond 2**53 stay exact.
+        low = np.frompyfunc(lambda x: math.ceil(min(max(x, least), greatest + 1)), 1, 1)(
+            np.array(self.low, object)
+        )
+        high = np.frompyfunc(lambda x: math.floor(max(min(x, greatest), least - 1)), 1, 1)(
+            np.array(self.high, object)
+        )
+        if np.any(low > high):
+            raise UsageError(f"{dtype} has no value within {self}: Cast it first")
+        return np.array(low, dtype), np.array(high, dtype)
+
+
+def _as_tuples(array: Array) -> Any:
+    """Return an array as a number or as nested tuples, which compare and hash by value."""
+    return tuple(map(_as_tuples, array)) if array.ndim else array.item()
+
+
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    return (dtype.kind in "biu" or is_float(dtype)) and dtype.itemsize <= 8
+
+
+def _require_numbers(transform: StagedTransform, step: Spec) -> None:
+    if not _is_number(step.dtype):
+        raise UsageError(f"{type(transform).__name__} needs real numbers, not {step}")
