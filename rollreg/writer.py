@@ -22,9 +22,10 @@ class Plan:
 
     Attributes:
         fields: The name under which each written field reads back. By default, all keep theirs.
+        splits: The name under which each split reads back. By default, all keep theirs.
         refusals: What the target cannot hold, each with the way out. Any stops the conversion.
         notes: What the user should know, such as a name that changes.
-        lossy: Fields whose values will not read back equal, because the user asked for that.
+        lossy: Fields whose values or dtype will not read back equal, as the user asked.
         single_file: Whether the output is one file rather than a folder.
         any_order: Whether a part may hold any episodes, rather than consecutive ones. Then
             episodes that overlap go into one part, and their shared steps are decoded once.
@@ -33,6 +34,7 @@ class Plan:
     """
 
     fields: Mapping[str, str] | None = None
+    splits: Mapping[str, str] | None = None
     refusals: Sequence[str] = ()
     notes: Sequence[str] = ()
     lossy: Collection[str] = ()

@@ -217,9 +217,9 @@ class Conversion:
         for split, data in self.splits.items():
             first = self._first_numbers[split]
             kept = data.subset([i for i in range(len(data.episodes)) if first + i not in skipped])
-            require_equal(
-                kept, replace(written, options={"split": split}).open(), self.plan, self.progress
-            )
+            name = split and (self.plan.splits or {}).get(split, split)
+            copy = replace(written, options={"split": name}).open()
+            require_equal(kept, copy, self.plan, self.progress)
 
     def _report(self, note: Receipt, written: int) -> Report:
         total = sum(len(data.episodes) for data in self.splits.values())

@@ -50,7 +50,8 @@ def _first_difference(
         written = copy.read(names.values(), start, stop)
         for name, expected in chunk.items():
             found = written[names[name]]
-            if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+            same_dtype = found.dtype == expected.dtype or name in plan.lossy
+            if not same_dtype or found.shape != expected.shape:
                 return (
                     name,
                     f"as {found.dtype} {found.shape}, not {expected.dtype} {expected.shape}",
