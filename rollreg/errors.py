@@ -217,9 +217,10 @@ def http_status(error: BaseException) -> int | None:
     response = getattr(error, "response", None)
     if isinstance(response, dict):  # botocore
         places = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
-    else:  # requests and httpx, aiohttp and urllib, gcsfs
-        places = [getattr(response, "status_code", None)]
-        places += [getattr(error, name, None) for name in ("status", "code")]
+    elif type(error).__module__.startswith("gcsfs"):
+        places = [getattr(error, "code", None)]
+    else:  # requests and httpx, then aiohttp and urllib
+        places = [getattr(response, "status_code", None), getattr(error, "status", None)]
     return next((code for code in places if isinstance(code, int) and 300 <= code < 600), None)
 
 

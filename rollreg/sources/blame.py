@@ -57,7 +57,7 @@ def blamed(error: Exception, file: object, problem: str, *, plugin: str | None =
         return failure
     if failure is not None:
         return MachineError.of(file, failure)
-    if isinstance(error, RollregError):
+    if isinstance(error, RollregError | Warning):  # The user has made warnings errors.
         return error
     if isinstance(error, _BUGS) or (plugin and isinstance(error, _LIKELY_BUGS)):
         trace = "".join(traceback.format_exception(error)).rstrip()

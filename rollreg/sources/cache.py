@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
-import re
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
-from rollreg.errors import OutputError
+from rollreg.errors import MachineError, OutputError, RollregError
+from rollreg.sources.eviction import (
+    TALLY,
+    cache_limit,
+    entry_folders,
+    entry_size,
+    make_room,
+    remove_entry,
+)
+from rollreg.sources.holds import held
 from rollreg.sources.source import Source
 from rollreg.support.digest import digest
 from rollreg.support.durable import sync
-from rollreg.support.locks import BusyError, locked
+from rollreg.support.locks import locked
 
-_ENTRY_NAME = re.compile(r"v1-[0-9a-f]{32}")
+_last_handed_out = threading.local()
 
 
 @dataclass(frozen=True)
@@ -33,10 +45,12 @@ class CacheEntry:
 
 
 def cache_folder() -> Path:
-    """`ROLLREG_CACHE`, else the user's cache folder; a temporary one if that is read-only."""
+    """Return `ROLLREG_CACHE` or the user's cache folder, or a temporary one if it is read-only."""
     folder = Path(os.environ.get("ROLLREG_CACHE") or platformdirs.user_cache_dir("rollreg"))
     with suppress(OSError, RuntimeError):  # The second is for a user who has no home.
         folder = folder.expanduser().absolute()
+        if os.access(f"{folder}/.", os.W_OK):
+            return folder
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
@@ -48,55 +62,114 @@ def cache_folder() -> Path:
     raise OutputError(f"cannot write to the cache {folder}: set ROLLREG_CACHE to another folder")
 
 
-def cache_path(source: Source, purpose: str) -> Path:
-    """Where the file made from this version of `source` belongs. It may not exist."""
-    return cache_folder() / f"v1-{digest(str(source), purpose)}" / f"{digest(source.stamp())}.data"
+class CacheKey(NamedTuple):
+    """Names one file of the cache.
 
+    Attributes:
+        source: The path or URL of what it is made from.
+        stamp: The version of that. An entry keeps only one version.
+        purpose: What it is.
+    """
 
-@contextmanager
-def updating(path: Path, source: Source, purpose: str) -> Iterator[None]:
-    """Lock the entry of a `cache_path`, and drop what it holds for older versions of the source."""
-    try:
-        with locked(path.parent / "lock", wait=True):
-            about = {"source": str(source), "purpose": purpose}
+    source: str
+    stamp: str
+    purpose: str
+
+    @classmethod
+    def of(cls, source: Source, purpose: str) -> CacheKey:
+        """Return the key of a file that is made from the present version of `source`."""
+        return cls(str(source), source.stamp(), purpose)
+
+    def path(self) -> Path:
+        """Return where the file belongs. It may not exist."""
+        return cache_folder() / _place_in_cache(self)
+
+    @contextmanager
+    def updating(self, path: Path) -> Iterator[None]:
+        """Lock the entry that holds `path`, and drop what it has for other versions."""
+        with writing_to_cache(path), locked(path.parent / "lock", wait=True):
+            about = {"source": self.source, "purpose": self.purpose}
             if _about(path.parent) != about:
                 (path.parent / "about.json").write_text(json.dumps(about))
             for other in path.parent.iterdir():
                 if other.stem not in ("lock", "about", path.stem):
                     other.unlink()
             yield
-    except OSError as error:
-        if error.errno is None:  # Not from the operating system, so not about the cache.
-            raise
-        raise OutputError(
-            f"cannot write to the cache {path.parent.parent}: {error.strerror}. "
-            "Free space with `rollreg cache clear`, or set ROLLREG_CACHE to another folder"
-        ) from error
+
+    def made(self, build: Callable[[Path], object]) -> Path:
+        """Return the file, which `build` writes if the cache lacks it. See `cached_file`."""
+        path = self.path()
+        with writing_to_cache(path):
+            if found := held(path):
+                return handed_out(found)
+            cache_limit(path.parent.parent)  # A wrong limit is reported before the work, not after.
+            with self.updating(path):
+                while not (found := held(path)):
+                    draft = path.with_suffix(".draft")
+                    try:
+                        build(draft)
+                        sync(draft)
+                        let_go()
+                        make_room(path.parent.parent, draft.stat().st_size, written=True)
+                        draft.rename(path)
+                    finally:
+                        draft.unlink(missing_ok=True)
+        return handed_out(found)
+
+
+@lru_cache(maxsize=4096)  # Each read of a remote file asks.
+def _place_in_cache(key: CacheKey) -> str:
+    return f"v1-{digest(key.source, key.purpose)}/{digest(key.stamp)}.data"
+
+
+def cache_path(source: Source, purpose: str) -> Path:
+    """Return where the file made from this version of `source` belongs. It may not exist."""
+    return CacheKey.of(source, purpose).path()
 
 
 def cached_file(source: Source, purpose: str, build: Callable[[Path], object]) -> Path:
     """Return a file that is made from `source`, making it if the cache lacks it.
 
     It is made once among all threads and processes, again when the source changes, and is
-    never seen unfinished.
+    never seen unfinished. It is not evicted while you keep the returned path or a `Source` of
+    it, or have it open or mapped through that `Source`.
 
     Args:
         source: The file that it is made from.
         purpose: What it is. This tells apart the files made from one source.
         build: Writes it at the given path.
+
+    Raises:
+        OutputError: The cache cannot be written, as when its disk is full.
     """
-    path = cache_path(source, purpose)
-    if not path.exists():
-        with updating(path, source, purpose):
-            if not path.exists():
-                draft = path.with_suffix(".draft")
-                try:
-                    build(draft)
-                    sync(draft)
-                    draft.rename(path)
-                finally:
-                    draft.unlink(missing_ok=True)
+    return CacheKey.of(source, purpose).made(build)
+
+
+def handed_out(path: Path) -> Path:
+    """Hold a file until this thread asks for the next, since a caller may keep only its name."""
+    _last_handed_out.path = path
     return path
+
+
+def let_go() -> None:
+    """End the hold of `handed_out`, before making room for the next file."""
+    _last_handed_out.path = None
+
+
+@contextmanager
+def writing_to_cache(path: Path) -> Iterator[None]:
+    """Explain the operating system's errors from a block that works on this file of the cache."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or isinstance(error, RollregError):  # It is not about the cache.
+            raise
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise MachineError.of(path, error) from error
+        raise OutputError(
+            f"cannot write to the cache {path.parent.parent}: {error.strerror}. Free space with "
+            "`rollreg cache clear`, lower ROLLREG_CACHE_LIMIT, or set ROLLREG_CACHE elsewhere"
+        ) from error
 
 
 def _about(folder: Path) -> dict[str, str]:
@@ -107,26 +180,16 @@ def _about(folder: Path) -> dict[str, str]:
 
 
 def cache_entries() -> list[CacheEntry]:
-    """All that the cache holds."""
-    entries = []
-    for folder in sorted(cache_folder().iterdir()):
-        if _ENTRY_NAME.fullmatch(folder.name):
-            about, size = _about(folder), 0
-            with suppress(OSError):  # Another process is making it or clearing it.
-                size = sum(file.stat().st_blocks * 512 for file in folder.iterdir())
-            entries.append(CacheEntry(folder, about["source"], about["purpose"], size))
-    return entries
+    """Return all that the cache holds."""
+    abouts = {folder: _about(folder) for folder in entry_folders(cache_folder())}
+    return [
+        CacheEntry(folder, about["source"], about["purpose"], entry_size(folder))
+        for folder, about in abouts.items()
+    ]
 
 
 def clear_cache() -> list[CacheEntry]:
     """Delete and return every entry, but for those that are being made right now."""
-    removed = []
-    for entry in cache_entries():
-        with suppress(BusyError), locked(entry.folder / "lock", wait=False):
-            # The lock goes last, since the next process moves in as soon as it is gone.
-            for file in sorted(entry.folder.iterdir(), key=lambda file: file.name == "lock"):
-                file.unlink()
-            with suppress(OSError):
-                entry.folder.rmdir()
-            removed.append(entry)
+    removed = [entry for entry in cache_entries() if remove_entry(entry.folder, even_in_use=True)]
+    (cache_folder() / TALLY).unlink(missing_ok=True)
     return removed

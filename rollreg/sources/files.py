@@ -8,10 +8,15 @@ from abc import ABC, abstractmethod
 from stat import S_ISDIR
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rollreg.errors import DataError, MachineError, MissingFileError, machine_failure
+from rollreg.sources.holds import hold, is_cached_file, note_use
 from rollreg.sources.mapping import map_file
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
+Offsets: TypeAlias = NDArray[np.int64]
 
 
 class RangeReader(ABC):
@@ -53,6 +58,14 @@ class RangeReader(ABC):
     def _map(self, offset: int, size: int) -> memoryview:
         return memoryview(self._read(offset, size))
 
+    def _read_ranges(self, starts: Offsets, sizes: Offsets) -> bytearray:
+        """Return some ranges end to end. There is at least one, and each has bytes of the file."""
+        return bytearray().join(map(self._read, starts.tolist(), sizes.tolist()))
+
+    def _origin(self) -> tuple[RangeReader, int]:
+        """Return the outermost file that holds these bytes as they are, and their offset in it."""
+        return self, 0
+
     @abstractmethod
     def close(self) -> None:
         """Release the file."""
@@ -78,6 +91,9 @@ class LocalReader(RangeReader):
         if S_ISDIR(status.st_mode):
             self.close()
             raise DataError("cannot be read: Is a directory", name)
+        if is_cached_file(path := os.fspath(path)):
+            hold(self.descriptor)
+            note_use(path)
 
     def _read(self, offset: int, size: int) -> bytes:
         try:
@@ -115,6 +131,13 @@ class SliceReader(RangeReader):
 
     def _map(self, offset: int, size: int) -> memoryview:
         return self._whole.map(self._start + offset, size)
+
+    def _read_ranges(self, starts: Offsets, sizes: Offsets) -> bytearray:
+        return self._whole._read_ranges(self._start + starts, sizes)
+
+    def _origin(self) -> tuple[RangeReader, int]:
+        origin, offset = self._whole._origin()
+        return origin, offset + self._start
 
     def close(self) -> None:
         self._whole.close()

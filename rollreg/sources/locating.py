@@ -7,6 +7,8 @@ from typing import TypeAlias
 from urllib.parse import unquote
 
 from rollreg.errors import UsageError
+from rollreg.sources.holds import held, is_cached_file
+from rollreg.sources.hub import HubTree
 from rollreg.sources.remote import RemoteTree
 from rollreg.sources.source import Source
 from rollreg.sources.tree import LocalTree
@@ -37,9 +39,13 @@ def locate(location: Location) -> Source:
     if is_url(location):
         scheme, _, rest = str(location).partition("://")
         if scheme != "file":
-            return _enter_archives(Source(RemoteTree(scheme), rest.rstrip("/")))
+            is_repository = scheme == "hf" and not rest.startswith("buckets/")
+            tree = HubTree() if is_repository else RemoteTree(scheme)
+            return _enter_archives(Source(tree, rest.rstrip("/")))
         location = unquote(rest)
     path = Path(location).expanduser().absolute()
+    if is_cached_file(str(path)):
+        return Source(LocalTree(held(path)), str(path))
     # Only the file system knows where ".." leads after a link.
     return _enter_archives(Source(LocalTree(), str(path.resolve() if ".." in path.parts else path)))
 

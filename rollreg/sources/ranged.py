@@ -13,7 +13,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rollreg.sources.files import RangeReader
+from rollreg.sources.download import Download, prefetch
+from rollreg.sources.files import Offsets, RangeReader
 from rollreg.sources.source import Source
 
 
@@ -31,8 +32,8 @@ def read_ranges(file: Source, starts: ArrayLike, sizes: ArrayLike) -> NDArray[np
     """
     with file.reader() as reader:
         first, length = _checked(reader, starts, sizes)
-        pieces = map(reader.read, first.tolist(), length.tolist())
-        return np.frombuffer(bytearray().join(pieces), np.uint8)
+        data = reader._read_ranges(first, length) if len(first) else bytearray()
+    return np.frombuffer(data, np.uint8)
 
 
 def read_scattered(wanted: Sequence[tuple[Source, int, int]]) -> list[memoryview]:
@@ -60,24 +61,35 @@ def fetch_ranges(wanted: Iterable[tuple[Source, ArrayLike, ArrayLike]]) -> None:
     Args:
         wanted: For each file, the arguments of `read_ranges`. Local files are passed over.
     """
+    remote = []
     for file, starts, sizes in wanted:
         if file.is_remote:
-            read_ranges(file, starts, sizes)
+            with file.reader() as reader:
+                first, length = _checked(reader, starts, sizes)
+                origin, offset = reader._origin()
+            if isinstance(origin, Download) and len(first):
+                remote.append((origin, first + offset, length))
+    prefetch(remote)
 
 
 def is_on_disk(file: Source) -> bool:
     """Return whether all of a file is on this machine, so that mapping it fetches nothing."""
-    return not file.is_remote
+    if not file.is_remote:
+        return True
+    with file.reader() as reader:
+        origin, _ = reader._origin()
+    return not isinstance(origin, Download) or origin.is_complete()
 
 
-def _checked(
-    reader: RangeReader, starts: ArrayLike, sizes: ArrayLike
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Return the starts and sizes as two arrays of one length, if the file holds every range."""
+def _checked(reader: RangeReader, starts: ArrayLike, sizes: ArrayLike) -> tuple[Offsets, Offsets]:
+    """Check that a file holds some ranges, drop the empty ones and join those that follow on."""
     first, length = np.broadcast_arrays(
         np.asarray(starts).astype(np.int64).ravel(), np.asarray(sizes).astype(np.int64).ravel()
     )
     outside = (first < 0) | (length < 0) | (length > reader.size - first)
     for wrong in np.flatnonzero(outside)[:1]:
         reader.require(int(first[wrong]), int(length[wrong]))
-    return first, length
+    first, length = first[length > 0], length[length > 0]
+    is_new = np.ones(len(first), bool)
+    is_new[1:] = first[1:] != (first + length)[:-1]
+    return first[is_new], np.add.reduceat(length, np.flatnonzero(is_new))

@@ -3,44 +3,49 @@
 from __future__ import annotations
 
 import posixpath
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rollreg.errors import DataError, FetchError, MissingFileError, RollregError, UsageError
+from rollreg.errors import DataError, MissingFileError, UsageError
 from rollreg.sources.download import Download
-from rollreg.sources.source import Source
-from rollreg.sources.tree import Status, Tree
+from rollreg.sources.files import RangeReader
+from rollreg.sources.retries import changed_on_server, with_retries
+from rollreg.sources.transfers import Server, Transfer
+from rollreg.sources.tree import Status
 from rollreg.support.extras import require
 
 T = TypeVar("T")
 
-_EXTRAS = {"hf": ("huggingface_hub", "hub"), "s3": ("s3fs", "s3"), "s3a": ("s3fs", "s3")}
+_S3 = ("s3", "s3a")
+_GCS = ("gs", "gcs")
+_EXTRAS = {
+    "hf": ("huggingface_hub", "hub"),
+    **dict.fromkeys(_S3, ("s3fs", "s3")),
+    **dict.fromkeys(_GCS, ("gcsfs", "gcs")),
+}
 _LOGINS = {
     "hf": "Log in with `hf auth login`, and accept the dataset's terms if it has any",
-    "s3": "Set AWS credentials, or FSSPEC_S3_ANON=true for a public bucket",
+    **dict.fromkeys(_S3, "Set AWS credentials, or FSSPEC_S3_ANON=true for a public bucket"),
+    **dict.fromkeys(_GCS, "Log in with `gcloud auth application-default login`"),
 }
 # What different stores call the thing that changes with a file's content, best first.
 _VERSION_KEYS = (
     *("blob_id", "xet_hash", "ETag", "etag", "md5Hash"),
     *("mtime", "LastModified", "Last-Modified", "created"),
 )
-_PAUSES = (0.2, 1.0)  # Seconds before the second and third attempt.
+_REQUESTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
-class RemoteTree(Tree):
+class RemoteTree(Server):
     """One scheme's files. It remembers what it has looked up, so each `locate` looks afresh."""
 
     scheme: str
-    _commits: dict[tuple[str, ...], str] = field(default_factory=dict, compare=False, repr=False)
     _known: dict[str, Status | None] = field(default_factory=dict, compare=False, repr=False)
     _listings: dict[str, list[str]] = field(default_factory=dict, compare=False, repr=False)
-
-    is_remote = True
 
     def describe(self, path: str) -> str:
         return f"{self.scheme}://{path}"
@@ -65,55 +70,57 @@ class RemoteTree(Tree):
             self._listings[path] = list(entries)
         return iter(self._listings[path])
 
-    def reader(self, path: str) -> Download:
-        if (status := self.status(path)) and status.is_dir:
-            raise DataError("expected a file, found a folder", self.describe(path))
-        return Download(Source(self, path), partial(self._fetch, path))
+    def reader(self, path: str) -> RangeReader:
+        return self._download(path)
 
     def local_path(self, path: str) -> Path:
-        return self.reader(path).complete()
+        return self._download(path).complete()
 
-    def _fetch(self, path: str, offset: int, size: int) -> bytes:
-        def read(fs: Any, name: str) -> bytes:
+    def _download(self, path: str) -> Download:
+        if (status := self.status(path)) and status.is_dir:
+            raise DataError("expected a file, found a folder", self.describe(path))
+        return Download(self, path)
+
+    def fetch(self, transfers: Sequence[Transfer]) -> None:
+        if self.scheme in _S3 and len(transfers) > 1:
+            from rollreg.sources.signed_links import fetch_by_links
+
+            fs, _ = self._connect(self.describe(transfers[0].path))
+            fetch_by_links(fs, transfers, self.status)
+        left = [transfer for transfer in transfers if transfer.remaining]
+        if len(left) == 1:
+            self._carry_out(left[0])
+        elif left:
+            # These threads only wait, so their number has nothing to do with the CPUs.
+            with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "rollreg-fetch") as pool:
+                list(pool.map(self._carry_out, left))
+
+    def _carry_out(self, transfer: Transfer) -> None:
+        def read(fs: Any, name: str) -> None:
             with fs.open(name, "rb", cache_type="none") as file:
                 now = getattr(file, "details", {})
                 # Else the cached copy would have blocks of two versions.
-                if now.get("ETag") and _status(now) != self.status(path):
-                    url = self.describe(path)
-                    raise FetchError(f"{url} has changed on the server: open the dataset again")
-                file.seek(offset)
-                data = bytes(file.read(size))
-            if len(data) != size:
-                raise ConnectionError(f"got {len(data)} of {size} bytes")
-            return data
+                if (now.get("ETag") or now.get("etag")) and _status(now) != self.status(path):
+                    raise changed_on_server(self.describe(path))
+                file.seek(transfer.start)
+                transfer.receive(bytes(file.read(transfer.remaining)))
+            transfer.require_done()
 
-        return self._ask(path, read)
+        self._ask(path := transfer.path, read)
 
     def _ask(self, path: str, request: Callable[[Any, str], T]) -> T:
-        """Make a request, again if it fails for any reason but a refusal."""
-        url = self.describe(path)
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                return request(*self._connect(url))
-            except RollregError:
-                raise
-            except Exception as error:  # Each store's client has errors of its own.
-                code = _http_code(error)
-                if code == 404:
-                    raise MissingFileError("missing: the server has no such file", url) from error
-                if code in (401, 403):
-                    advice = _LOGINS.get(self.scheme, "Check your credentials")
-                elif (pause := next(pauses, None)) is not None:
-                    time.sleep(pause)
-                    continue
-                else:
-                    advice = "Try again: what has arrived is kept"
-                cause = " ".join(f"{type(error).__name__}: {error}".split())
-                raise FetchError(f"{url} cannot be fetched ({cause}). {advice}") from error
+        """Make a request of the store's client, which is given its own name for the path."""
+        return self._retrying(path, lambda: request(*self._connect(self.describe(path))))
+
+    def _retrying(self, path: str, request: Callable[[], T]) -> T:
+        login = _LOGINS.get(self.scheme, "Check your credentials")
+        return with_retries(self.describe(path), request, login)
 
     def _connect(self, url: str) -> tuple[Any, str]:
-        """fsspec keeps a client for each process, so this is cheap, and safe after a fork."""
+        """Return the client for a URL, and its name for it.
+
+        fsspec keeps a client for each process, so this is cheap, and safe after a fork.
+        """
         import fsspec
 
         if self.scheme in _EXTRAS:
@@ -121,44 +128,24 @@ class RemoteTree(Tree):
         try:
             kind = fsspec.get_filesystem_class(self.scheme)
         except (ImportError, ValueError) as error:
-            raise UsageError(f"cannot open {url}: {error}. Try hf://, s3:// or a path") from error
+            advice = "Try gs://, hf://, s3:// or a path"
+            raise UsageError(f"cannot open {url}: {error}. {advice}") from error
+        if self.scheme in _GCS:
+            # The default class first asks for each bucket's kind over gRPC, which anonymous
+            # readers may not do.
+            kind = require("gcsfs.core", "gcs").GCSFileSystem
         # `url_to_fs` would take a "::" in a file's name for a link to another store.
         fs, name = kind(**kind._get_kwargs_from_urls(url)), kind._strip_protocol(url)
         if not self._known:
             fs.invalidate_cache()
-        return fs, self._at_one_commit(fs, name) if self.scheme == "hf" else name
-
-    def _at_one_commit(self, fs: Any, name: str) -> str:
-        """A Hub path at the commit that its branch first had, so a push mixes no versions."""
-        hub = require(*_EXTRAS["hf"])
-        if name.count("/") < 1 + name.startswith("datasets/"):
-            raise UsageError(f"a dataset on the Hub is hf://datasets/OWNER/NAME, not hf://{name}")
-        place = fs.resolve_path(name)
-        if not hasattr(place, "repo_id"):  # A bucket has no commits.
-            return name
-        if (key := (place.repo_type, place.repo_id, place.revision)) not in self._commits:
-            about = hub.HfApi(endpoint=fs.endpoint, token=fs.token).repo_info(
-                place.repo_id, repo_type=place.repo_type, revision=place.revision
-            )
-            self._commits.setdefault(key, about.sha)
-        prefix = hub.constants.REPO_TYPES_URL_PREFIXES.get(place.repo_type, "")
-        return f"{prefix}{place.repo_id}@{self._commits[key]}/{place.path_in_repo}".rstrip("/")
+        return fs, name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteTree, (self.scheme, self._commits)
-
-
-def _http_code(error: Exception) -> object:
-    """The HTTP status that an error stands for, if any."""
-    if isinstance(error, FileNotFoundError):
-        return 404
-    if isinstance(error, PermissionError) or type(error).__name__ == "NoCredentialsError":
-        return 403
-    return getattr(getattr(error, "response", None), "status_code", getattr(error, "status", None))
+        return RemoteTree, (self.scheme,)
 
 
 def _list(fs: Any, folder: str) -> dict[str, Mapping[str, Any]]:
-    """A folder's entries by name. Some stores list the folder itself among them."""
+    """Return a folder's entries by name. Some stores list the folder itself among them."""
     entries = {entry["name"].rstrip("/"): entry for entry in fs.ls(folder, detail=True)}
     return {posixpath.basename(k): v for k, v in entries.items() if k != folder.rstrip("/")}
 

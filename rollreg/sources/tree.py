@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from stat import S_ISDIR
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollreg.sources.files import LocalReader, RangeReader, unreadable
 
@@ -61,7 +61,13 @@ class Tree(ABC):
 
 @dataclass(frozen=True)
 class LocalTree(Tree):
-    """The mounted file systems. Paths are absolute."""
+    """The mounted file systems. Paths are absolute.
+
+    Attributes:
+        held: Keeps a file in the cache for as long as there is a `Source` of it.
+    """
+
+    held: Path | None = field(default=None, compare=False, repr=False)
 
     def describe(self, path: str) -> str:
         return path
@@ -88,4 +94,7 @@ class LocalTree(Tree):
         return LocalReader(path)
 
     def local_path(self, path: str) -> Path:
-        return Path(path)
+        return self.held if self.held and str(self.held) == path else Path(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalTree, ()

@@ -20,6 +20,7 @@ from rollreg.sources.inflate import CHUNK
 from rollreg.sources.source import Source
 from rollreg.sources.tree import Status, Tree
 from rollreg.sources.zip_directory import (
+    Directory,
     ZipEntry,
     entry_at,
     find_directory,
@@ -44,7 +45,7 @@ class _Index:
         self._archive = str(archive)
         with archive.reader() as file:
             directory = find_directory(file)
-            self._records = file.map(directory.offset, directory.size)
+            self._records = _records(archive, file, directory)
         self._name = partial(name_at, self._records)
         self.verified: set[str] = set()
 
@@ -57,8 +58,7 @@ class _Index:
             self._order = memoryview(sort()).cast("q")
         else:
             path = cached_file(archive, "zip index", lambda draft: draft.write_bytes(sort()))
-            with LocalReader(path) as file:
-                self._order = file.map(0, file.size).cast("q")
+            self._order = _mapped(path).cast("q")
 
     def _seek(self, name: str) -> tuple[int, str]:
         """The position and name of the first member that does not sort before `name`."""
@@ -91,6 +91,23 @@ class _Index:
             else:
                 position += 1
                 name = self._name_of(position)
+
+
+def _records(archive: Source, file: RangeReader, directory: Directory) -> memoryview:
+    """Return the central directory. A map of a remote archive would keep it all in the cache."""
+    place = directory.offset, directory.size
+    if directory.size < _WORTH_CACHING:
+        return memoryview(file.read(*place))
+    if not archive.is_remote:
+        return file.map(*place)
+    return _mapped(
+        cached_file(archive, "zip directory", lambda draft: draft.write_bytes(file.map(*place)))
+    )
+
+
+def _mapped(path: Path) -> memoryview:
+    with LocalReader(path) as file:
+        return file.map(0, file.size)
 
 
 @lru_cache(maxsize=8)

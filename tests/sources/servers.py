@@ -26,6 +26,7 @@ class Server:
         downloads: For each file, the ranges of it that were sent whole.
         requests: Every request.
         spoil: Given a file and a range, returns "drop", an HTTP status, or None to serve it.
+        refusal_headers: Are sent with such a status.
     """
 
     def __init__(self):
@@ -33,7 +34,7 @@ class Server:
 
     def reset(self):
         self.downloads, self.requests = defaultdict(list), []
-        self.spoil = lambda file, span: None
+        self.spoil, self.refusal_headers = lambda file, span: None, {}
 
     def __call__(self, environ, start_response):
         self.requests.append(request := Request(environ))
@@ -50,6 +51,7 @@ class Server:
                 response.response = [body[: len(body) // 2]]  # Content-Length promises more.
             elif spoilt:
                 response = self.refusal(spoilt)
+                response.headers.update(self.refusal_headers)
             else:
                 self.downloads[file].append(span)
         return response(environ, start_response)
@@ -109,7 +111,7 @@ class S3(Server):
         return Response.from_app(self._app, request.environ, buffered=True)
 
     def refusal(self, status):
-        code = {403: "AccessDenied", 404: "NoSuchKey"}[status]
+        code = {403: "AccessDenied", 404: "NoSuchKey"}.get(status, "Refused")
         return Response(f"<Error><Code>{code}</Code><Message>{code}</Message></Error>", status)
 
     def file_of(self, request):
@@ -124,10 +126,11 @@ class S3(Server):
 
 
 class Hub(Server):
-    """The routes that huggingface_hub's `HfFileSystem` uses, for repositories with commits."""
+    """The routes that huggingface_hub uses to list and fetch, for repositories with commits."""
 
     _API = re.compile(r"/api/datasets/lab/([^/]+)(?:/(revision|tree|paths-info)/([^/]+)/?(.*))?")
     _FILE = re.compile(r"/datasets/lab/([^/]+)/(resolve)/([^/]+)/(.+)")
+    lists_recursively = True
 
     def connect(self, patch, folder):
         from huggingface_hub import HfFileSystem, constants, file_download
@@ -144,6 +147,8 @@ class Hub(Server):
         patch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         patch.setattr(constants, "ENDPOINT", self.address)
         patch.setattr(constants, "HF_HUB_OFFLINE", False)
+        patch.setattr(constants, "HF_HUB_CACHE", str(folder / "hub"))
+        patch.setattr(constants, "HF_TOKEN_PATH", str(folder / "token"))
         patch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         patch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         HfFileSystem.clear_instance_cache()  # A kept client has an earlier server's address.
@@ -163,19 +168,27 @@ class Hub(Server):
         if route == "resolve":
             if path not in files:
                 return self.refusal(404)
-            whole = Response(files[path], headers={"ETag": _hash(files[path])})
+            headers = {"ETag": _hash(files[path]), "X-Repo-Commit": commit}
+            whole = Response(files[path], headers=headers)
             return whole.make_conditional(request, True, len(files[path]))
         if route == "paths-info":
             return _json([e for e in _entries(files) if e["path"] in request.form.getlist("paths")])
-        entries = [entry for entry in _entries(files) if posixpath.dirname(entry["path"]) == path]
+        recursive = self.lists_recursively and request.args.get("recursive", "").lower() == "true"
+        entries = [
+            entry
+            for entry in _entries(files)
+            if posixpath.dirname(entry["path"]) == path
+            or (recursive and entry["path"].startswith(f"{path}/".lstrip("/")))
+        ]
         first = int(request.args.get("cursor", 0))
         page = _json(entries[first : first + PAGE]) if entries else self.refusal(404)
         if first + PAGE < len(entries):
-            page.headers["Link"] = f'<{request.base_url}?cursor={first + PAGE}>; rel="next"'
+            query = urlencode({**request.args.to_dict(), "cursor": first + PAGE})
+            page.headers["Link"] = f'<{request.base_url}?{query}>; rel="next"'
         return page
 
     def refusal(self, status):
-        return _error(status, {403: "GatedRepo", 404: "EntryNotFound"}[status])
+        return _error(status, {403: "GatedRepo", 404: "EntryNotFound"}.get(status, "Refused"))
 
     def file_of(self, request):
         return (found := self._FILE.fullmatch(request.path)) and found[4]

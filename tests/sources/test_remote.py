@@ -16,6 +16,8 @@ import pytest
 import rollreg as rr
 from rollreg.sources import download
 from rollreg.sources.cache import clear_cache
+from rollreg.sources.hub import HubTree
+from rollreg.sources.remote import RemoteTree
 from rollreg.testing import assert_same
 from tests.helpers import cli, contents, episodes, python, sample
 from tests.sources.servers import PAGE, S3, Hub, serving
@@ -28,6 +30,12 @@ NOISE = np.random.default_rng(0).bytes(40 * BLOCK + 5)
 def server(request, tmp_path_factory):
     with serving(request.param, tmp_path_factory.mktemp("home")) as running:
         yield running
+
+
+@pytest.fixture(autouse=True)
+def _small_pieces(monkeypatch):
+    """These files are far smaller than the Hub's pieces, which `test_hub.py` is about."""
+    monkeypatch.setattr(HubTree, "piece", RemoteTree.piece)
 
 
 @pytest.fixture
@@ -194,9 +202,11 @@ def test_progress_is_shown_for_a_large_file(server, monkeypatch):
         yield lambda amount: seen.append((label, amount, total, show))
 
     monkeypatch.setattr(download, "progress_bar", bar)
-    monkeypatch.setattr(download, "_BLOCKS_PER_REQUEST", 32)
+    monkeypatch.setattr(HubTree, "largest_request", 32 * BLOCK)
+    monkeypatch.setattr(RemoteTree, "largest_request", 32 * BLOCK)
     (rr.locate(server.upload({"big": NOISE})) / "big").local_path()
-    assert seen == [("Downloading big", 32, 41, None), ("Downloading big", 9, 41, None)]
+    amounts = [32 * BLOCK, 8 * BLOCK + 5]
+    assert seen == [("Downloading big", amount, len(NOISE), None) for amount in amounts]
 
 
 def test_a_connection_that_drops_once_is_made_again(server, no_pauses):
@@ -208,7 +218,8 @@ def test_a_connection_that_drops_once_is_made_again(server, no_pauses):
 
 
 def test_an_interrupted_download_is_not_taken_for_whole_and_resumes(server, no_pauses, monkeypatch):
-    monkeypatch.setattr(download, "_BLOCKS_PER_REQUEST", 8)
+    monkeypatch.setattr(HubTree, "largest_request", 8 * BLOCK)
+    monkeypatch.setattr(RemoteTree, "largest_request", 8 * BLOCK)
     url = server.upload({"big": NOISE}) + "/big"
     server.spoil = lambda file, span: span.start >= 16 * BLOCK and "drop"
     for read in (rr.Source.local_path, rr.Source.read_bytes, rr.Source.map):
