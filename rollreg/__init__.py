@@ -12,12 +12,12 @@ from rollreg.api import (
     register_dataset,
     sample,
     splits,
+    transform,
 )
 from rollreg.conversion.report import Report
-from rollreg.dataset.building import concat, from_episodes
+from rollreg.dataset.building import from_episodes
+from rollreg.dataset.combining import concat, mix, transitions
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.episodes import Episode
-from rollreg.dataset.loader import Loader
 from rollreg.errors import (
     DataError,
     Fault,
@@ -30,13 +30,16 @@ from rollreg.errors import (
     RollregWarning,
     UsageError,
 )
-from rollreg.format import Format, NamedDataset
+from rollreg.format import Format, NamedDataset, NamedTransform
+from rollreg.loading.loader import Loader
 from rollreg.registry.hooks import hookimpl
 from rollreg.registry.registry import Registry
+from rollreg.samples.goals import Future, Last
 from rollreg.sources.locating import Location, locate
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
 from rollreg.statistics.stats import Stats, stats
+from rollreg.steps.episodes import Episode
 from rollreg.storage.base import Column
 from rollreg.transforms.base import Transform
 from rollreg.writer import Part, Plan, Splits, Writer
@@ -54,10 +57,13 @@ __all__ = [
     "FetchError",
     "Format",
     "FormatError",
+    "Future",
+    "Last",
     "Loader",
     "Location",
     "MissingExtraError",
     "NamedDataset",
+    "NamedTransform",
     "OutputError",
     "Part",
     "Plan",
@@ -84,6 +90,7 @@ __all__ = [
     "hookimpl",
     "kernels",
     "locate",
+    "mix",
     "open",
     "open_splits",
     "register",
@@ -92,5 +99,7 @@ __all__ = [
     "splits",
     "stats",
     "support",
+    "transform",
     "transforms",
+    "transitions",
 ]

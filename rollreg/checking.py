@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from rollreg.dataset.episodes import Episode
+from rollreg.dataset.internals import column_of, rows_of, with_context
 from rollreg.errors import Fault, FaultList
 from rollreg.registry.options import accepted_options
 from rollreg.registry.resolved import Resolved
 from rollreg.spec import is_float
+from rollreg.steps.episodes import Episode
 from rollreg.support.progress import progress_bar
 from rollreg.support.threads import ordered_map
 
@@ -29,7 +30,7 @@ def find_faults(resolved: Resolved, deep: bool) -> list[Fault]:
 
 
 def _dataset_faults(resolved: Resolved, deep: bool) -> Iterator[Fault]:
-    episodes = resolved.open().episodes
+    episodes = with_context(resolved.open(), cpus=1).episodes
     with progress_bar(f"Checking {resolved.source.name}", len(episodes)) as advance:
         for found in ordered_map(lambda episode: _episode_faults(episode, deep), episodes):
             yield from found
@@ -39,10 +40,10 @@ def _dataset_faults(resolved: Resolved, deep: bool) -> Iterator[Fault]:
 def _episode_faults(episode: Episode, deep: bool) -> list[Fault]:
     faults = FaultList()
     with faults.catch():
-        rows, by_field = episode._rows(), {name: FaultList() for name in episode}
+        rows, by_field = rows_of(episode), {name: FaultList() for name in episode}
         for name, found in by_field.items():
             with found.catch(episode=episode.id):
-                episode._fields[name].column.check(rows, deep=deep)
+                column_of(episode, name).check(rows, deep=deep)
         if deep:
             _read_through(episode, by_field)
         faults.extend(_attributed(by_field))
@@ -70,7 +71,7 @@ def _find_nonfinite(episode: Episode, names: list[str], by_field: dict[str, Faul
         start += len(chunk[names[0]])
     for name, bad in steps.items():
         if bad:
-            files = episode._fields[name].column.files(episode._rows()[bad[:1]])
+            files = column_of(episode, name).files(rows_of(episode)[bad[:1]])
             message = f"NaN or infinity in {len(bad)} steps, first in step {bad[0]}"
             by_field[name].append(Fault(next(map(str, files), None), episode.id, name, message))
 

@@ -14,11 +14,12 @@ from rollreg.errors import UsageError
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.int64]
+Batch: TypeAlias = dict[str, Array]
 Kind: TypeAlias = Literal["array", "image", "text"]
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    """Like `np.dtype`, but it knows "bfloat16". Only then is ml_dtypes imported: it is slow."""
+    """Return `np.dtype(dtype)`, also for "bfloat16". Only that imports ml_dtypes, which is slow."""
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes
 
@@ -27,12 +28,12 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:
-    """Whether `dtype` is bfloat16."""
+    """Return whether `dtype` is bfloat16."""
     return dtype.type.__name__ == "bfloat16"
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    """Whether `dtype` is a floating-point type. numpy does not count bfloat16 as one."""
+    """Return whether `dtype` is a floating-point type, counting bfloat16 as numpy does not."""
     return dtype.kind == "f" or is_bfloat16(dtype)
 
 
@@ -45,6 +46,10 @@ class Spec:
         dtype: Always in native byte order. Text has dtype `object`, and holds `str`.
         kind: "array", "image" or "text". An image is (H, W) or (..., H, W, C).
         channels_first: Whether an image is (..., C, H, W) instead.
+
+    Example:
+        >>> print(rr.Spec((None, 84, 3), "uint8", "image"))
+        uint8 (?, 84, 3) image
     """
 
     shape: tuple[int | None, ...]
@@ -73,7 +78,7 @@ class Spec:
 
     @classmethod
     def infer(cls, shape: Sequence[int], dtype: DTypeLike) -> Spec:
-        """Describe a step whose kind is not recorded: uint8 (H, W, 1, 3 or 4) is an image."""
+        """Return the spec of a step of unknown kind: uint8 (H, W, 1, 3 or 4) is an image."""
         image = as_dtype(dtype) == np.uint8 and len(shape) == 3 and shape[2] in (1, 3, 4)
         return cls(shape, dtype, "image" if image else "array")
 
@@ -94,25 +99,25 @@ class Spec:
 
     @property
     def channel_axis(self) -> int | None:
-        """Where one step of an image has its channels, from the end, or None."""
+        """The axis of an image's channels, counted from the end, or None if it has no such axis."""
         if self.kind != "image" or len(self.shape) < 3:
             return None
         return -3 if self.channels_first else -1
 
     def admits(self, shape: Sequence[int]) -> bool:
-        """Whether a sample may have this shape."""
+        """Return whether a sample may have this shape."""
         return shape == self.shape or (
             len(shape) == len(self.shape)
             and all(want in (None, got) for want, got in zip(self.shape, shape, strict=True))
         )
 
     def holds(self, steps: Array) -> bool:
-        """Whether an array (steps, ...) has this shape, and a dtype that this one holds exactly."""
+        """Return whether an array (steps, ...) has this shape, and fits this dtype without loss."""
         stored = Spec((), steps.dtype).dtype
         return self.admits(steps.shape[1:]) and _holds(self.dtype, stored)
 
     def widen(self, other: Spec) -> Spec | None:
-        """The spec that holds samples of both without loss, or None if there is none."""
+        """Return the spec that holds samples of both without loss, or None if there is none."""
         if self == other:
             return self
         dtype = _common_dtype(self.dtype, other.dtype)
@@ -128,6 +133,16 @@ class Spec:
         if self.kind == "text":
             return f"text {shape}" if self.shape else "text"
         return f"{self.dtype.name} {shape}" + (" image" if self.kind == "image" else "")
+
+
+def with_leading_axis(spec: Spec, size: int) -> Spec:
+    """Return the spec of `size` steps of `spec` in one array, such as a window."""
+    return Spec((size, *spec.shape), spec.dtype, spec.kind, spec.channels_first)
+
+
+def padding_value(dtype: np.dtype[Any]) -> object:
+    """Return what stands for a missing step: zero, or empty text."""
+    return "" if dtype.hasobject else 0
 
 
 def _common_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any] | None:
@@ -146,7 +161,7 @@ def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
 
 
 def common_spec(specs: Iterable[Spec]) -> Spec | None:
-    """The spec that holds samples of one or more without loss, or None if there is none."""
+    """Return the spec that holds samples of all the specs without loss, or None if none does."""
     common, *others = specs
     for other in others:
         if (wider := common.widen(other)) is None:
@@ -156,7 +171,7 @@ def common_spec(specs: Iterable[Spec]) -> Spec | None:
 
 
 def as_steps(values: Any) -> Array:
-    """A user's values as an array of numbers, or of `str` objects. Arrays are not copied."""
+    """Return a user's values as an array of numbers, or of `str` objects. Arrays are not copied."""
     try:
         array = np.asarray(values)
     except ValueError as error:

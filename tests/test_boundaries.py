@@ -22,6 +22,9 @@ LAYERS = [
     "transforms",
     "storage",
     "columns",
+    "steps",
+    "samples",
+    "loading",
     "dataset",
     "statistics",
     "sidecar",
@@ -40,7 +43,12 @@ LAYERS = [
 PUBLIC = ["", ".cli", ".codecs", ".columns", ".kernels", ".support", ".testing", ".transforms"]
 # What the built-in plugins share with the core, though other packages may not rely on it.
 BUILT_IN_ONLY = (
+    "rollreg.codecs.long_examples.",
+    "rollreg.codecs.pickles.",
+    "rollreg.dataset.internals.",
+    "rollreg.format.LastResortFormat.",
     "rollreg.media.",
+    "rollreg.sources.blame.",
     "rollreg.sidecar.",
     "rollreg.sources.changes.",
     "rollreg.sources.ranged.",
@@ -146,7 +154,7 @@ def test_a_plugin_uses_only_public_names_and_no_other_plugin(package):
         "from rollreg.dataset.dataset import Dataset",
         "from rollreg.columns import plan",
         "rr.sources.cache.cache_folder()",
-        "dataset._table",
+        "dataset._view",
     ],
 )
 def test_a_trespass_is_noticed(code):

@@ -2,9 +2,9 @@
 
 from rollreg.storage.arrays import ArrayColumn, GzippedNpyColumn, NpyColumn, per_episode
 from rollreg.storage.base import Access, Block, Column, ColumnGroup
-from rollreg.storage.derived import Spans
 from rollreg.storage.episode_group import EpisodeGroup
 from rollreg.storage.npz_episodes import NpzEpisodes
+from rollreg.storage.rearranged import Spans
 from rollreg.storage.step_files import StepFiles
 from rollreg.storage.survey import Layout, Survey, survey
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollreg.conversion import receipt
+from rollreg.dataset.internals import view_of
 from rollreg.errors import DataError, OutputError, UsageError
 from rollreg.sources.locating import is_url
 from rollreg.sources.source import is_litter
@@ -49,8 +50,9 @@ def _source_places(splits: Splits) -> set[str]:
     for dataset in splits.values():
         if dataset.origin:
             places.add(str(dataset.origin.source))
-        first_rows = dataset._table.starts[dataset._table.lengths > 0]
-        for field in dataset._fields.values():
+        view = view_of(dataset)
+        first_rows = view.table.starts[view.table.lengths > 0]
+        for field in view.fields.values():
             with suppress(DataError):  # Writing will meet it too, and knows what to do.
                 places.update(map(str, field.column.files(first_rows)))
     return {place for place in places if not is_url(place)}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.reading import sample_cost
+from rollreg.dataset.internals import samples_of, view_of
 from rollreg.errors import DataError
 from rollreg.sources.source import Source
 from rollreg.support.digest import digest
@@ -32,14 +32,14 @@ class Task:
 
     def fingerprint(self) -> str:
         """Changes with the episodes, the view, or any file that they are read from."""
-        table = self.dataset._table
-        rows = table.rows()
+        view = view_of(self.dataset)
+        table, rows = view.table, view.table.rows()
         identities: list[object] = []
         files: dict[Source, None] = {}
-        for field in self.dataset._fields.values():
+        for field in view.fields.values():
             try:
                 files |= dict.fromkeys(field.column.files(rows))
-                identities.append(digest(field.lineage, field.column._identity(rows)))
+                identities.append(digest(field.lineage, field.column.fingerprint(rows)))
             except DataError as error:  # Writing will meet it too, and knows what to do.
                 identities.append(str(error))
         stamps = "\n".join(map(_stamp, files))
@@ -65,10 +65,10 @@ def divide(splits: Splits, plan: Plan) -> list[Task]:
 
 
 def _groups(dataset: Dataset, any_order: bool) -> Iterator[list[int]]:
-    table = dataset._table
+    table = view_of(dataset).table
     order = table.on_one_line().argsort(kind="stable") if any_order else np.arange(len(table))
     written = sum(spec.nbytes for spec in dataset.specs.values())
-    share_of_a_step = max(sample_cost(dataset._fields) / PART_INPUT, written / PART_OUTPUT)
+    share_of_a_step = max(samples_of(dataset).cost().bytes / PART_INPUT, written / PART_OUTPUT)
     wanted = math.ceil(int(table.lengths.sum()) * share_of_a_step)
     # A power of two shares out evenly among workers, and stays put when a bad file is mended.
     count = min(max(1 << max(wanted - 1, 0).bit_length(), MIN_PARTS), MAX_PARTS, len(table))

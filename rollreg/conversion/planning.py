@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from rollreg.conversion.report import Report
 from rollreg.dataset.dataset import Dataset
+from rollreg.dataset.internals import steps_of, view_of
 from rollreg.errors import FaultList, UsageError
 from rollreg.format import NAME
+from rollreg.storage.composed import random_stages
 from rollreg.writer import Plan, Splits
 
 
@@ -15,7 +17,12 @@ def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:
     if not splits or not all(isinstance(dataset, Dataset) for dataset in splits.values()):
         raise UsageError("convert takes a Dataset, or a dict of them by split: use rr.open first")
     for name, dataset in splits.items():
-        dataset._require_steps("convert")
+        for field, column in steps_of(dataset, "convert").columns.items():
+            if random_stages(column):
+                raise UsageError(
+                    f"cannot convert {field!r}: it has a random transform, so one draw would be "
+                    "stored for good. Convert first, and map the result"
+                )
         if isinstance(data, Mapping) and not (isinstance(name, str) and NAME.fullmatch(name)):
             raise UsageError(f"a split's name has only letters, digits and _.+-, not {name!r}")
         what = "the dataset" if name is None else f"the split {name!r}"
@@ -32,7 +39,7 @@ def forecast(splits: Splits, plan: Plan, *, skip_bad: bool) -> Report:
     for dataset in splits.values():
         readable += (episode.readable for episode in dataset.episodes)
         with faults.catch():
-            dataset._table.require_readable(range(len(dataset.episodes)))
+            view_of(dataset).table.require_readable(range(len(dataset.episodes)))
     refusals = list(plan.refusals)
     if faults and not skip_bad:
         refusals.append('unreadable episodes: mend them, or pass --on-error skip (on_error="skip")')
@@ -50,9 +57,9 @@ def values_size(splits: Splits, plan: Plan) -> int:
     """Return the bytes of the values to write. A shape that varies is taken from one step."""
     total = 0
     for dataset in splits.values():
-        table = dataset._table
+        table = view_of(dataset).table
         for name in plan.fields or dataset.specs:
-            column = dataset._fields[name].column
+            column = view_of(dataset).fields[name].column
             step = column.spec.nbytes
             if column.spec.varies:
                 with FaultList().catch():

@@ -6,9 +6,10 @@ import numpy as np
 
 from rollreg.codecs.npy import array_bytes
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.episodes import Episode
+from rollreg.dataset.internals import column_of, view_of, with_context
 from rollreg.errors import DataError
 from rollreg.spec import Array
+from rollreg.steps.episodes import Episode
 from rollreg.support.progress import ProgressOption, progress_bar
 from rollreg.support.threads import ordered_map
 from rollreg.writer import Plan
@@ -16,6 +17,7 @@ from rollreg.writer import Plan
 
 def require_equal(source: Dataset, copy: Dataset, plan: Plan, show: ProgressOption) -> None:
     """Raise a `DataError` at the first field that does not read back bit for bit."""
+    source, copy = with_context(source, cpus=1), with_context(copy, cpus=1)
     place = copy.origin and copy.origin.source
     names = plan.fields or {name: name for name in source.specs}
     if len(copy.episodes) != len(source.episodes):
@@ -24,7 +26,11 @@ def require_equal(source: Dataset, copy: Dataset, plan: Plan, show: ProgressOpti
         raise DataError("lacks a field that was written", place, field=missing[0])
     copies = list(copy.episodes)
     by_id = {episode.id: episode for episode in copies}
-    if plan.any_order and len(by_id) == len(copies) and by_id.keys() == set(source._table.ids):
+    if (
+        plan.any_order
+        and len(by_id) == len(copies)
+        and by_id.keys() == set(view_of(source).table.ids)
+    ):
         copies = [by_id[episode.id] for episode in source.episodes]
 
     def compare(pair: tuple[Episode, Episode]) -> None:
@@ -44,7 +50,7 @@ def _first_difference(
         return None, f"with {len(copy)} steps instead of {len(source)}"
     start = 0
     # A copy that can only be decoded whole would be decoded again for each chunk of the source.
-    whole = any(copy._fields[name].column.access == "episode" for name in names.values())
+    whole = any(column_of(copy, name).access == "episode" for name in names.values())
     for chunk in [source.read(names)] if whole and len(source) else source.chunks(names):
         stop = start + len(next(iter(chunk.values())))
         written = copy.read(names.values(), start, stop)

@@ -7,17 +7,19 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rollreg.conversion.parts import Task
+from rollreg.dataset.internals import view_of, with_context
 from rollreg.errors import DataError, Fault, FaultList
-from rollreg.storage.step_files import sharing_steps
+from rollreg.storage.cache import DecodedCache
 from rollreg.support.durable import sync, sync_all
 from rollreg.writer import Part, Writer
 
 FILES, _RECORD = "files", "part.json"
+_PART_CACHE = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -134,9 +136,10 @@ def _attempt(writer: Writer, task: Task, kept: list[int], draft: Path) -> Any:
     part.folder.mkdir()
     if not kept:
         return None
-    part.dataset._table.require_readable(range(len(kept)))
-    with sharing_steps():
-        return writer.write_part(part)
+    view_of(part.dataset).table.require_readable(range(len(kept)))
+    # Other parts use the other CPUs, and what this one has decoded is of no use to them.
+    own = with_context(part.dataset, cpus=1, cache=DecodedCache(_PART_CACHE), reads_overlap=True)
+    return writer.write_part(replace(part, dataset=own))
 
 
 def _is_sound(writer: Writer, task: Task, index: int, draft: Path, faults: FaultList) -> bool:

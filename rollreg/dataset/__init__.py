@@ -1,1 +1,1 @@
-"""Datasets: which rows make up the episodes and samples, and how they are read in batches."""
+"""The public `Dataset`, which is a thin front for a view of steps and a node of samples."""

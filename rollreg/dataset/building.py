@@ -1,4 +1,4 @@
-"""Making a dataset of arrays, of a function's results, or of other datasets."""
+"""Making a dataset of arrays in memory, or of what a function loads."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.table import EpisodeTable
-from rollreg.dataset.windows import Field
 from rollreg.errors import DataError, FaultList, RollregWarning, UsageError
-from rollreg.spec import Array, Kind, Spec, common_spec
-from rollreg.storage.derived import Chained
-from rollreg.storage.loaded import Load, LoadedEpisodes, checksum, file_of, load_episode
+from rollreg.spec import Array, Kind, Spec
+from rollreg.storage.loaded import (
+    Load,
+    LoadedEpisodes,
+    MemoryEpisodes,
+    checksum,
+    file_of,
+    load_episode,
+)
 from rollreg.storage.survey import Layout, Survey, survey
-from rollreg.support.digest import digest
 from rollreg.support.names import unknown_name
 from rollreg.support.progress import progress_bar
 
@@ -30,7 +33,7 @@ def from_episodes(
     meta: Mapping[str, Any] | None = None,
     kinds: Mapping[str, Kind] | None = None,
 ) -> Dataset:
-    """Make a dataset of `{field: array}` dicts, each array (steps, ...). They are not copied.
+    """Return a dataset of `{field: array}` dicts, each array (steps, ...). They are not copied.
 
     A single value in a dict, like `"success": True`, becomes that episode's metadata.
 
@@ -44,6 +47,15 @@ def from_episodes(
         episode_meta: More metadata for each episode.
         meta: Metadata of the whole.
         kinds: The kind of some fields. By default, uint8 (H, W, 1, 3 or 4) is an image.
+
+    Raises:
+        DataError: The arrays of an episode differ in length, or it lacks a field of the others.
+        UsageError: An episode is not a dict, or holds values that are neither numbers nor text.
+
+    Example:
+        >>> ds = rr.from_episodes([{"obs": [1, 2, 3], "success": True}, {"obs": [4]}])
+        >>> len(ds), len(ds.episodes), dict(ds.episodes[0].meta)
+        (4, 2, {'success': True})
     """
     if isinstance(episodes, Mapping):
         raise UsageError("from_episodes takes a list of episodes: put a single one in brackets")
@@ -68,7 +80,8 @@ def from_episodes(
         found = Survey(first.specs, list(lengths))
     if keys:
         _warn_of_nested_steps(singles[0], found.lengths[0])
-    group = LoadedEpisodes(_with_kinds(found, kinds or {}), keys, load, checksums)
+    found = _with_kinds(found, kinds or {})
+    group = LoadedEpisodes(found, keys, load, checksums) if load else MemoryEpisodes(found, keys)
     merged = [{**single, **extra} for single, extra in zip(singles, given, strict=True)]
     return Dataset(group.columns(), group.lengths, ids=names, episode_meta=merged, meta=meta)
 
@@ -102,7 +115,7 @@ def _scan(
 
 
 def _raise_faults(found: Survey, ids: Sequence[str]) -> None:
-    """Arrays in memory have no file to be mended later, so their faults are raised at once."""
+    """Raise every fault now, since arrays in memory have no file that could be mended later."""
     faults = FaultList(replace(f, episode=ids[i]) for (i, _), f in found.faults.items())
     for name, length in zip(ids, found.lengths, strict=True):
         if isinstance(length, DataError):
@@ -111,7 +124,7 @@ def _raise_faults(found: Survey, ids: Sequence[str]) -> None:
 
 
 def _warn_of_nested_steps(single: Mapping[str, Any], length: object) -> None:
-    """Gymnasium's observations are often a dict, which would vanish from batches unnoticed."""
+    """Warn of a dict of steps, such as Gymnasium's observations, which no batch would have."""
     for name, value in single.items():
         for key, inner in value.items() if isinstance(value, Mapping) else ():
             if tuple(getattr(inner, "shape", ()))[:1] == (length,):
@@ -131,39 +144,3 @@ def _with_kinds(found: Survey, kinds: Mapping[str, Kind]) -> Survey:
             raise unknown_name("field", name, specs)
         specs[name] = replace(specs[name], kind=kind)
     return replace(found, specs=specs)
-
-
-def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """The episodes of several datasets with the same fields, one dataset after another.
-
-    Episodes keep their ids. The metadata on which all the datasets agree is kept.
-    """
-    parts = [] if isinstance(datasets, Dataset) else list(datasets)
-    if not parts or not all(isinstance(part, Dataset) for part in parts):
-        raise UsageError("concat needs a list of at least one dataset")
-    first = parts[0]
-    for position, part in enumerate(parts):
-        part._require_steps("concat")
-        if differing := sorted(part.specs.keys() ^ first.specs.keys()):
-            raise UsageError(
-                f"datasets 0 and {position} differ in the fields {', '.join(differing)}: "
-                "select or rename first"
-            )
-    # The result has no origin, so its fields have to remember how the parts were opened.
-    options = [part.origin and sorted(part.origin.options.items()) for part in parts]
-    fields = {}
-    for name in first.specs:
-        columns = [part._fields[name].column for part in parts]
-        if (spec := common_spec(column.spec for column in columns)) is None:
-            found = " and ".join(dict.fromkeys(str(column.spec) for column in columns))
-            raise UsageError(f"cannot concat {name!r}: no field holds {found}")
-        lineage = options, [part._fields[name].lineage for part in parts]
-        fields[name] = Field(Chained(spec, columns), lineage=lineage)
-    rows = [max((len(f.column) for f in part._fields.values()), default=0) for part in parts]
-    meta = {
-        key: value
-        for key, value in first.meta.items()
-        if all(key in part.meta and digest(part.meta[key]) == digest(value) for part in parts)
-    }
-    table = EpisodeTable.chain([part._table for part in parts], rows)
-    return first._view(fields=fields, table=table, meta=meta, origin=None)

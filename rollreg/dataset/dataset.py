@@ -1,51 +1,52 @@
-"""The `Dataset`: named columns, and which of their rows make up episodes and samples."""
+"""The `Dataset`: a thin front for a view of steps and the samples that are made of it."""
 
 from __future__ import annotations
 
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollreg.dataset import summary
-from rollreg.dataset.episodes import Episode, Episodes
-from rollreg.dataset.loader import Loader
-from rollreg.dataset.order import checked_seed
-from rollreg.dataset.reading import Batch, read_samples
-from rollreg.dataset.splitting import split_table
-from rollreg.dataset.table import EpisodeTable
-from rollreg.dataset.windows import Anchors, Field, Offsets, Pad, windowed
+from rollreg.dataset import arguments, summary
+from rollreg.dataset.advice import warn_if_slow_to_shuffle
 from rollreg.errors import DataError, UsageError
-from rollreg.kernels.arguments import indices as checked_indices
-from rollreg.sources.source import Source
-from rollreg.spec import Rows, Spec
+from rollreg.loading.loader import Loader
+from rollreg.loading.recycling import Recycler
+from rollreg.loading.sharding import NO_SHARD
+from rollreg.samples import operations
+from rollreg.samples.anchored import AnchoredSamples
+from rollreg.samples.base import Pad, Samples
+from rollreg.samples.mapped import map_samples
+from rollreg.samples.windows import Offsets, windows
+from rollreg.spec import Batch, Spec
+from rollreg.steps import deriving, thinning
+from rollreg.steps.episodes import Episode, Episodes
+from rollreg.steps.splitting import split_table
+from rollreg.steps.table import EpisodeTable
+from rollreg.steps.view import Field, Origin, StepView
 from rollreg.storage.base import Column
-from rollreg.storage.derived import Joined, Mapped
-from rollreg.storage.ranges import Ranges
-from rollreg.support.names import NameMap, unknown_name
+from rollreg.storage.context import ReadContext
+from rollreg.support.names import NameMap, require_field_name, require_known_fields
+from rollreg.support.values import checked_seed
 from rollreg.transforms.base import Transform
+from rollreg.transforms.samples import SampleTransform
 
-
-@dataclass(frozen=True)
-class Origin:
-    """How a dataset was opened."""
-
-    source: Source
-    format: str
-    options: Mapping[str, Any]
+# For reads outside a loader, which has memory of its own. At most 64 MB lie idle here.
+_DEFAULT_CONTEXT = ReadContext(allocate=Recycler(spare=4, largest=16 << 20))
 
 
 class Dataset:
-    """Episodes of steps, each with the same fields. Immutable: a view reads and copies nothing.
+    """Episodes of steps that all have the same fields, and the samples that are made of them.
 
-    A sample is a step, or after `windows` a window. Users get one from `rollreg.open` or
-    `rollreg.from_episodes`; this constructor is for formats.
+    Get one from `rollreg.open` or `rollreg.from_episodes`: this constructor is for formats. A
+    sample is one step, or after `windows` several. `len(ds)` counts the samples, `ds[i]` reads one
+    as a dict, and `ds[a:b]` reads a batch. A dataset never changes: each method that changes
+    something returns a view, which is a new `Dataset` that shares the stored data.
 
     Args:
         columns: Each field's steps, with the episodes laid end to end.
@@ -55,7 +56,15 @@ class Dataset:
         episode_meta: A mapping for each episode.
         meta: What is known of the whole, such as `fps`.
         stored_at: For episodes that overlap: where each starts among the stored steps.
+
+    Raises:
+        DataError: A column has more or fewer rows than the episodes have steps.
     """
+
+    _view: StepView  # The episodes, the metadata, and the fields that can be read by episode.
+    _node: Samples | None = None  # None while the samples are the view's own steps.
+    _steps_node: Samples | None = None  # Those steps as samples, made when first needed.
+    _context = _DEFAULT_CONTEXT
 
     def __init__(
         self,
@@ -72,54 +81,73 @@ class Dataset:
                 raise UsageError(f"expected names and Columns, not {name!r}: {type(column)}")
         if lengths is None:
             lengths = [len(column) for column in columns.values()][:1]
-        self._fields = {name: Field(column, lineage=name) for name, column in columns.items()}
-        self._table = EpisodeTable.build(lengths, ids, episode_meta, stored_at)
-        self._anchors: Anchors | None = None
-        self._meta = dict(meta or {})
-        self._origin: Origin | None = None
-        steps = int(self._table.lengths.sum())
+        table = EpisodeTable.build(lengths, ids, episode_meta, stored_at)
+        steps = int(table.lengths.sum())
         for name, column in columns.items():
             if len(column) != steps:
                 file = next(iter(column.files(np.arange(min(len(column), 1)))), None)
                 raise DataError(f"expected {steps} steps, found {len(column)}", file, field=name)
+        fields = {name: Field(column, lineage=name) for name, column in columns.items()}
+        self._view = StepView(fields, table, dict(meta or {}))
 
-    def _view(self, **changes: Any) -> Dataset:
-        view = object.__new__(Dataset)
-        for name in ("fields", "table", "anchors", "meta", "origin"):
-            setattr(view, f"_{name}", changes.get(name, getattr(self, f"_{name}")))
-        return view
+    @property
+    def _samples(self) -> Samples:
+        if self._node is not None:
+            return self._node
+        if self._steps_node is None:
+            self._steps_node = AnchoredSamples(self._view)
+        return self._steps_node
+
+    def _with(self, view: StepView, node: Samples | None = None) -> Dataset:
+        """Return a dataset of this view, whose samples are its steps unless a node is given."""
+        dataset = object.__new__(Dataset)
+        dataset._view, dataset._node = view, node
+        if self._context is not _DEFAULT_CONTEXT:
+            dataset._context = self._context
+        return dataset
+
+    def _with_samples(self, node: Samples) -> Dataset:
+        """Return a dataset of other samples of the same episodes."""
+        readable = node.episode_view()
+        return self._with(replace(self._view, fields=readable.fields if readable else {}), node)
+
+    def _steps(self, action: str) -> StepView:
+        """Return the view of steps, for an action that has to come before any other samples."""
+        if self._node is not None:
+            raise UsageError(
+                f"this dataset has windows or other samples: call {action} first, before windows, "
+                "map_samples, transitions or mix"
+            )
+        return self._view
 
     @property
     def specs(self) -> Mapping[str, Spec]:
         """The shape, dtype and kind of one sample of each field."""
-        return NameMap("field", {name: field.spec for name, field in self._fields.items()})
+        if self._node is not None:
+            return NameMap("field", self._node.specs)
+        return NameMap("field", {name: f.column.spec for name, f in self._view.fields.items()})
 
     @property
     def episodes(self) -> Episodes:
-        """The episodes, in order."""
-        return Episodes(self._fields, self._table)
+        """The episodes, in order. A mixture has none of its own, and raises `UsageError`."""
+        if self._node is not None and self._node.episode_bounds() is None:
+            raise UsageError("these samples have no episodes of their own: ask the mixture's parts")
+        return Episodes(self._view, self._context)
 
     @property
     def meta(self) -> Mapping[str, Any]:
-        """What the source says about the dataset as a whole."""
-        return MappingProxyType(self._meta)
+        """What the source says about the dataset as a whole, such as `fps`."""
+        return MappingProxyType(self._view.meta)
 
     @property
     def origin(self) -> Origin | None:
-        """The source, format and options that it was opened with, if it was."""
-        return self._origin
-
-    @cached_property
-    def _samples(self) -> Ranges:
-        """Each episode's samples. An unreadable episode raises, so that none is lost silently."""
-        self._table.require_readable(np.flatnonzero(self._table.lengths == 0))
-        return Ranges((self._anchors or Anchors()).counts(self._table.lengths))
+        """The `source`, `format` and `options` that it was opened with, or None if it was not."""
+        return self._view.origin
 
     def __len__(self) -> int:
-        return self._samples.total
+        return len(self._samples)
 
     def __getitem__(self, index: int | slice) -> dict[str, Any]:
-        """One sample, or for a slice a batch."""
         if isinstance(index, slice):
             return self.take(np.arange(*index.indices(len(self))))
         if isinstance(index, str):
@@ -127,84 +155,175 @@ class Dataset:
         return self.__getitems__([operator.index(index)])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
-        """Several samples in one read. torch's DataLoader asks for them this way."""
+        """Read several samples at once, each as a dict. torch's DataLoader asks for them so."""
         batch = self.take(indices)
         return [{name: rows[i] for name, rows in batch.items()} for i in range(len(indices))]
 
     def take(self, indices: ArrayLike) -> Batch:
-        """Read samples into new arrays (samples, ...). Negative indices count from the end."""
-        return self._read(_positions(indices, len(self)))
+        """Read some samples as a batch.
 
-    def _read(self, samples: Rows, **options: Any) -> Batch:
-        episodes, steps = self._samples.locate(samples)
-        if self._anchors is not None:
-            steps = self._anchors.before + steps * self._anchors.stride
-        return read_samples(self._fields, self._table, episodes, steps, **options)
+        Args:
+            indices: The samples' numbers, in any order. Negative ones count from the end.
+
+        Returns:
+            A new array (samples, ...) for each field.
+
+        Raises:
+            IndexError: An index is out of range.
+            DataError: The stored data is damaged, or the samples differ in shape.
+        """
+        return self._samples.read(arguments.positions(indices, len(self)), self._context)
 
     def select(self, *fields: str) -> Dataset:
-        """Keep only these fields, in this order."""
-        return self._view(fields={name: self._field(name) for name in fields})
+        """Return a view with only these fields, in this order. The others are never read."""
+        require_known_fields(fields, self.specs)
+        return self._project({name: name for name in fields})
 
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
-        """Rename fields, from old to new."""
-        for name, new in _by_field(mapping, "new name").items():
-            self._field(name)
-            _require_name(new)
-        names = [mapping.get(name, name) for name in self._fields]
+        """Return a view in which fields have other names.
+
+        Args:
+            mapping: The new name for each old one. Fields that it leaves out keep theirs.
+
+        Raises:
+            UsageError: A field is unknown, or two would have the same name.
+        """
+        require_known_fields(arguments.by_field(mapping, "new name"), self.specs)
+        for name in mapping.values():
+            require_field_name(name)
+        names = [mapping.get(name, name) for name in self.specs]
         if clashes := [name for name, count in Counter(names).items() if count > 1]:
             raise UsageError(f"renaming would give two fields named {clashes[0]!r}")
-        return self._view(fields=dict(zip(names, self._fields.values(), strict=True)))
+        return self._project(dict(zip(names, self.specs, strict=True)))
+
+    def _project(self, sources: Mapping[str, str]) -> Dataset:
+        if self._node is None:
+            return self._with(self._view.project(sources))
+        return self._with_samples(operations.project(self._node, sources))
+
+    def with_meta(self, **values: Any) -> Dataset:
+        """Return a view whose metadata has these values too, as in `with_meta(fps=30)`."""
+        return self._with(replace(self._view, meta={**self._view.meta, **values}), self._node)
 
     def drop_meta(self, *keys: Any) -> Dataset:
-        """Leave these keys out of the dataset's metadata, and out of each episode's."""
-        known = dict.fromkeys(key for meta in (self._meta, *self._table.metas) for key in meta)
-        for key in keys:
-            if key not in known:
-                raise unknown_name("key of metadata", key, map(str, known))
+        """Return a view without these keys in the dataset's metadata, or in any episode's.
 
-        def kept(meta: Mapping[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in meta.items() if key not in keys}
-
-        metas = np.fromiter(map(kept, self._table.metas), object)
-        return self._view(table=replace(self._table, metas=metas), meta=kept(self._meta))
+        Raises:
+            UsageError: Neither the dataset nor any episode has one of the keys.
+        """
+        return self._with(self._view.drop_meta(keys), self._node)
 
     def concat_fields(self, fields: Sequence[str], into: str) -> Dataset:
-        """Replace fields by one that has them side by side, along their last axis."""
-        self._require_steps("concat_fields")
+        """Return a view in which some fields are replaced by one that has them side by side.
+
+        Args:
+            fields: The fields to join, along their last axis. A scalar counts as one value.
+            into: The name of the result, whose dtype holds all of their values exactly.
+
+        Raises:
+            UsageError: Their other dimensions differ, no dtype holds them, or `into` exists.
+        """
+        view = self._steps("concat_fields")
         if isinstance(fields, str) or not fields:
             raise UsageError(f"concat_fields takes a list of fields, not {fields!r}")
-        _require_name(into)
-        joined = Joined([self._field(name).column for name in fields])
-        kept = {name: field for name, field in self._fields.items() if name not in fields}
-        if into in kept:
-            raise UsageError(f"cannot join fields into {into!r}: that field exists")
-        return self._view(fields=kept | {into: Field(joined, lineage=self._lineage(fields))})
+        require_field_name(into)
+        return self._with(view.join(fields, into))
 
-    def map(self, transforms: Mapping[str, Transform]) -> Dataset:
-        """Transform fields as they are read. This acts on stored steps, before any padding."""
-        fields = dict(self._fields)
-        for name, transform in _by_field(transforms, "transform").items():
-            if not isinstance(transform, Transform):
-                raise UsageError(f"{name!r} needs a Transform; wrap a function in transforms.Apply")
-            field, others = self._field(name), [self._field(n).column for n in transform.reads]
-            try:
-                mapped = Mapped(field.column, transform, others)
-            except UsageError as error:
-                raise UsageError(f"cannot map {name!r}: {error}") from error
-            lineage = self._lineage([name, *transform.reads])
-            fields[name] = field._replace(column=mapped, lineage=lineage)
-        return self._view(fields=fields)
+    def map(self, transforms: Mapping[str, Transform | Sequence[Transform]]) -> Dataset:
+        """Return a view in which each step of some fields is transformed as it is read.
+
+        A transform acts on the steps themselves, so padding with zeros stays zero.
+
+        Args:
+            transforms: For each field, a transform from `rollreg.transforms` or a list of them,
+                which run in order.
+
+        Raises:
+            UsageError: A field is unknown, or a transform does not fit its steps.
+
+        Example:
+            >>> from rollreg.transforms import Normalize, PadTo
+            >>> steps = rr.from_episodes([{"state": [[2.0, 4.0]]}])
+            >>> steps.map({"state": [Normalize(0, 2), PadTo(3)]})[0]["state"].tolist()
+            [1.0, 2.0, 0.0]
+        """
+        view, node = self._view, self._node
+        for name, chain in arguments.by_field(transforms, "transform").items():
+            require_known_fields([name], self.specs)
+            for transform in arguments.chain(name, chain):
+                if node is None:
+                    view = view.map(name, transform)
+                else:
+                    node = operations.map_steps(node, name, transform)
+        return self._with(view) if node is None else self._with_samples(node)
+
+    def derive(self, functions: Mapping[str, Callable[[Episode], ArrayLike]]) -> Dataset:
+        """Return a view with fields that are computed from whole episodes.
+
+        A function runs once now, to learn the shape of its result, and then whenever an episode
+        is first needed. It reads only the fields that it asks for, and its results are cached.
+
+        Args:
+            functions: For each field to add or replace, `function(episode)`, which gives an array
+                with a row for each step, or one value for them all. It must give the same every
+                time. Each sees the fields as they are now, without those of the same call.
+
+        Raises:
+            UsageError: A result has another length than its episode, or changes its shape.
+
+        Example:
+            >>> steps = rr.from_episodes([{"reward": [1, 0, 2]}])
+            >>> steps.derive({"so_far": lambda episode: episode["reward"].cumsum()})[:]["so_far"]
+            array([1, 1, 3])
+        """
+        functions = arguments.by_field(functions, "function")
+        return self._with(deriving.derive(self._steps("derive"), functions))
+
+    def keep_steps(self, choose: Callable[[Episode], ArrayLike | slice]) -> Dataset:
+        """Return a view with only some steps of each episode, which become consecutive.
+
+        Args:
+            choose: Runs now, on each episode. It gives a mask with an item for each step, a slice,
+                or rising indices. An episode of which it keeps nothing is dropped.
+
+        Raises:
+            UsageError: The function gave something else.
+
+        Example:
+            >>> steps = rr.from_episodes([{"speed": [0, 3, 0, 5]}])
+            >>> steps.keep_steps(lambda episode: episode["speed"] > 0)[:]["speed"]
+            array([3, 5])
+        """
+        view = self._steps("keep_steps")
+        if not callable(choose):
+            raise UsageError(f"keep_steps takes a function of an episode, not {choose!r}")
+        return self._with(thinning.keep_steps(view, choose, replace(self._context, seed=0)))
+
+    def resample(self, fps: float) -> Dataset:
+        """Return a view at another rate, and with that `fps` in its metadata.
+
+        Step k is the stored step `floor(k * meta["fps"] / fps + 0.5)`, for as long as that exists.
+        Values are neither summed nor blended, so rewards and relative actions keep their size.
+
+        Raises:
+            UsageError: The dataset has no `fps`, which `with_meta` can give it.
+        """
+        return self._with(thinning.resample(self._steps("resample"), fps))
 
     def subset(self, positions: ArrayLike | slice) -> Dataset:
-        """Keep the episodes at these positions, in this order."""
-        self._require_steps("subset")
-        count = len(self._table)
+        """Return a view of the episodes at these positions, in this order.
+
+        Raises:
+            IndexError: A position is out of range. Negative ones count from the end.
+        """
+        view = self._steps("subset")
+        count = len(view.table)
         chosen = np.arange(count)[positions] if isinstance(positions, slice) else positions
-        return self._view(table=self._table.pick(_positions(chosen, count)))
+        return self._with(view.pick(arguments.positions(chosen, count)))
 
     def filter(self, predicate: Callable[[Episode], object]) -> Dataset:
-        """Keep the episodes for which `predicate(episode)` is true."""
-        self._require_steps("filter")
+        """Return a view of the episodes for which `predicate(episode)` is true. It runs now."""
+        self._steps("filter")
         return self.subset([i for i, episode in enumerate(self.episodes) if predicate(episode)])
 
     def split(
@@ -215,7 +334,7 @@ class Dataset:
         shuffle: bool = False,
         seed: int = 0,
     ) -> tuple[Dataset, Dataset]:
-        """Divide it into two datasets that share no stored step.
+        """Return two datasets that share no stored step, such as for training and validation.
 
         Args:
             fraction: The share of the first.
@@ -223,29 +342,74 @@ class Dataset:
                 fraction exactly, by cutting the episodes at the border in two.
             shuffle: Choose each side's episodes at random, rather than from the front.
             seed: For that choice.
+
+        Raises:
+            UsageError: `by` is "episode", and there is only one, or they all share steps.
         """
-        self._require_steps("split")
-        sides = split_table(
-            self._table, fraction, by, checked_seed("seed", seed) if shuffle else None
+        view = self._steps("split")
+        first, second = split_table(
+            view.table, fraction, by, checked_seed("seed", seed) if shuffle else None
         )
-        return self._view(table=sides[0]), self._view(table=sides[1])
+        return self._with(replace(view, table=first)), self._with(replace(view, table=second))
 
     def windows(
-        self, offsets: Mapping[str, Offsets], *, stride: int = 1, pad: Pad = "drop"
+        self,
+        offsets: Mapping[str, Offsets],
+        *,
+        stride: int = 1,
+        pad: Pad = "drop",
+        overhang: tuple[int, int] | None = None,
     ) -> Dataset:
-        """Make each sample a window around an anchor step. No window crosses an episode.
+        """Return a view in which each sample is a window around an anchor step of an episode.
 
         Args:
             offsets: For each field, its steps relative to the anchor, which become a first axis.
-                `{"next": ("obs", [1])}` windows a field under a new name. Fields that are not
-                named give the anchor's step.
+                A bare number, `rollreg.Future()` or `rollreg.Last()` gives one step without that
+                axis. `{"next": ("obs", 1)}` takes steps of a field under a new name. Fields that
+                are not named give the anchor's step.
             stride: Steps between anchors, counted from each episode's first anchor.
             pad: "drop" keeps the anchors whose offsets all fit. "edge" and "zero" keep all, fill
                 with the nearest step or with zeros, and add `<field>_valid`, true for real steps.
+            overhang: With padding, keep only the anchors whose window leaves the episode by at
+                most (before, after) steps.
+
+        Raises:
+            UsageError: A field is unknown, its offsets are not whole numbers, or a name is taken.
+
+        Example:
+            >>> steps = rr.from_episodes([{"x": [1, 2, 3]}])
+            >>> last = steps.windows({"x": range(-1, 2)}, pad="zero")[-1]
+            >>> last["x"].tolist(), last["x_valid"].tolist()
+            ([2, 3, 0], [True, True, False])
         """
-        self._require_steps("windows")
-        fields, anchors = windowed(self._fields, _by_field(offsets, "offsets"), stride, pad)
-        return self._view(fields=fields, anchors=anchors)
+        view, requests = self._steps("windows"), arguments.by_field(offsets, "offsets")
+        return self._with_samples(windows(view, requests, stride, pad, overhang))
+
+    def map_samples(
+        self, *transforms: SampleTransform | Callable[..., Mapping[str, Any]]
+    ) -> Dataset:
+        """Return a view in which whole samples are transformed, a batch at a time, after windows.
+
+        Each transform is tried now, on the first sample, to learn the fields of its result.
+
+        Args:
+            *transforms: Each is a `SampleTransform` such as `Relative`, or a function `fn(batch)`
+                or `fn(batch, rng)` that returns a batch, and may add and drop fields. They run in
+                order, on the loader's threads. In a loader, the numpy generator `rng` depends only
+                on the seed, the epoch and the positions of the batch's samples.
+
+        Raises:
+            UsageError: A transform reads a field that is unknown, or does not return a batch.
+
+        Example:
+            >>> pairs = rr.from_episodes([{"x": [1, 2, 4]}]).windows({"x": [0, 1]})
+            >>> pairs.map_samples(lambda batch: {"sum": batch["x"].sum(1)})[:]
+            {'sum': array([3, 6])}
+        """
+        node = self._samples
+        for transform in transforms:
+            node = map_samples(node, transform)
+        return self._with_samples(node) if transforms else self
 
     def batches(
         self,
@@ -253,66 +417,48 @@ class Dataset:
         *,
         shuffle: bool = False,
         seed: int = 0,
-        shard: tuple[int, int] = (0, 1),
+        shard: tuple[int, int] | Literal["auto"] = NO_SHARD,
         drop_last: bool = False,
         workers: int | None = None,
+        steps: int | None = None,
+        weights: ArrayLike | None = None,
     ) -> Loader:
-        """Make a `Loader`.
+        """Return a `Loader`, which gives an epoch of batches each time that it is iterated.
 
         Args:
             size: Samples in a batch.
             shuffle: Give each epoch its own order.
-            seed: For that order. All ranks need the same.
-            shard: (rank, number of ranks). Every rank gets equally many samples, so up to
-                `ranks - 1` from the end of an epoch's order are left out.
+            seed: For that order, and for every random draw. All ranks need the same.
+            shard: (rank, number of ranks), or "auto" to take them from torch.distributed or from
+                `RANK` and `WORLD_SIZE`. Every rank gets equally many samples, so up to `ranks - 1`
+                from the end of an epoch's order are left out.
             drop_last: Leave out a short last batch.
             workers: Threads that read ahead; 0 for none. By default, one for each CPU, unless
                 the batches are too small to gain from it.
+            steps: Make an epoch exactly so many full batches on each rank. With `shuffle` they run
+                on through one pass over the samples after another, across epochs.
+            weights: A number for each sample. Samples are then drawn with replacement, each in
+                proportion to its weight.
+
+        Raises:
+            UsageError: An argument is out of range.
+            DataError: An episode is too damaged to count its steps.
+
+        Example:
+            >>> steps = rr.from_episodes([{"x": np.arange(5)}])
+            >>> [batch["x"].tolist() for batch in steps.batches(2)]
+            [[0, 1], [2, 3], [4]]
         """
-        return Loader(
-            self,
-            size,
-            shuffle=shuffle,
-            seed=seed,
-            shard=shard,
-            drop_last=drop_last,
-            workers=workers,
-        )
-
-    def _field(self, name: str) -> Field:
-        _require_name(name)
-        if name not in self._fields:
-            raise unknown_name("field", name, self._fields)
-        return self._fields[name]
-
-    def _lineage(self, names: Iterable[str]) -> object:
-        return [self._fields[name].lineage for name in names]
-
-    def _require_steps(self, action: str) -> None:
-        if self._anchors is not None:
-            raise UsageError(f"this dataset has windows: call {action} first, before windows")
+        loader = Loader(
+            self, self._samples, self._context, size, shuffle=shuffle, seed=seed, shard=shard,
+            drop_last=drop_last, workers=workers, steps=steps, weights=weights,
+        )  # fmt: skip
+        if shuffle or weights is not None:
+            warn_if_slow_to_shuffle(self._samples)
+        return loader
 
     def __repr__(self) -> str:
-        return summary.as_text(self)
+        return summary.as_text(self._view, self._node, self.specs)
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self)
-
-
-def _require_name(name: object) -> None:
-    if not isinstance(name, str):
-        raise UsageError(f"expected the name of a field, not {name!r}")
-
-
-def _by_field(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping):
-        raise UsageError(f"expected a dict like {{field: {what}}}, not {given!r}")
-    return given
-
-
-def _positions(values: ArrayLike, count: int) -> Rows:
-    array = np.asarray(values)
-    if array.dtype.kind == "i":
-        array = array.astype(np.int64, copy=False)
-        array = np.where((array < 0) & (array >= -count), array + count, array)
-    return checked_indices(array, count)
+        return summary.as_html(self._view, self._node, self.specs)

@@ -3,43 +3,45 @@
 from __future__ import annotations
 
 import html
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
+from rollreg.samples.base import Samples
+from rollreg.spec import Spec
+from rollreg.steps.view import StepView
 from rollreg.support.text import printable
-
-if TYPE_CHECKING:
-    from rollreg.dataset.dataset import Dataset
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _headline(dataset: Dataset) -> str:
-    table = dataset._table
+def _headline(view: StepView, samples: Samples | None) -> str:
+    table, bounds = view.table, None if samples is None else samples.episode_bounds()
+    if samples is not None and bounds is None:
+        return f"Dataset: {_counted(len(samples), 'sample')}"
     parts = [_counted(len(table), "episode"), _counted(table.lengths.sum(), "step")]
-    if dataset._anchors is not None:
-        parts.append(_counted(dataset._anchors.counts(table.lengths).sum(), "window"))
+    if bounds is not None:
+        parts.append(_counted(bounds[-1], "window"))
     if unreadable := sum(map(bool, table.faults)):
         parts.append(f"{unreadable:,} unreadable")
-    origin = f" ({dataset.origin.format}, {dataset.origin.source})" if dataset.origin else ""
+    origin = f" ({view.origin.format}, {view.origin.source})" if view.origin else ""
     return f"Dataset{origin}: {', '.join(parts)}"
 
 
-def as_text(dataset: Dataset) -> str:
-    """A headline, and a line for each field."""
-    width = max(map(len, dataset.specs), default=0)
-    fields = (f"  {name:{width}}  {spec}" for name, spec in dataset.specs.items())
-    return "\n".join(map(printable, [_headline(dataset), *fields]))
+def as_text(view: StepView, samples: Samples | None, specs: Mapping[str, Spec]) -> str:
+    """Return a headline and a line for each field. `samples` is None for plain steps."""
+    width = max(map(len, specs), default=0)
+    fields = (f"  {name:{width}}  {spec}" for name, spec in specs.items())
+    return "\n".join(map(printable, [_headline(view, samples), *fields]))
 
 
-def as_html(dataset: Dataset) -> str:
-    """The same as a table, with the dataset's metadata."""
-    entries = [*dataset.specs.items(), *((k, str(v)[:200]) for k, v in dataset.meta.items())]
+def as_html(view: StepView, samples: Samples | None, specs: Mapping[str, Spec]) -> str:
+    """Return a headline, and a table of the fields and the dataset's metadata."""
+    entries = [*specs.items(), *((key, str(value)[:200]) for key, value in view.meta.items())]
     cell = '<td style="text-align: left">{}</td>'.format
     rows = "".join(f"<tr>{''.join(cell(html.escape(str(v))) for v in row)}</tr>" for row in entries)
     # The classes keep a notebook from typesetting a name like `$store$` as mathematics.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<b>{html.escape(_headline(dataset))}</b><table>{rows}</table></div>"
+        f"<b>{html.escape(_headline(view, samples))}</b><table>{rows}</table></div>"
     )

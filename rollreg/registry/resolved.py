@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from rollreg.dataset.dataset import Dataset, Origin
+from rollreg.dataset.dataset import Dataset
+from rollreg.dataset.internals import opened_from
 from rollreg.errors import DataError, FormatError, RollregError, UsageError
 from rollreg.format import Format
 from rollreg.registry.options import accepted_options, option_defaults, require_options
 from rollreg.registry.sniffing import misplaced
 from rollreg.sources.source import Source
+from rollreg.steps.view import Origin
 from rollreg.support.digest import digest
 from rollreg.support.names import unknown_name
 
@@ -71,12 +71,7 @@ class Resolved:
             hint = misplaced(self.source, self.format)
             error.faults[0] = replace(first, message=f"{first.message}.{hint}") if hint else first
             raise
-        options = self._without_defaults(options)
-        # The same source is the same recording each time that it is opened, which `split` uses.
-        stream = int(digest(str(self.source), format, sorted(options.items()))[:15], 16)
-        table = dataset._table
-        table = replace(table, streams=np.full(len(table), stream), stored_at=table.on_one_line())
-        return dataset._view(table=table, origin=Origin(self.source, format, options))
+        return opened_from(dataset, Origin(self.source, format, self._without_defaults(options)))
 
     def _without_defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Spelling out a default changes nothing, so a conversion still resumes."""

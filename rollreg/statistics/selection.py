@@ -20,7 +20,7 @@ Passes = Callable[[Callable[[Array], Array]], Iterable[Array]]
 
 
 def select(passes: Passes, dtype: np.dtype[Any], ranks: Array) -> Array:
-    """For (targets, dimensions) ranks from 0, the finite values that have them, as float64."""
+    """Return the finite values, as float64, that have the ranks (targets, dimensions), from 0."""
     prefixes, remaining = np.zeros(ranks.shape, np.uint64), ranks.copy()
     unknown = 8 * dtype.itemsize
     while unknown:

@@ -1,15 +1,19 @@
-"""Passes over a dataset's values, a few megabytes at a time."""
+"""Passes over the values of some samples, a few megabytes at a time."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 
-from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.reading import Batch, sample_cost
-from rollreg.spec import Array, Spec
+from rollreg.samples.base import SampleField, Samples
+from rollreg.samples.operations import select
+from rollreg.spec import Array, Batch, Rows, Spec
+from rollreg.storage.context import ReadContext
 from rollreg.support.progress import ProgressOption, progress_bar
 from rollreg.support.threads import ordered_map
 
@@ -19,51 +23,80 @@ _CHUNK_BYTES = 4 << 20
 _MAX_CHUNK_SAMPLES = 1 << 16  # Their indices would otherwise outweigh narrow fields.
 
 
-def dimensions(dataset: Dataset, field: str) -> tuple[int | None, ...]:
-    """The shape of a field's statistics: its channels for an image, else that of a sample."""
-    step = dataset._fields[field].column.spec
+def dimensions(field: SampleField, pooled: bool) -> tuple[int | None, ...]:
+    """Return the shape of a field's statistics: an image's channels, a step, or a whole sample."""
+    step = field.step
     if step.kind != "image":
-        return dataset.specs[field].shape
+        return step.shape if pooled else field.spec.shape
     return (1,) if step.channel_axis is None else (step.shape[step.channel_axis],)
 
 
-def as_table(samples: Array, step: Spec) -> Array:
-    """Samples as (values, dimensions)."""
-    if step.kind != "image":
-        return samples.reshape(len(samples), math.prod(samples.shape[1:]))
-    if step.channel_axis is None:
-        return samples.reshape(-1, 1)
-    return np.moveaxis(samples, step.channel_axis, -1).reshape(-1, samples.shape[step.channel_axis])
+@dataclass(frozen=True)
+class Values:
+    """The values that statistics are taken of. Every pass over them gives the same.
 
+    Attributes:
+        samples: Whose fields to go through.
+        context: For the reads. Random views draw with a fixed seed.
+        pooled: Whether each real step of a window counts for itself, and padding not at all.
+        progress: Whether to draw a bar, or a function to call with (done, total).
+    """
 
-def each_chunk(
-    dataset: Dataset, summarise: Callable[[Batch], R], label: str, progress: ProgressOption
-) -> Iterator[R]:
-    """Yield `summarise({field: table})` for each chunk, in an order that never varies."""
+    samples: Samples
+    context: ReadContext
+    pooled: bool
+    progress: ProgressOption
 
-    def visit(samples: range) -> tuple[int, R]:
-        batch = dataset._read(np.arange(samples.start, samples.stop), threads=False)
-        steps = {name: field.column.spec for name, field in dataset._fields.items()}
-        return len(samples), summarise({n: as_table(rows, steps[n]) for n, rows in batch.items()})
+    def only(self, field: str) -> Values:
+        """Return the values of one field."""
+        return replace(self, samples=select(self.samples, [field]))
 
-    with progress_bar(label, len(dataset), progress) as advance:
-        for count, result in ordered_map(visit, _chunks(dataset)):
-            yield result
-            advance(count)
+    def each_chunk(self, summarise: Callable[[Batch], R], label: str) -> Iterator[R]:
+        """Yield `summarise({field: steps or samples})` for each chunk, always in the same order."""
 
+        def visit(chunk: range) -> tuple[int, R]:
+            return len(chunk), summarise(self._read(np.arange(chunk.start, chunk.stop)))
 
-def _chunks(dataset: Dataset) -> Iterator[range]:
-    specs = dataset.specs.values()
-    varies = any(spec.varies for spec in specs)
-    whole = any(field.column.access == "episode" for field in dataset._fields.values())
-    # A transform may need far more memory for its input than its result takes.
-    cost = max(sample_cost(dataset._fields), sum(spec.nbytes for spec in specs))
-    bounds = dataset._samples.bounds.tolist() if whole or varies else [0, len(dataset)]
-    for start, stop in pairwise(dict.fromkeys(bounds)):
+        with progress_bar(label, len(self.samples), self.progress) as advance:
+            for count, result in ordered_map(visit, self._chunks()):
+                yield result
+                advance(count)
+
+    def _read(self, indices: Rows) -> Batch:
+        context = replace(self.context, seed=0, positions=indices, cpus=1)
+        batch = self.samples.read(indices, context)
+        for name, field in self.samples.fields.items() if self.pooled else ():
+            values, real = batch[name], self.samples.real_steps(name, indices, context)
+            if real is not None and not real.all():
+                batch[name] = values[real]
+            elif field.offsets is not None:
+                batch[name] = values.reshape(math.prod(values.shape[:2]), *values.shape[2:])
+        return batch
+
+    def _chunks(self) -> Iterator[range]:
+        samples = self.samples
+        specs, cost, episodes = samples.specs.values(), samples.cost(), samples.episode_bounds()
+        varies, decoded_whole = any(spec.varies for spec in specs), cost.access == "episode"
+        # A transform may need far more memory for its input than its result takes.
+        size = max(cost.bytes, sum(spec.nbytes for spec in specs))
+        by_episode = episodes is not None and (decoded_whole or varies)
+        bounds = episodes.tolist() if episodes is not None and by_episode else [0, len(samples)]
         # Windows repeat an episode's steps many times over, so those are never read whole.
-        if whole and dataset._anchors is None:
-            step = stop - start
-        else:
-            own = sum(rows.nbytes for rows in dataset.take([start]).values()) if varies else 0
-            step = min(max(_CHUNK_BYTES // max(cost, own, 1), 1), _MAX_CHUNK_SAMPLES)
-        yield from (range(at, min(at + step, stop)) for at in range(start, stop, step))
+        has_windows = any(field.offsets is not None for field in samples.fields.values())
+        for start, stop in pairwise(dict.fromkeys(bounds)):
+            if decoded_whole and by_episode and not has_windows:
+                step = stop - start
+            else:
+                first = self._read(np.array([start])) if varies else {}
+                own = max(size, sum(values.nbytes for values in first.values()), 1)
+                step = min(max(_CHUNK_BYTES // own, 1), _MAX_CHUNK_SAMPLES)
+            yield from (range(at, min(at + step, stop)) for at in range(start, stop, step))
+
+
+def as_table(values: Array, step: Spec) -> Array:
+    """Return samples or steps as (values, dimensions), where each pixel of an image is a value."""
+    if step.kind != "image":
+        return values.reshape(len(values), math.prod(values.shape[1:]))
+    if step.channel_axis is None:
+        return values.reshape(-1, 1)
+    return np.moveaxis(values, step.channel_axis, -1).reshape(-1, values.shape[step.channel_axis])

@@ -12,16 +12,26 @@ from numpy.typing import ArrayLike
 
 from rollreg.codecs.gzipped import gunzipped_npy, gzipped_npy_header
 from rollreg.codecs.npy import OPAQUE_HALF, NpyHeader, map_npy, read_npy_header
-from rollreg.errors import DataError, UsageError
+from rollreg.errors import ChangedFileError, DataError, UsageError
+from rollreg.sources.changes import FileVersion
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Kind, Rows, Spec, as_dtype, as_steps, is_bfloat16
 from rollreg.storage.base import Column
+from rollreg.storage.memory import MemoryBacked, Piece, is_plain
 from rollreg.storage.ranges import Ranges
 from rollreg.storage.sinks import Block
 
 
-class ArrayColumn(Column):
-    """An array (rows, ...) in memory, which is not copied. Unlike the others, it pickles whole."""
+class ArrayColumn(MemoryBacked, Column):
+    """A column of an array in memory. The array is not copied, and pickles with the column.
+
+    Args:
+        array: Numbers or text, (rows, ...).
+        kind: "array", "image" or "text". By default, what `Spec.infer` makes of it.
+
+    Raises:
+        UsageError: The array is a scalar, is ragged, or holds other objects than text.
+    """
 
     def __init__(self, array: ArrayLike, kind: Kind | None = None) -> None:
         self._array = as_steps(array)
@@ -35,6 +45,12 @@ class ArrayColumn(Column):
 
     def blocks(self, rows: Rows) -> Iterator[Block]:
         yield Block(self._array, rows, np.arange(len(rows)))
+
+    def _find_pieces(self) -> list[Piece] | None:
+        # A subclass with `blocks` of its own may give other values than the array has.
+        if type(self).blocks is not ArrayColumn.blocks or not is_plain(self._array, self.spec):
+            return None
+        return [Piece(len(self), lambda: self._array)]
 
 
 class _PerEpisode(ArrayColumn):
@@ -52,11 +68,19 @@ class _PerEpisode(ArrayColumn):
 
 
 def per_episode(values: ArrayLike, lengths: ArrayLike) -> Column:
-    """A column that repeats one value through each episode, such as its instruction."""
+    """Return a column that repeats one value through each episode, such as its instruction.
+
+    Args:
+        values: A number, text or array for each episode.
+        lengths: The number of steps in each episode.
+
+    Raises:
+        UsageError: There are more or fewer values than episodes.
+    """
     return _PerEpisode(values, lengths)
 
 
-class _MappedColumn(Column):
+class _MappedColumn(MemoryBacked, Column):
     """An npy array that is mapped when it is first read, and anew in each process."""
 
     def __init__(
@@ -67,7 +91,7 @@ class _MappedColumn(Column):
             raise DataError(f"expected numbers with a row for each step, found {found}", source)
         if bfloat16 and header.dtype != OPAQUE_HALF:
             raise DataError(f"expected bfloat16, found {header.dtype}", source)
-        self._source, self._header, self._stamp = source, header, source.stamp()
+        self._source, self._header, self._version = source, header, FileVersion(source)
         shape, dtype = header.shape[1:], as_dtype("bfloat16") if bfloat16 else header.dtype
         self.spec = Spec(shape, dtype, kind) if kind else Spec.infer(shape, dtype)
 
@@ -76,34 +100,51 @@ class _MappedColumn(Column):
 
     @cached_property
     def array(self) -> Array:
-        """The whole array, read-only."""
+        """The whole array, mapped and read-only."""
         array = self._map()
         expected = (len(self), *self.spec.shape), self._header.dtype
         # Even with the same shape, the episodes' bounds and the other fields may not fit it.
-        if (array.shape, array.dtype) != expected or self._source.stamp() != self._stamp:
-            raise DataError("changed after it was opened: open it again", self._source)
+        self._version.require_unchanged(now=True)
+        if (array.shape, array.dtype) != expected:
+            raise ChangedFileError("changed after it was opened: open it again", self._source)
         return array.view(as_dtype("bfloat16")) if is_bfloat16(self.spec.dtype) else array
 
+    def _unchanged_array(self) -> Array:
+        """Return the map, unless its file was rewritten in place, when reading it could crash."""
+        array = self.array
+        self._version.require_not_rewritten()
+        return array
+
     def blocks(self, rows: Rows) -> Iterator[Block]:
-        yield Block(self.array, rows, np.arange(len(rows)))
+        yield Block(self._unchanged_array(), rows, np.arange(len(rows)))
 
     def files(self, rows: Rows) -> Iterable[Source]:
         return [self._source]
 
-    def _identity(self, rows: Rows) -> object:
-        return self._stamp, rows  # A map outlives the replacement of its file.
+    def _find_pieces(self) -> list[Piece] | None:
+        stored = self._header
+        as_stored = stored.dtype.isnative and not stored.fortran_order and self.spec.kind != "text"
+        if type(self).blocks is not _MappedColumn.blocks or not as_stored or not self.spec.nbytes:
+            return None
+        return [Piece(len(self), self._unchanged_array)]
+
+    def fingerprint(self, rows: Rows) -> object:
+        return self._version.stamp, rows  # A map outlives the replacement of its file.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "array"}
+        return {name: value for name, value in super().__getstate__().items() if name != "array"}
 
 
 class NpyColumn(_MappedColumn):
-    """An npy file (rows, ...), mapped.
+    """A column of an npy file (rows, ...), which is mapped into memory when first read.
 
     Args:
         source: The file.
         kind: By default, what `Spec.infer` makes of it.
         bfloat16: Whether it holds bfloat16, which numpy saves as `|V2`.
+
+    Raises:
+        DataError: The file is missing, truncated, or not an array of numbers with rows.
     """
 
     def __init__(self, source: Source, kind: Kind | None = None, *, bfloat16: bool = False) -> None:
@@ -117,7 +158,7 @@ class NpyColumn(_MappedColumn):
 
 
 class GzippedNpyColumn(_MappedColumn):
-    """A gzipped npy file (rows, ...), inflated into the cache when first read, and mapped.
+    """A column of a gzipped npy file (rows, ...). The first read inflates it into the disk cache.
 
     Args:
         source: The file.
@@ -142,5 +183,5 @@ class GzippedNpyColumn(_MappedColumn):
         inflated, first = gunzipped_npy(self._source, self._first)
         return map_npy(inflated)[self._first - first :]
 
-    def _identity(self, rows: Rows) -> object:
-        return super()._identity(rows + self._first)
+    def fingerprint(self, rows: Rows) -> object:
+        return super().fingerprint(rows + self._first)

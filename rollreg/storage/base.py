@@ -13,9 +13,11 @@ from rollreg.kernels.arguments import indices
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
-from rollreg.storage.plan import ReadPlan
+from rollreg.storage.context import ReadContext
+from rollreg.storage.plan import ReadPlan, StoredField
 from rollreg.storage.sinks import Block, Buffer, Sink
 from rollreg.support.digest import digest
+from rollreg.support.randomness import Keys
 
 __all__ = ["Access", "Block", "Column", "ColumnGroup"]
 
@@ -23,13 +25,32 @@ Access: TypeAlias = Literal["direct", "step", "episode"]
 """What reading one row costs: a copy, decoding that step, or decoding its whole episode."""
 
 _HASHED_AT_ONCE = 1 << 24
+_ONE_THREAD = ReadContext(cpus=1)
 
 
 class Column(ABC):
-    """One field's steps, numbered from 0 through all episodes.
+    """The stored steps of one field, as rows that are numbered from 0 through all episodes.
 
     A subclass sets `spec` and defines `__len__` and `blocks`. It is read from several threads at
     once, and should pickle as a path, not as its data.
+
+    Attributes:
+        spec: The shape, dtype and kind of one step.
+        access: What reading one row costs. Set it to "step" or "episode" if rows are decoded:
+            a read then asks for each row only once, and the loader reads ahead on threads.
+
+    Example:
+        >>> class Squares(rr.Column):
+        ...     spec = rr.Spec((), "int64")
+        ...
+        ...     def __len__(self):
+        ...         return 5
+        ...
+        ...     def blocks(self, rows):
+        ...         positions = np.arange(len(rows))
+        ...         yield rr.columns.Block(rows**2, positions, positions)
+        >>> Squares().read([4, 1]).tolist()
+        [16, 1]
     """
 
     spec: Spec
@@ -37,120 +58,180 @@ class Column(ABC):
 
     @abstractmethod
     def __len__(self) -> int:
-        """The number of rows."""
+        """Return the number of rows."""
 
     @abstractmethod
     def blocks(self, rows: Rows) -> Iterator[Block]:
         """Yield blocks that together hold each of `rows` once.
 
-        The rows are in range and not empty, but may repeat and come in any order.
+        Args:
+            rows: At least one row. They are in range, but may repeat and come in any order.
+
+        Raises:
+            DataError: The stored data is damaged. The error should name the file.
         """
 
     def files(self, rows: Rows) -> Iterable[Source]:
-        """The files that hold these rows. Without them, a conversion has to hash the data."""
+        """Return the files that hold these rows. Without any, a conversion hashes the values."""
         return ()
 
     def encoded(self, rows: Rows) -> Sequence[Bytes] | None:
-        """The rows as the PNG or JPEG files that they are stored as, or None if they are not."""
+        """Return the rows as the PNG or JPEG files that they are stored as, or None if not so.
+
+        A writer can then keep those bytes, without decoding and encoding them again.
+        """
         return None
 
     def check(self, rows: Rows, *, deep: bool) -> None:
-        """Raise a `DataError` with what is wrong with these rows, short of reading them.
+        """Look for faults in these rows, short of reading them. By default, for missing files.
 
-        With `deep`, also verify the checksums that reading them would not.
+        Args:
+            rows: The rows of one episode.
+            deep: Also verify the checksums that reading the rows would not.
+
+        Raises:
+            DataError: With every fault that was found.
         """
         require_files(self.files(rows))
 
+    def fingerprint(self, rows: Rows) -> object:
+        """Return plain data that changes whenever the values of these rows do.
+
+        A conversion compares it before it resumes. It watches the column's `files` too, so this
+        only has to cover the rest. If a parameter of your column changes its values, add it:
+        `return super().fingerprint(rows), self.scale`.
+
+        Returns:
+            By default the class and the rows if the column has files, and else a hash of the
+            values.
+        """
+        if _has_any(self.files(rows[:1])):
+            return type(self), rows
+        return _hash_of_values(self, rows)
+
     def read(self, rows: ArrayLike) -> Array:
-        """Return these rows as a new array (rows, ...)."""
-        wanted, plan = indices(rows, len(self)), ReadPlan()
-        self._route(plan, wanted, buffer := Buffer(self.spec, len(wanted)))
+        """Return these rows as a new array (rows, ...).
+
+        Raises:
+            IndexError: A row is out of range.
+            DataError: The stored data is damaged, or the rows differ in shape.
+        """
+        wanted, plan = indices(rows, len(self)), ReadPlan(_ONE_THREAD)
+        plan.request(self, wanted, buffer := Buffer(self.spec, len(wanted)))
         plan.run()
         return buffer.result()
 
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink) -> None:
-        """Arrange for the rows to reach `sink` when the plan runs."""
-        plan.add(self, rows, sink)
+    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+        """Tell the plan where these rows come from. See `ReadPlan.request`."""
+        field = StoredField(self, "", self.spec, self.access != "direct", self._blocks_in_context)
+        plan.request_stored(field, rows, sink)
 
-    def _identity(self, rows: Rows) -> object:
-        """A value that, along with the stamps of `files`, changes whenever these rows do."""
-        if next(iter(self.files(rows[:1])), None) is not None:
-            return type(self), rows
-        step = 1 if self.spec.varies else max(1, _HASHED_AT_ONCE // max(self.spec.nbytes, 1))
-        return [digest(self.read(rows[at : at + step])) for at in range(0, len(rows), step)]
+    def _blocks_in_context(
+        self, wanted: Mapping[str, Rows], context: ReadContext
+    ) -> Iterator[tuple[str, Block]]:
+        return (("", block) for block in self.blocks(wanted[""]))
 
-    def _row_cost(self) -> int:
-        """About how many bytes are handled to read one row."""
-        return self.spec.nbytes
+
+class ComputedColumn(Column):
+    """A column of the core that needs the context of a read, for instance to use its cache."""
+
+    @abstractmethod
+    def computed_blocks(self, rows: Rows, context: ReadContext) -> Iterator[Block]:
+        """Do what `blocks` does, in the given context."""
+
+    def blocks(self, rows: Rows) -> Iterator[Block]:
+        return self.computed_blocks(rows, _ONE_THREAD)
+
+    def _blocks_in_context(
+        self, wanted: Mapping[str, Rows], context: ReadContext
+    ) -> Iterator[tuple[str, Block]]:
+        return (("", block) for block in self.computed_blocks(wanted[""], context))
 
 
 class ColumnGroup(ABC):
     """Fields that share files, and so are read together: one open and one parse for them all.
 
-    A subclass sets `specs` and defines `__len__` and `blocks`. The other methods mean what they
-    do on a `Column`.
+    A subclass sets `specs` and defines `__len__` and `blocks`. Pass its `columns()` to `Dataset`.
+    Each other method does for one field what the method of the same name does on a `Column`.
+
+    Attributes:
+        specs: The shape, dtype and kind of one step of each field.
     """
 
     specs: Mapping[str, Spec]
 
     @abstractmethod
     def __len__(self) -> int:
-        """The number of rows."""
+        """Return the number of rows, which is the same for every field."""
 
     @abstractmethod
     def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
         """Yield (field, block), in any order, for the rows that are wanted of each field."""
 
     def access(self, field: str) -> Access:
-        """What reading one row of the field costs."""
+        """Return what reading one row of the field costs. By default, decoding that step."""
         return "step"
 
     def files(self, field: str, rows: Rows) -> Iterable[Source]:
-        """The files that hold these rows."""
+        """Return the files that hold these rows of the field."""
         return ()
 
     def encoded(self, field: str, rows: Rows) -> Sequence[Bytes] | None:
-        """The rows as PNG or JPEG files, if they are stored so."""
+        """Return the rows as the PNG or JPEG files that they are stored as, or None if not so."""
         return None
 
     def check(self, field: str, rows: Rows, *, deep: bool) -> None:
         """Raise a `DataError` with what is wrong with these rows, short of reading them."""
         require_files(self.files(field, rows))
 
+    def fingerprint(self, field: str, rows: Rows) -> object:
+        """Return plain data that changes whenever the values of these rows of the field do.
+
+        Override it to add the parameters that change the values, as for `Column.fingerprint`.
+        """
+        if _has_any(self.files(field, rows[:1])):
+            return type(self), rows
+        return _hash_of_values(GroupMember(self, field), rows)
+
     def columns(self) -> dict[str, Column]:
-        """A column for each field, to make a `Dataset` of."""
-        return {field: _Member(self, field) for field in self.specs}
+        """Return a column for each field, to make a `Dataset` of."""
+        return {field: GroupMember(self, field) for field in self.specs}
 
-    def _identity(self, field: str, rows: Rows) -> object:
-        """As on a `Column`. None leaves it to the column."""
-        return None
+    def _blocks_in_context(
+        self, wanted: Mapping[str, Rows], context: ReadContext
+    ) -> Iterator[tuple[str, Block]]:
+        return self.blocks(wanted)
 
 
-class _Member(Column):
+class GroupMember(Column):
+    """The column for one field of a `ColumnGroup`."""
+
     def __init__(self, group: ColumnGroup, field: str) -> None:
-        self._group, self._field = group, field
+        self.group, self.field = group, field
         self.spec, self.access = group.specs[field], group.access(field)
 
     def __len__(self) -> int:
-        return len(self._group)
+        return len(self.group)
 
     def blocks(self, rows: Rows) -> Iterator[Block]:
-        return (block for _, block in self._group.blocks({self._field: rows}))
+        return (block for _, block in self.group.blocks({self.field: rows}))
 
     def files(self, rows: Rows) -> Iterable[Source]:
-        return self._group.files(self._field, rows)
+        return self.group.files(self.field, rows)
 
     def encoded(self, rows: Rows) -> Sequence[Bytes] | None:
-        return self._group.encoded(self._field, rows)
+        return self.group.encoded(self.field, rows)
 
     def check(self, rows: Rows, *, deep: bool) -> None:
-        self._group.check(self._field, rows, deep=deep)
+        self.group.check(self.field, rows, deep=deep)
 
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink) -> None:
-        plan.add_shared(self._group, self._field, rows, sink)
+    def fingerprint(self, rows: Rows) -> object:
+        return self.field, self.group.fingerprint(self.field, rows)
 
-    def _identity(self, rows: Rows) -> object:
-        return self._field, self._group._identity(self._field, rows) or super()._identity(rows)
+    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+        group, decodes = self.group, self.access != "direct"
+        field = StoredField(group, self.field, self.spec, decodes, group._blocks_in_context)
+        plan.request_stored(field, rows, sink)
 
 
 def require_files(files: Iterable[Source]) -> None:
@@ -160,3 +241,12 @@ def require_files(files: Iterable[Source]) -> None:
         with faults.catch():
             _ = file.size
     faults.raise_if_any()
+
+
+def _has_any(files: Iterable[Source]) -> bool:
+    return next(iter(files), None) is not None
+
+
+def _hash_of_values(column: Column, rows: Rows) -> list[str]:
+    step = 1 if column.spec.varies else max(1, _HASHED_AT_ONCE // max(column.spec.nbytes, 1))
+    return [digest(column.read(rows[at : at + step])) for at in range(0, len(rows), step)]

@@ -28,7 +28,7 @@ class DecodedCache:
     """
 
     def __init__(self, limit: int) -> None:
-        self._limit, self._always_kept = limit, usable_cpus()
+        self.limit, self._always_kept = limit, usable_cpus()
         self._reset()
         _caches.add(self)
 
@@ -64,11 +64,11 @@ class DecodedCache:
         with self._lock:
             self._size += size - self._entries.pop(entry, (None, 0))[1]
             self._entries[entry] = value, size
-            while self._size > self._limit and len(self._entries) > self._always_kept:
+            while self._size > self.limit and len(self._entries) > self._always_kept:
                 self._size -= self._entries.popitem(last=False)[1][1]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return "PROCESS_CACHE" if self is PROCESS_CACHE else (DecodedCache, (self._limit,))
+        return "PROCESS_CACHE" if self is PROCESS_CACHE else (DecodedCache, (self.limit,))
 
 
 def _size_of(value: Any) -> int:
@@ -88,5 +88,5 @@ def _empty_after_fork() -> None:
 _caches: weakref.WeakSet[DecodedCache] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_empty_after_fork)
 
-PROCESS_CACHE = DecodedCache(256 << 20)
+PROCESS_CACHE = DecodedCache(768 << 20)
 """The cache of every read that does not bring its own."""

@@ -18,16 +18,21 @@ from rollreg.storage.survey import Layout, survey
 
 
 class NpzEpisodes(EpisodeGroup):
-    """Deflated members are streamed and stored ones mapped. Each is verified when it is read.
+    """A group of fields in which each episode's arrays are members of an npz archive.
+
+    Deflated members are streamed and stored ones mapped. Each is verified when it is read.
 
     Args:
         files: The archive of each episode. Episodes may share one.
         members: For each episode, the member that holds each field, or why it is unreadable.
-        lengths: As for `survey`.
-        required: As for `survey`.
-        uniform: As for `survey`.
+        lengths: The number of steps that an index gives for each episode, if there is an index.
+        required: Fields that every episode should have.
+        uniform: Whether shapes and dtypes have to be equal, rather than merely compatible.
         void_dtype: "bfloat16", if that is what members of dtype `|V2` hold.
         known: Specs whose `kind` is to be used instead of a guess.
+
+    Raises:
+        DataError: No episode can be read, or none has a required field.
     """
 
     def __init__(

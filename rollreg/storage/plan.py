@@ -1,40 +1,153 @@
-"""One read of several columns, in which each file is visited once."""
+"""One read of several columns, in which each file is visited once and each row decoded once."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from rollreg.errors import DataError
 from rollreg.spec import Rows, Spec
-from rollreg.storage.sinks import Block, Sink
+from rollreg.storage.context import ReadContext
+from rollreg.storage.memory import Copies, Memory, memory_of
+from rollreg.storage.merging import merged, without_repeats
+from rollreg.storage.sinks import WORTH_A_KERNEL, Block, Buffer, Sink, is_run
+from rollreg.support.randomness import Keys
 
-if TYPE_CHECKING:
-    from rollreg.storage.base import Column, ColumnGroup
+_FEW_PIECES = 4  # Visiting so many arrays one by one is as quick as a kernel that does them all.
+_BYTES_PER_VISIT = 1 << 17  # About what is copied in the time that Python takes to visit an array.
 
-_NO_ROWS: Rows = np.empty(0, np.int64)
+ReadBlocks: TypeAlias = Callable[[Mapping[str, Rows], ReadContext], Iterable[tuple[str, Block]]]
 
 
-class _Request:
-    """Rows of one stored field, for one or more sinks.
+class Routable(Protocol):
+    """What the plan needs of a column."""
+
+    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None: ...
+
+
+class StoredField(NamedTuple):
+    """A field whose rows come from files, rather than from other columns.
+
+    Attributes:
+        owner: The column, or the group of columns that are read together.
+        name: The field's name within its owner.
+        spec: What its steps have to be.
+        decodes: Whether reading a row costs more than a copy.
+        read: Yields the blocks for the rows that are wanted of each of the owner's fields.
+    """
+
+    owner: object
+    name: str
+    spec: Spec
+    decodes: bool
+    read: ReadBlocks
+
+
+class ReadPlan:
+    """Collects the rows that are wanted of each column, and then reads them all.
+
+    Attributes:
+        context: The circumstances of the read.
+    """
+
+    def __init__(self, context: ReadContext) -> None:
+        self.context = context
+        self._copies, self._threads = Copies(), 1
+        self._stored: dict[int, dict[str, tuple[StoredField, list[tuple[Rows, Sink]]]]] = {}
+        self._deferred: dict[Hashable, tuple[int, Callable[[list[Any]], None], list[Any]]] = {}
+        self._afterwards: list[tuple[int, Callable[[], None]]] = []
+
+    def request(self, column: Routable, rows: Rows, sink: Sink, keys: Keys | None = None) -> None:
+        """Arrange for rows of a column to reach `sink` when the plan runs.
+
+        Args:
+            column: Any column.
+            rows: The rows, which are in range, and may repeat and come in any order.
+            sink: Receives blocks whose `put` are positions in `rows`.
+            keys: For each row, the key from which random transforms draw. By default, fresh ones.
+        """
+        if not len(rows):
+            return
+        memory = memory_of(column)
+        if memory is None or not self._copy_by_kernel(memory, rows, sink):
+            column._route(self, rows, sink, keys)
+
+    def _copy_by_kernel(self, memory: Memory, rows: Rows, sink: Sink) -> bool:
+        """Take over a request for plain arrays, unless visiting them one by one is as quick."""
+        size = len(rows) * memory.spec.nbytes
+        pieces = min(len(memory.pieces), len(rows))
+        in_order = is_run(rows, memory.ranges.total)
+        if in_order and pieces > _FEW_PIECES:
+            pieces = 1 + int(np.ptp(memory.ranges.locate(rows[[0, -1]])[0]))
+        if pieces <= _FEW_PIECES and (in_order or size <= WORTH_A_KERNEL):
+            return False
+        if isinstance(sink, Buffer) and sink.out is not None:
+            self._copies.add(memory, rows, sink.out, sink.put)
+            self._threads = max(self._threads, sink.threads)
+            return True
+        # A transform is waiting. It can read each piece in place, or else one gathered copy.
+        if pieces == 1 or size > pieces * _BYTES_PER_VISIT:
+            return False
+        gathered = np.empty((len(rows), *memory.spec.fixed_shape), memory.spec.dtype)
+        self._copies.add(memory, rows, gathered, None)
+        positions = np.arange(len(rows))
+        self.afterwards(0, lambda: sink(Block(gathered, positions, positions), None))
+        return True
+
+    def request_stored(self, field: StoredField, rows: Rows, sink: Sink) -> None:
+        """Ask for rows of a stored field. All requests of one owner are read in one go."""
+        fields = self._stored.setdefault(id(field.owner), {})
+        fields.setdefault(field.name, (field, []))[1].append((rows, sink))
+
+    def defer(
+        self, key: Hashable, depth: int, request: Any, route: Callable[[list[Any]], None]
+    ) -> None:
+        """Hold a request back until all with the same key are known, and `route` them together.
+
+        `depth` counts the columns between this one and storage. Deeper ones are routed first, as
+        they may add requests to those below them.
+        """
+        self._deferred.setdefault(key, (depth, route, []))[2].append(request)
+
+    def afterwards(self, depth: int, step: Callable[[], None]) -> None:
+        """Run `step` after the reading, and after the steps of columns of a lower depth."""
+        self._afterwards.append((depth, step))
+
+    def run(self) -> None:
+        """Read everything. If this raises, what the sinks have received is not to be used."""
+        while self._deferred:
+            deepest = max(depth for depth, _, _ in self._deferred.values())
+            for key in [key for key, entry in self._deferred.items() if entry[0] == deepest]:
+                _, route, requests = self._deferred.pop(key)
+                route(requests)
+        self._copies.run(self._threads)
+        for fields in self._stored.values():
+            deliveries = {name: _Delivery(*entry) for name, entry in fields.items()}
+            read = next(iter(fields.values()))[0].read
+            for name, block in read({n: d.rows for n, d in deliveries.items()}, self.context):
+                deliveries[name].accept(block)
+            for delivery in deliveries.values():
+                delivery.require_complete()
+        for _, step in sorted(self._afterwards, key=lambda entry: entry[0]):
+            step()
+
+
+class _Delivery:
+    """Hands the blocks of one stored field to the sinks that asked for them.
 
     Blocks come from plugins. A wrong or missing one must never pass for data, so they are
     checked here.
     """
 
-    def __init__(self, owner: object, spec: Spec) -> None:
-        self._owner, self._spec = type(owner).__name__, spec
-        self._sinks: list[tuple[int, int, Sink]] = []
-        self.rows = _NO_ROWS
+    def __init__(self, field: StoredField, requests: Sequence[tuple[Rows, Sink]]) -> None:
+        self._owner, self._spec = type(field.owner).__name__, field.spec
+        request = merged(requests)
+        self.rows, self._sink = without_repeats(*request) if field.decodes else request
         self._delivered: list[Rows] = []
 
-    def add(self, rows: Rows, sink: Sink) -> None:
-        self._sinks.append((len(self.rows), len(self.rows) + len(rows), sink))
-        self.rows = np.concatenate([self.rows, rows]) if len(self.rows) else rows
-
-    def deliver(self, block: Block) -> None:
+    def accept(self, block: Block) -> None:
         data, take, put = block
         if not self._spec.admits(data.shape[1:]) or len(take) != len(put):
             raise DataError(f"{self._owner} gave steps of {data.shape[1:]}; expected {self._spec}")
@@ -45,12 +158,7 @@ class _Request:
                 raise DataError(f"{self._owner} gave {data.dtype} steps; expected {self._spec}")
             data, take = data[take].astype(self._spec.dtype), np.arange(len(take))
         self._delivered.append(put)
-        if len(self._sinks) == 1:
-            self._sinks[0][2](Block(data, take, put), None)
-            return
-        for start, stop, sink in self._sinks:
-            if (own := (put >= start) & (put < stop)).any():
-                sink(Block(data, take[own], put[own] - start), None)
+        self._sink(Block(data, np.asarray(take), np.asarray(put)), None)
 
     def require_complete(self) -> None:
         seen = np.zeros(len(self.rows), bool)
@@ -58,44 +166,3 @@ class _Request:
             seen[put] = True
         if np.count_nonzero(seen) < len(seen):
             raise DataError(f"{self._owner} gave {seen.sum()} of the {len(seen)} rows asked for")
-
-
-class ReadPlan:
-    """Collects what is wanted of each column and group, and then reads it."""
-
-    def __init__(self) -> None:
-        self._single: list[tuple[Column, _Request]] = []
-        self._shared: dict[int, tuple[ColumnGroup, dict[str, _Request]]] = {}
-        self._afterwards: list[Callable[[], None]] = []
-
-    def add(self, column: Column, rows: Rows, sink: Sink) -> None:
-        """Ask for rows of a column that is stored on its own."""
-        if len(rows):
-            self._single.append((column, request := _Request(column, column.spec)))
-            request.add(rows, sink)
-
-    def add_shared(self, group: ColumnGroup, field: str, rows: Rows, sink: Sink) -> None:
-        """Ask for rows of one of a group's fields."""
-        if len(rows):
-            _, requests = self._shared.setdefault(id(group), (group, {}))
-            if field not in requests:
-                requests[field] = _Request(group, group.specs[field])
-            requests[field].add(rows, sink)
-
-    def then(self, step: Callable[[], None]) -> None:
-        """Run `step` after the reading, and after the steps that were added before it."""
-        self._afterwards.append(step)
-
-    def run(self) -> None:
-        """Read everything. If this raises, what the sinks have received is not to be used."""
-        for column, request in self._single:
-            for block in column.blocks(request.rows):
-                request.deliver(block)
-            request.require_complete()
-        for group, requests in self._shared.values():
-            for field, block in group.blocks({name: r.rows for name, r in requests.items()}):
-                requests[field].deliver(block)
-            for request in requests.values():
-                request.require_complete()
-        for step in self._afterwards:
-            step()

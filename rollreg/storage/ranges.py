@@ -1,27 +1,40 @@
-"""Arithmetic on consecutive ranges of rows."""
+"""Arithmetic on consecutive ranges of rows, such as episodes or the chunks of a file."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rollreg.kernels.copying import find_ranges
 from rollreg.spec import Rows
+
+# For fewer rows or ranges, or rows in order, numpy is about as quick and numba need not be loaded.
+_ROWS_WORTH_A_KERNEL, _RANGES_WORTH_A_KERNEL = 1024, 16
 
 
 class Ranges:
-    """Ranges of the given lengths, laid end to end from 0. Some may be empty."""
+    """Ranges of the given lengths, laid end to end from row 0. Some may be empty.
+
+    Attributes:
+        bounds: The first row of each range, followed by `total`.
+        total: The number of rows in all the ranges.
+    """
 
     def __init__(self, lengths: ArrayLike) -> None:
         self.bounds: Rows = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         self.total = int(self.bounds[-1])
 
     def locate(self, rows: Rows) -> tuple[Rows, Rows]:
-        """For each row: the range that holds it, and its position there."""
-        owners = self.bounds.searchsorted(rows, "right") - 1
+        """Return the range that holds each row, and the row's position in that range."""
+        many = len(rows) >= _ROWS_WORTH_A_KERNEL and len(self.bounds) > _RANGES_WORTH_A_KERNEL
+        if many and np.count_nonzero(rows[1:64] < rows[:63]):
+            owners = find_ranges(self.bounds, rows)
+        else:
+            owners = self.bounds.searchsorted(rows, "right") - 1
         return owners, rows - self.bounds[owners]
 
     def partition(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
-        """Yield (range, positions in it, positions in `rows`) for each range that is touched."""
+        """Yield (range, positions in it, positions in `rows`) for each range that has some rows."""
         owners, inner = self.locate(rows)
         for owner, positions in group_by(owners):
             yield owner, inner[positions], positions
@@ -35,3 +48,11 @@ def group_by(keys: Rows) -> Iterator[tuple[int, Rows]]:
     for start, stop in zip([0, *cuts], [*cuts, len(keys)], strict=True):
         if stop:
             yield int(ordered[start]), order[start:stop]
+
+
+def rows_of_spans(starts: Rows, lengths: Rows) -> Rows:
+    """Return `lengths[i]` consecutive rows from each `starts[i]`, all in one array."""
+    ends = lengths.cumsum()
+    rows: Rows = (starts - ends + lengths).repeat(lengths)
+    rows += np.arange(len(rows))
+    return rows

@@ -1,4 +1,4 @@
-"""Where blocks go: through any transforms, into the arrays of a batch."""
+"""Where blocks of rows go: through any transforms, and into the arrays of a batch."""
 
 from __future__ import annotations
 
@@ -12,18 +12,25 @@ from rollreg import kernels
 from rollreg.errors import DataError
 from rollreg.kernels.arguments import indices
 from rollreg.spec import Array, Rows, Spec
-from rollreg.support.threads import side_by_side, spare_cpus
+from rollreg.support.randomness import Keys
+from rollreg.support.threads import run_in_threads
 from rollreg.transforms.base import Transform
+from rollreg.transforms.random import RandomTransform, apply_with_keys
 
-_BYTES_PER_THREAD = 2 << 20  # Less is copied before a thread has started.
-_WORTH_A_KERNEL = 1 << 16  # Less is copied before its arguments are checked.
+BYTES_PER_THREAD = 2 << 20  # Below 2 MiB, copying takes less time than starting a thread.
+WORTH_A_KERNEL = 1 << 16  # Below 64 KiB, numpy indexing is faster than checking a kernel's input.
 
 
 class Block(NamedTuple):
-    """Some of the rows that were asked for: `data[take[i]]` is the `put[i]`-th of them.
+    """Some of the rows that a read asked for: `data[take[i]]` is the `put[i]`-th of them.
 
     A mapped file yields itself whole, so that a kernel gathers as it computes. A compressed one
     yields a few inflated rows at a time, so that a kernel reduces them as they stream.
+
+    Attributes:
+        data: An array of steps, (steps, ...).
+        take: The rows of `data` that are wanted.
+        put: For each of those, its position among the rows that were asked for.
     """
 
     data: Array
@@ -31,22 +38,42 @@ class Block(NamedTuple):
     put: Rows
 
 
-class Work(NamedTuple):
-    """A transform that has yet to run on a block, with the rows of the other fields it reads."""
+class PendingTransform(NamedTuple):
+    """A transform that has yet to run on a block, so that it can write straight into the batch.
+
+    Attributes:
+        transform: What to run.
+        result: The spec of one step of its result.
+        others: The block's rows of each other field that the transform reads.
+        keys: For a random transform, the keys of each of the block's rows.
+    """
 
     transform: Transform
-    others: Sequence[Array]
     result: Spec
+    others: Sequence[Array] = ()
+    keys: Keys | None = None
 
-    def run(self, block: Block) -> Block:
-        """Compute the block into an array of its own."""
-        rows = np.arange(len(block.take))
-        out = np.empty((len(rows), *self.result.fixed_shape), self.result.dtype)
-        self.transform.apply(block.data, block.take, out, rows, *self.others)
-        return Block(out, rows, block.put)
+    def write(self, block: Block, out: Array, share: slice = slice(None)) -> None:
+        """Compute a share of the block's rows into their places in `out`."""
+        data, take, put = block.data, block.take[share], block.put[share]
+        if self.keys is not None and isinstance(self.transform, RandomTransform):
+            apply_with_keys(self.transform, data, take, out, put, self.keys[share])
+        else:
+            self.transform.apply(data, take, out, put, *(other[share] for other in self.others))
 
 
-Sink: TypeAlias = Callable[[Block, Work | None], None]
+Sink: TypeAlias = Callable[[Block, PendingTransform | None], None]
+"""Receives the blocks of one request, each with the transform that it still needs, if any."""
+
+
+def transformed(block: Block, pending: PendingTransform | None) -> Block:
+    """Return the block with any pending transform computed, into an array of its own."""
+    if pending is None:
+        return block
+    rows = np.arange(len(block.take))
+    out = np.empty((len(rows), *pending.result.fixed_shape), pending.result.dtype)
+    pending.write(Block(block.data, block.take, rows), out)
+    return Block(out, rows, block.put)
 
 
 class MixedShapesError(DataError):
@@ -54,73 +81,87 @@ class MixedShapesError(DataError):
 
 
 class Buffer:
-    """The sink that ends a read. A pending transform writes straight into its array.
+    """The sink that ends a read, by writing the rows into an array.
 
-    With `threads`, the rows of a large block are shared among the CPUs.
+    Args:
+        spec: The spec of one row.
+        count: The number of rows that were asked for.
+        out: The array to fill. By default it is new, and takes the shape of the first block.
+        put: The row of `out` for each row that was asked for. By default, the same position.
+        threads: How many threads may share the work on a large block.
     """
 
     def __init__(
-        self, spec: Spec, count: int, out: Array | None = None, *, threads: bool = False
+        self,
+        spec: Spec,
+        count: int,
+        out: Array | None = None,
+        put: Rows | None = None,
+        threads: int = 1,
     ) -> None:
-        self._spec, self._count, self._out, self._threads = spec, count, out, threads
+        self.spec, self.count, self.out, self.put, self.threads = spec, count, out, put, threads
 
-    def __call__(self, block: Block, work: Work | None) -> None:
-        shape = work.result.fixed_shape if work else block.data.shape[1:]
-        if self._out is None:
-            self._out = np.empty((self._count, *shape), self._spec.dtype)
-        out = self._out
+    def __call__(self, block: Block, pending: PendingTransform | None) -> None:
+        shape = pending.result.fixed_shape if pending else block.data.shape[1:]
+        if self.out is None:
+            self.out = np.empty((self.count, *shape), self.spec.dtype)
+        out, rows = self.out, len(block.take)
         if shape != out.shape[1:]:
             raise MixedShapesError(f"rows of {out.shape[1:]} and {shape} cannot share an array")
-        rows = len(block.take)
-        worthwhile = min(rows, rows * out.strides[0] // _BYTES_PER_THREAD) if self._threads else 0
-        if worthwhile < 2:
-            _fill(out, block, work, slice(None))
+        if self.put is not None:
+            block = Block(block.data, block.take, self.put[block.put])
+        write = pending.write if pending else _copy
+        threads = min(self.threads, rows, rows * out.strides[0] // BYTES_PER_THREAD)
+        if threads < 2:
+            write(block, out)
         else:
-            size = -(-rows // min(worthwhile, spare_cpus()))
+            size = -(-rows // threads)
             shares = [slice(start, start + size) for start in range(0, rows, size)]
-            side_by_side(partial(_fill, out, block, work), shares)
+            run_in_threads(partial(write, block, out), shares)
 
     def result(self) -> Array:
-        """The array, once the plan has run."""
-        if self._out is None:
-            return np.empty((self._count, *self._spec.fixed_shape), self._spec.dtype)
-        return self._out
+        """Return the array, once the plan has run."""
+        if self.out is None:
+            return np.empty((self.count, *self.spec.fixed_shape), self.spec.dtype)
+        return self.out
 
 
 class RaggedBuffer:
-    """A sink for rows that may differ in shape, and are used a block at a time."""
+    """A sink for rows that may differ in shape, which keeps each as an array of its own."""
 
     def __init__(self, count: int) -> None:
         self._rows = np.empty(count, object)
 
-    def __call__(self, block: Block, work: Work | None) -> None:
-        data, take, put = work.run(block) if work else block
+    def __call__(self, block: Block, pending: PendingTransform | None) -> None:
+        data, take, put = transformed(block, pending)
         for position, row in zip(put, data[take], strict=True):
             self._rows[position] = row
 
     def result(self) -> Array:
-        """An object array with an array for each row."""
+        """Return an object array with an array for each row."""
         return self._rows
 
 
 def redirected(sink: Sink, positions: Rows) -> Sink:
-    """A sink for a part of a request, whose rows stand at `positions` in the whole."""
-    return lambda block, work: sink(Block(block.data, block.take, positions[block.put]), work)
+    """Return the sink for a part of a request, whose rows stand at `positions` in the whole."""
+    if isinstance(sink, Buffer) and sink.out is not None:
+        put = positions if sink.put is None else sink.put[positions]
+        return Buffer(sink.spec, len(positions), sink.out, put, sink.threads)
+    return lambda block, pending: sink(Block(*block[:2], positions[block.put]), pending)
 
 
-def _fill(out: Array, block: Block, work: Work | None, share: slice) -> None:
+def _copy(block: Block, out: Array, share: slice = slice(None)) -> None:
     data, take, put = block.data, block.take[share], block.put[share]
-    if work:
-        work.transform.apply(data, take, out, put, *(other[share] for other in work.others))
-    elif len(put) * out.strides[0] <= _WORTH_A_KERNEL:
+    if len(put) * out.strides[0] <= WORTH_A_KERNEL:
         out[put] = data[indices(take, len(data))]
-    elif _is_run(take, len(data)) and _is_run(put, len(out)):  # No need to load numba.
+    elif is_run(take, len(data)) and is_run(put, len(out)):  # Slicing spares loading numba.
         out[put[0] : put[-1] + 1] = data[take[0] : take[-1] + 1]
     else:
         kernels.gather(data, take, out=out, put=put)
 
 
-def _is_run(rows: Rows, limit: int) -> bool:
+def is_run(rows: Rows, limit: int) -> bool:
+    """Return whether the rows are consecutive and rising, from 0 and below `limit`."""
     first, last = rows[0], rows[-1]
     if last - first != len(rows) - 1 or first < 0 or last >= limit:
         return False

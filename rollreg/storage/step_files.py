@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TypeAlias
 
 import numpy as np
@@ -16,32 +14,28 @@ from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Rows, Spec
 from rollreg.storage.base import ColumnGroup
+from rollreg.storage.context import ReadContext
 from rollreg.storage.sinks import Block
 
 _Decoded: TypeAlias = dict[int, dict[str, Bytes]]
 
 _BLOCK_BYTES = 1 << 19
-_previous_reads: ContextVar[dict[int, _Decoded] | None] = ContextVar("previous", default=None)
-
-
-@contextmanager
-def sharing_steps() -> Iterator[None]:
-    """Keep each read's steps for the next, so that overlapping episodes decode them once."""
-    token = _previous_reads.set({})
-    try:
-        yield
-    finally:
-        _previous_reads.reset(token)
 
 
 class StepFiles(ColumnGroup):
-    """Row n is the file `pattern % n`, and its members are the fields. Only those wanted are read.
+    """A group of fields that has one npz file for each step, as CALVIN does.
+
+    Row n is the file `pattern % n`, and its members are the fields. A read inflates only the
+    members that it wants.
 
     Args:
         folder: Holds the files.
         pattern: Such as `"episode_%07d.npz"`.
         specs: What every file has to hold.
         count: One more than the highest number. Use `Spans` to leave out the gaps.
+
+    Raises:
+        UsageError: A spec is text, or has a shape that varies.
     """
 
     def __init__(self, folder: Source, pattern: str, specs: Mapping[str, Spec], count: int) -> None:
@@ -68,30 +62,43 @@ class StepFiles(ColumnGroup):
             self._last_listed = rows.tobytes(), files
         return files
 
-    def _identity(self, field: str, rows: Rows) -> object:
+    def fingerprint(self, field: str, rows: Rows) -> object:
         return type(self), rows
 
     def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
-        pending = {field: _Pending(self.specs[field], rows) for field, rows in wanted.items()}
-        scope = _previous_reads.get()
-        previous: _Decoded = {} if scope is None else scope.get(id(self), {})
+        return self._decoded_blocks(wanted, {}, None)
+
+    def _blocks_in_context(
+        self, wanted: Mapping[str, Rows], context: ReadContext
+    ) -> Iterator[tuple[str, Block]]:
+        """Keep each read's steps for the next, so that overlapping episodes decode them once."""
+        if not context.reads_overlap or type(self).blocks is not StepFiles.blocks:
+            yield from self.blocks(wanted)
+            return
         current: _Decoded = {}
+        previous = context.cache.find(self, "last read") or {}
+        yield from self._decoded_blocks(wanted, previous, current)
+        context.cache.put(self, "last read", current)
+
+    def _decoded_blocks(
+        self, wanted: Mapping[str, Rows], previous: _Decoded, current: _Decoded | None
+    ) -> Iterator[tuple[str, Block]]:
+        """Yield the blocks, reusing the steps in `previous` and entering each in `current`."""
+        pending = {field: _Pending(self.specs[field], rows) for field, rows in wanted.items()}
         for row, fields in _fields_by_row(pending):
             step = previous.get(row)
             if step is None:
                 step = self._decode(row, fields)
             elif missing := tuple(field for field in fields if field not in step):
                 step = step | self._decode(row, missing)
-            if scope is not None:
+            if current is not None:
                 current[row] = step
             for field in fields:
                 if block := pending[field].add(step[field]):
                     yield field, block
-        if scope is not None:
-            scope[id(self)] = current
 
     def _decode(self, row: int, fields: tuple[str, ...]) -> dict[str, Bytes]:
-        """Each field's bytes, in C order and native byte order."""
+        """Return each field's bytes, in C order and native byte order."""
         if fields not in self._readers:
             self._readers[fields] = SameArrays(fields)
         with self._file(row).reader() as file:
@@ -139,7 +146,7 @@ class StepFiles(ColumnGroup):
 
 
 def _fields_by_row(pending: Mapping[str, _Pending]) -> list[tuple[int, tuple[str, ...]]]:
-    """Each row that is wanted, in rising order, with the fields that want it."""
+    """Return each row that is wanted, in rising order, with the fields that want it."""
     fields: dict[int, tuple[str, ...]] = {}
     for field, queue in pending.items():
         for row in queue.rows:

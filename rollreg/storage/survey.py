@@ -12,7 +12,12 @@ from rollreg.spec import Spec
 
 
 class Layout(NamedTuple):
-    """What one episode holds: for each field, its number of steps and the spec of one."""
+    """What one episode holds, as `survey` takes it.
+
+    Attributes:
+        file: The file that errors about this episode should name.
+        fields: For each field, its number of steps and the spec of one step.
+    """
 
     file: object
     fields: Mapping[str, tuple[int, Spec]]
@@ -20,10 +25,10 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """What a set of episodes holds.
+    """What a set of episodes holds, as `survey` returns it.
 
     Attributes:
-        specs: Of each field.
+        specs: The spec of one step of each field.
         lengths: Each episode's number of steps, or the error that keeps it from being known.
             `Dataset` takes this as it is.
         faults: What reading a field of an episode will raise, by (episode, field).
@@ -80,7 +85,7 @@ def survey(
 
 
 def _agree(layouts: Sequence[Layout], name: str, uniform: bool) -> tuple[Spec | None, set[Spec]]:
-    """The widest spec that includes the commonest, and those that it stands for."""
+    """Return the widest spec that includes a field's commonest, and the specs that it covers."""
     counts = Counter(layout.fields[name][1] for layout in layouts if name in layout.fields)
     agreed, accepted = None, set()
     for spec, _ in counts.most_common(1 if uniform else None):

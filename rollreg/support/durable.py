@@ -22,7 +22,7 @@ def sync(*paths: Path) -> None:
 
 
 def sync_all(paths: Iterable[Path]) -> None:
-    """Like `sync`, but start writing every file before waiting for the first."""
+    """Wait until the files are on disk, having started to write them all before the first wait."""
     paths = list(paths)
     if hasattr(os, "posix_fadvise"):
         for path in paths:

@@ -2,10 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
-from rollreg.errors import UnknownNameError
+from rollreg.errors import UnknownNameError, UsageError
 
 T = TypeVar("T")
 
@@ -13,28 +13,48 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 def natural_key(name: object) -> list[str | int]:
-    """A sort key that puts `train_2` before `train_10`."""
+    """Return a sort key that puts `train_2` before `train_10`."""
     return [int(part) if i % 2 else part for i, part in enumerate(_DIGITS.split(str(name)))]
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """A sentence to append that proposes the nearest known name, if one is near."""
+    """Return a sentence that proposes the nearest known name, or "" if none is near."""
     nearest = difflib.get_close_matches(str(name), list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def unknown_name(what: str, name: object, known: Iterable[str]) -> UnknownNameError:
-    """The error for a wrong name: it suggests the nearest one and lists them all."""
+    """Return the error to raise for a wrong name. It suggests the nearest one and lists them all.
+
+    Args:
+        what: The kind of thing that was named, such as "field".
+        name: The wrong name.
+        known: The names that would have been right.
+    """
     known = list(known)
     choices = f"Choose from: {', '.join(known)}" if known else "There are none"
     return UnknownNameError(f"unknown {what} {name!r}.{suggestion(name, known)} {choices}")
 
 
 def abridged(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names, and how many follow."""
+    """Return the first `limit` names joined by commas, followed by how many were left out."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
+
+
+def require_field_name(name: object) -> None:
+    """Raise `UsageError` unless `name` is text."""
+    if not isinstance(name, str):
+        raise UsageError(f"expected the name of a field, not {name!r}")
+
+
+def require_known_fields(names: Iterable[str], known: Collection[str]) -> None:
+    """Raise an error that suggests the right name, unless each of `names` is a known field."""
+    for name in names:
+        require_field_name(name)
+        if name not in known:
+            raise unknown_name("field", name, known)
 
 
 class NameMap(dict[str, T]):

@@ -49,3 +49,13 @@ def _scramble(bits: Keys) -> Keys:
 @lru_cache(maxsize=1024)
 def _text_key(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8])
+
+
+def permutation(count: int, seed: int, epoch: int = 0) -> NDArray[np.int64]:
+    """Return a shuffle of `range(count)`, for a seed and an epoch from 0 and below 2**64.
+
+    numpy freezes the stream of `RandomState`, but not that of `Generator`, and a saved loader
+    state has to outlive an upgrade of numpy.
+    """
+    words = [*divmod(seed, 1 << 32), *divmod(epoch, 1 << 32)]
+    return np.random.RandomState(words).permutation(count)

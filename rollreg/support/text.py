@@ -6,5 +6,5 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 
 def printable(value: object) -> str:
-    """A value on one line, with control characters spelt out."""
+    """Return a value as text on one line, with control characters spelt out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))

@@ -15,12 +15,12 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-THREAD_PREFIX = "rollreg"
+THREAD_PREFIX = "rollreg"  # Names our threads in debuggers and profiles.
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def usable_cpus() -> int:
-    """How many CPUs this process may use, given its affinity and its container's quota."""
+    """Return how many CPUs this process may use, given its affinity and its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(count or 1, _cpu_quota() or count or 1)
 
@@ -33,21 +33,17 @@ def _cpu_quota() -> int | None:
     return None
 
 
-def spare_cpus() -> int:
-    """How many threads to start from here: a worker's siblings already use the other CPUs."""
-    return 1 if threading.current_thread().name.startswith(THREAD_PREFIX) else usable_cpus()
-
-
-def side_by_side(function: Callable[[T], object], items: Sequence[T]) -> None:
-    """Call `function` on each item at once, and raise the error of the first that failed.
+def run_in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Call `function` on every item at once, and return the results or raise the first error.
 
     This is for work of a millisecond, which a pool would take as long to hand out.
     """
+    results: dict[int, R] = {}
     errors: dict[int, BaseException] = {}
 
     def run(position: int) -> None:
         try:
-            function(items[position])
+            results[position] = function(items[position])
         except BaseException as error:
             errors[position] = error
 
@@ -62,13 +58,15 @@ def side_by_side(function: Callable[[T], object], items: Sequence[T]) -> None:
         thread.join()
     if errors:
         raise errors[min(errors)]
+    return [results[position] for position in range(len(items))]
 
 
 def ordered_map(
     function: Callable[[T], R], items: Iterable[T], workers: int | None = None
 ) -> Generator[R, None, None]:
-    """Like `map`, on threads, with at most `workers + 1` results under way or waiting.
+    """Yield `function(item)` for each item in order, computing ahead on threads.
 
+    At most `workers + 1` results are under way or waiting.
     A worker's error is raised at its item's turn. Closing the generator ends the threads.
 
     Args:
@@ -77,7 +75,7 @@ def ordered_map(
         workers: The number of threads; 0 runs on the caller's. By default, one for each CPU.
     """
     if workers is None:
-        workers = cpus if (cpus := spare_cpus()) > 1 else 0
+        workers = cpus if (cpus := usable_cpus()) > 1 else 0
     if workers == 0:
         for item in items:  # `map` would take a StopIteration from `function` for the end.
             yield function(item)

@@ -15,7 +15,7 @@ _TABLE, _HAND = (226, 219, 205), (45, 45, 52)
 def toy_episodes(
     count: int = 6, *, steps: int = 12, size: int = 48, seed: int = 0
 ) -> list[dict[str, Array]]:
-    """A hand that moves to the block which its instruction names, seen from above.
+    """Make episodes in which a hand, seen from above, moves to the block that is asked for.
 
     Args:
         count: The number of episodes.

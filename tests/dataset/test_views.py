@@ -157,7 +157,7 @@ def test_after_windows_other_views_say_to_call_them_first(dataset, name, use):
 @pytest.mark.parametrize(
     ("use", "cause"),
     [
-        (lambda ds: ds.windows({"state": 4}), r"such as range\(4\)"),
+        (lambda ds: ds.windows({"state": 4.0}), r"such as range\(4\)"),
         (lambda ds: ds.windows({"state": []}), "whole numbers"),
         (lambda ds: ds.windows({"state": [0.1]}), "whole numbers"),
         (lambda ds: ds.windows({"state": [2**63 - 1]}), "whole numbers"),
@@ -225,7 +225,7 @@ def test_steps_in_a_nested_dict_do_not_vanish_unnoticed():
         (lambda data: data.rename({"x": 1}), "name of a field"),
         (lambda data: data.concat_fields(["x"], into=None), "name of a field"),
         (rr.concat, "a list of"),
-        (lambda data: rr.concat({"train": data}), "a list of"),
+        (lambda data: rr.concat({1: data}), "name: dataset"),
         (lambda _: rr.from_episodes([{"x": [[1], [1, 2]]}]), "one shape"),
     ],
 )

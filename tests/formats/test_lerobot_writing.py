@@ -12,7 +12,7 @@ from ml_dtypes import bfloat16
 from PIL import Image
 
 import rollreg as rr
-from rollreg.dataset import episodes as episodes_module
+from rollreg.steps import episodes as episodes_module
 from rollreg.support import toy_episodes
 from rollreg.testing import assert_same
 from rollreg_lerobot import layouts, numbering

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from rollreg.dataset.order import permutation
-from rollreg.dataset.table import EpisodeTable
 from rollreg.errors import UsageError
 from rollreg.spec import Rows
+from rollreg.steps.table import EpisodeTable
+from rollreg.storage.ranges import Ranges, rows_of_spans
 from rollreg.support.names import unknown_name
+from rollreg.support.randomness import permutation
 
 
 def split_table(
     table: EpisodeTable, fraction: float, by: str, seed: int | None
 ) -> tuple[EpisodeTable, EpisodeTable]:
-    """The two sides of `Dataset.split`. A `seed` shuffles. Each side keeps the table's order."""
+    """Return the two sides of `Dataset.split`, each in the table's order. A `seed` shuffles."""
     if by not in ("episode", "step"):
         raise unknown_name("way to split", by, ("episode", "step"))
     if not 0 <= fraction <= 1:
@@ -20,7 +21,7 @@ def split_table(
     if not len(table):
         return table, table
     starts = table.on_one_line()
-    clusters = _clusters(starts, table.lengths)
+    clusters = _clusters(starts, table.extents())
     if seed is not None:
         clusters = permutation(int(clusters.max()) + 1, seed)[clusters]
     if by == "step":
@@ -28,6 +29,18 @@ def split_table(
         return _cut(table, starts, clusters, fraction)
     first = clusters < _clusters_to_take(np.bincount(clusters), fraction)
     return table.pick(np.flatnonzero(first)), table.pick(np.flatnonzero(~first))
+
+
+def stored_starts(table: EpisodeTable) -> Rows:
+    """Return a start for each episode, such that those which share steps overlap from there."""
+    starts = table.on_one_line()
+    if not table.thinned():
+        return starts
+    # A start and a length cannot say which steps were kept, so linked episodes get one start.
+    clusters = _clusters(starts, table.extents())
+    longest = np.zeros(clusters.max() + 1, np.int64)
+    np.maximum.at(longest, clusters, table.lengths)
+    return Ranges(longest).bounds[clusters]
 
 
 def _clusters(starts: Rows, lengths: Rows) -> Rows:
@@ -41,7 +54,7 @@ def _clusters(starts: Rows, lengths: Rows) -> Rows:
 
 
 def _clusters_to_take(sizes: Rows, fraction: float) -> int:
-    """The number that comes nearest to the fraction, and leaves neither side empty by accident."""
+    """Return how many clusters come nearest to the fraction, and leave neither side empty."""
     if fraction in (0, 1):
         return int(fraction * len(sizes))
     if len(sizes) < 2:
@@ -58,9 +71,22 @@ def _cut(
     low = np.full(clusters.max() + 1, starts.max())
     high = np.zeros_like(low)
     np.minimum.at(low, clusters, starts)
-    np.maximum.at(high, clusters, starts + table.lengths)
+    np.maximum.at(high, clusters, starts + table.extents())
     ends = np.cumsum(high - low)
     on_line = starts + (ends - high)[clusters]
-    kept = np.clip(round(fraction * int(ends[-1])) - on_line, 0, table.lengths)
+    if table.thinned():
+        kept = _steps_before_cut(table, on_line, fraction)
+    else:
+        kept = np.clip(round(fraction * int(ends[-1])) - on_line, 0, table.lengths)
     before, after = table.trim(np.zeros_like(kept), kept), table.trim(kept, table.lengths)
     return before.pick(np.flatnonzero(before.lengths)), after.pick(np.flatnonzero(after.lengths))
+
+
+def _steps_before_cut(table: EpisodeTable, on_line: Rows, fraction: float) -> Rows:
+    """Return how many steps of each episode lie before the cut, where the line has gaps."""
+    places, bounds = rows_of_spans(on_line, table.lengths), Ranges(table.lengths).bounds
+    for i in table.thinned():
+        places[bounds[i] : bounds[i + 1]] = on_line[i] + table.kept_steps[i]
+    distinct = np.unique(places)
+    cut = np.append(distinct, distinct[-1] + 1)[round(fraction * len(distinct))]
+    return np.diff(Ranges(places < cut).bounds[bounds])

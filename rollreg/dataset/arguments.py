@@ -1,0 +1,42 @@
+"""Checking the arguments of a dataset's methods."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rollreg.errors import UsageError
+from rollreg.kernels.arguments import indices
+from rollreg.spec import Rows
+from rollreg.transforms.base import Transform
+from rollreg.transforms.samples import SampleTransform
+
+
+def by_field(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
+    """Return the argument if it is a mapping. `what` says in an error what its values should be."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f"expected a dict like {{field: {what}}}, not {given!r}")
+    return given
+
+
+def positions(values: ArrayLike, count: int) -> Rows:
+    """Return positions among `count` items as checked indices. Negative ones count from the end."""
+    array = np.asarray(values)
+    if array.dtype.kind == "i":
+        array = array.astype(np.int64, copy=False)
+        array = np.where((array < 0) & (array >= -count), array + count, array)
+    return indices(array, count)
+
+
+def chain(field: str, given: object) -> list[Transform]:
+    """Return the transforms that `Dataset.map` was given for a field, as a flat list."""
+    if isinstance(given, list | tuple):
+        return [transform for item in given for transform in chain(field, item)]
+    if isinstance(given, SampleTransform):
+        raise UsageError(
+            f"{given!r} acts on whole samples: pass it to map_samples, not for {field!r}"
+        )
+    if not isinstance(given, Transform):
+        raise UsageError(f"{field!r} needs a Transform; wrap a function in transforms.Apply")
+    return [given]

@@ -1,0 +1,120 @@
+"""The kernels behind `rollreg.kernels.copying`. They work on raw addresses."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+from rollreg.kernels.compiler import kernel
+from rollreg.spec import Rows
+
+DONE, PIECE_MISSING, OUT_OF_RANGE = range(3)
+
+_ROWS_AHEAD = 16  # Far enough for a row to arrive from memory before it is copied.
+_CACHE_LINE, _PREFETCHED_BYTES = 64, 256
+_ROWS_AT_ONCE = 512
+
+
+@intrinsic
+def _item(typing_context: Any, address: Any, index: Any) -> Any:
+    """Load item `index` of the int64 array at `address`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+        return builder.load(builder.gep(array, [arguments[1]]))
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic
+def _memcpy(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, start = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, to, start, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Ask the CPU to bring the memory at `address` into its cache, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        int32 = cgutils.int32_t
+        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        for_reading, keep_close, as_data = int32(0), int32(3), int32(1)
+        builder.call(function, [pointer, for_reading, keep_close, as_data])
+        return context.get_dummy_value()
+
+    return types.none(types.int64), generate
+
+
+@register_jitable
+def _find_range(bounds: int, count: int, row: int) -> int:
+    """Return the last of `count` ranges that starts at or before `row`, without branching."""
+    found = 0
+    while count > 1:
+        half = count >> 1
+        found += half * (_item(bounds, found + half) <= row)
+        count -= half
+    return found
+
+
+@register_jitable
+def _copy_from(sources: Rows, first: int, put: int, out: int, size: int) -> None:
+    """Copy the rows at the addresses `sources`, which are items `first` and on of a copy."""
+    start = 0
+    for i in range(len(sources)):
+        if i + _ROWS_AHEAD < len(sources):
+            ahead = sources[i + _ROWS_AHEAD]
+            last = ahead + min(size, _PREFETCHED_BYTES) - 1
+            for line in range(ahead & -_CACHE_LINE, last + 1, _CACHE_LINE):
+                _prefetch(line)
+        row = _item(put, first + i) if put else first + i
+        run_goes_on = i + 1 < len(sources) and sources[i + 1] == sources[i] + size
+        if run_goes_on and (not put or _item(put, first + i + 1) == row + 1):
+            continue
+        target, run = out + (row - (i - start)) * size, (i + 1 - start) * size
+        if run == 4:  # With a constant size, the copy is one instruction and not a call.
+            _memcpy(target, sources[start], 4)
+        elif run == 1:
+            _memcpy(target, sources[start], 1)
+        else:
+            _memcpy(target, sources[start], run)
+        start = i + 1
+
+
+@kernel
+def copy_rows(copies: Rows, share: int, shares: int) -> int:
+    """Do one share of each copy, which is a row of numbers and addresses, and return a status."""
+    sources = np.empty(_ROWS_AT_ONCE, np.int64)
+    for copy in copies:
+        pieces, bounds, piece_count, take, count, put, out, out_rows, size = copy
+        total, stop = _item(bounds, piece_count), count * (share + 1) // shares
+        for first in range(count * share // shares, stop, _ROWS_AT_ONCE):
+            rows = min(_ROWS_AT_ONCE, stop - first)
+            for i in range(rows):
+                row, target = _item(take, first + i), _item(put, first + i) if put else first + i
+                if not (0 <= row < total and 0 <= target < out_rows):
+                    return OUT_OF_RANGE
+                piece = _find_range(bounds, piece_count, row)
+                address = _item(pieces, piece)
+                if not address:
+                    return PIECE_MISSING
+                sources[i] = address + (row - _item(bounds, piece)) * size
+            _copy_from(sources[:rows], first, put, out, size)
+    return DONE
+
+
+@kernel
+def find_ranges(bounds: Rows, rows: Rows, found: Rows) -> None:
+    """Write to `found` the range of `bounds` that holds each row."""
+    address, count = np.int64(bounds.ctypes.data), len(bounds) - 1
+    for i in range(len(rows)):
+        found[i] = _find_range(address, count, rows[i])

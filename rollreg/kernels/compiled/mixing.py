@@ -1,0 +1,59 @@
+"""The kernel behind `rollreg.kernels.mixing`."""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from rollreg.kernels.compiler import kernel
+from rollreg.spec import Array, Rows
+
+_ROUNDS = 4
+
+
+@register_jitable
+def _scramble(bits: Any) -> Any:
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
+@register_jitable
+def _shuffled(place: Any, size: Any, bits: Any, key: Any) -> Any:
+    """Permute numbers of `bits` bits with a Feistel network, until one is below `size` again."""
+    low_bits = bits >> np.uint64(1)
+    low_mask = (np.uint64(1) << low_bits) - np.uint64(1)
+    high_mask = (np.uint64(1) << (bits - low_bits)) - np.uint64(1)
+    while True:
+        high, low = place >> low_bits, place & low_mask
+        for step in range(0, _ROUNDS, 2):
+            high ^= _scramble(key + np.uint64(step) + (low << np.uint64(8))) & high_mask
+            low ^= _scramble(key + np.uint64(step + 1) + (high << np.uint64(8))) & low_mask
+        place = high << low_bits | low
+        if place < size:
+            return place
+
+
+@kernel
+def place_in_parts(
+    indices: Rows, passes: Array, bounds: Rows, sizes: Array, bits: Array, keys: Array, out: Rows
+) -> None:
+    """Write each index's part to `out[0]`, and its sample of that part to `out[1]`."""
+    for i in range(len(indices)):
+        index, first, stop = np.uint64(indices[i]), 0, len(sizes)
+        while stop - first > 1:
+            middle = (first + stop) >> 1
+            front = np.uint64(bounds[middle] - bounds[first])
+            both = np.uint64(bounds[stop] - bounds[first])
+            earlier = index * front // both
+            is_front = index * front - earlier * both + front >= both
+            index = earlier if is_front else index - earlier
+            first, stop = (first, middle) if is_front else (middle, stop)
+        if bits[first]:
+            drawn = passes[i] * np.uint64(bounds[stop] - bounds[first]) + index
+            cycle = drawn // sizes[first]
+            key = _scramble(keys[first] + cycle)
+            index = _shuffled(drawn - cycle * sizes[first], sizes[first], bits[first], key)
+        elif index >= sizes[first]:
+            index %= sizes[first]
+        out[0, i], out[1, i] = first, index

@@ -1,0 +1,119 @@
+"""Reading the batches of an epoch ahead of the trainer: on threads, and small ones in groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollreg.loading.order import EpochOrder
+from rollreg.loading.sharding import Shard
+from rollreg.samples.base import Samples
+from rollreg.spec import Batch, Rows
+from rollreg.storage.context import ReadContext
+from rollreg.support.threads import ordered_map, usable_cpus
+
+_WORTH_A_THREAD = 1 << 20  # Below 1 MiB, copying takes less time than handing the result over.
+_PREFETCH_BYTES = 1 << 30
+_GROUP_BYTES, _MAX_GROUP = (
+    8 << 20,
+    64,
+)  # Enough to hide Python's cost, and still in the CPU's cache.
+_WAITING_THREADS = 8  # For data on a server, where a read mostly waits for its answers.
+
+
+class Pace(NamedTuple):
+    """How a loader reads: on how many threads, and up to how many batches in one read."""
+
+    threads: int
+    group: int
+
+
+def choose_pace(samples: Samples, batch_size: int, workers: int | None) -> Pace:
+    """Return the pace that suits these samples, with `workers` threads if that is not None."""
+    cost = samples.cost()
+    result_bytes = max(1, batch_size * sum(spec.nbytes for spec in samples.specs.values()))
+    handled = max(batch_size * cost.bytes, result_bytes)
+    group = max(1, min(_GROUP_BYTES // handled, _MAX_GROUP)) if cost.only_copies else 1
+    if workers is not None:
+        return Pace(workers, group)
+    if cost.access == "direct" and not cost.is_remote and handled * group < _WORTH_A_THREAD:
+        return Pace(0, group)
+    wanted = max(usable_cpus(), _WAITING_THREADS if cost.is_remote else 1)
+    return Pace(max(1, min(wanted, _PREFETCH_BYTES // result_bytes)), group)
+
+
+@dataclass(frozen=True)
+class EpochReader:
+    """Reads one rank's batches of one epoch.
+
+    Attributes:
+        samples: What to read.
+        order: The order of the epoch, in which the ranks take turns.
+        shard: This rank.
+        count: How many samples this rank gets.
+        batch_size: The samples in every batch but perhaps the last.
+        context: For every read. Each adds its samples' positions.
+    """
+
+    samples: Samples
+    order: EpochOrder
+    shard: Shard
+    count: int
+    batch_size: int
+    context: ReadContext
+
+    def batches(
+        self, numbers: range, pace: Pace, finish: Callable[[Batch], Any] | None
+    ) -> Generator[Any, None, None]:
+        """Yield these batches. `finish` converts each, on the thread that has read it."""
+
+        def read(request: tuple[Rows, ReadContext]) -> tuple[list[Any], BaseException | None]:
+            batches, error = self._read_group(*request)
+            return batches if finish is None else list(map(finish, batches)), error
+
+        with closing(
+            ordered_map(read, self._requests(numbers, pace.group), pace.threads)
+        ) as groups:
+            for batches, error in groups:
+                batches.reverse()
+                while batches:
+                    yield batches.pop()  # No reference stays to keep its memory from being reused.
+                if error is not None:
+                    raise error
+
+    def _requests(self, numbers: range, largest: int) -> Iterator[tuple[Rows, ReadContext]]:
+        """Yield the samples of each read. Groups start small, so a look at one batch is quick."""
+        first, group = numbers.start, 1
+        while first < numbers.stop:
+            stop = min(first + group, numbers.stop)
+            own = np.arange(first * self.batch_size, min(stop * self.batch_size, self.count))
+            positions = own if self.shard.ranks == 1 else own * self.shard.ranks + self.shard.rank
+            indices, passes = self.order.at(positions)
+            yield indices, replace(self.context, positions=positions, passes=passes)
+            first, group = stop, min(4 * group, largest)
+
+    def _read_group(
+        self, indices: Rows, context: ReadContext
+    ) -> tuple[list[Batch], BaseException | None]:
+        """Return the batches of one read, up to the first that fails, and the error of that one."""
+        size = self.batch_size
+        if len(indices) <= size:
+            return [self.samples.read(indices, context)], None
+        starts = range(0, len(indices), size)
+        try:
+            fields = self.samples.read(indices, context).items()
+            return [{name: rows[at : at + size] for name, rows in fields} for at in starts], None
+        except Exception:  # An error belongs to its own batch, so find out which that is.
+            pass
+        batches = []
+        for start in starts:
+            own = np.arange(start, min(start + size, len(indices)))
+            try:
+                batches.append(self.samples.read(indices[own], context.for_samples(own)))
+            except Exception as error:
+                return batches, error
+        return batches, None

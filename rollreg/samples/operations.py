@@ -1,0 +1,172 @@
+"""Selecting, renaming and transforming the fields of any samples.
+
+A node that can do one of these while it reads does so itself. For every other node, the classes
+here do it to the finished batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from rollreg.errors import UsageError
+from rollreg.samples.base import Cost, Samples, Wrapping
+from rollreg.spec import Array, Batch, Rows, padding_value
+from rollreg.steps.reading import Destination
+from rollreg.steps.view import StepView
+from rollreg.storage.chains import Chain
+from rollreg.storage.context import ReadContext
+from rollreg.storage.sinks import Block, Buffer
+from rollreg.support.names import require_known_fields
+from rollreg.support.randomness import derive_keys
+from rollreg.transforms.base import Transform
+from rollreg.transforms.fusing import costs_about_a_copy
+from rollreg.transforms.random import key_count
+
+
+def project(samples: Samples, sources: Mapping[str, str]) -> Samples:
+    """Return samples with the field `sources[name]` under each name, and with no others."""
+    require_known_fields(sources.values(), samples.fields)
+    if list(sources.items()) == [(name, name) for name in samples.fields]:
+        return samples
+    done = samples.project(sources)
+    return Projected(samples, sources) if done is None else done
+
+
+def select(samples: Samples, names: list[str]) -> Samples:
+    """Return samples with only these fields, in this order."""
+    require_known_fields(names, samples.fields)
+    return project(samples, {name: name for name in names})
+
+
+def map_steps(samples: Samples, name: str, transform: Transform) -> Samples:
+    """Return samples in which each step of a field goes through a transform."""
+    require_known_fields([name, *transform.reads], samples.fields)
+    done = samples.map_steps(name, transform)
+    return _MappedSteps(samples, name, (transform,)) if done is None else done
+
+
+def zero_padding(
+    values: Array, samples: Samples, name: str, indices: Rows, context: ReadContext
+) -> None:
+    """Put the zeros back into a field of a batch of `samples`, if it is padded with zeros."""
+    if samples.fields[name].pad == "zero":
+        real = samples.real_steps(name, indices, context)
+        if real is not None:
+            values[~real] = padding_value(values.dtype)
+
+
+def without_fields(view: StepView | None, names: set[str]) -> StepView | None:
+    """Return a view that lacks these fields, or None for None."""
+    return view and view.project({name: name for name in view.fields if name not in names})
+
+
+class Projected(Wrapping):
+    """Some fields of a parent's batches, perhaps under new names."""
+
+    def __init__(self, parent: Samples, sources: Mapping[str, str]) -> None:
+        super().__init__(parent, {name: parent.fields[source] for name, source in sources.items()})
+        self._sources = sources
+
+    def read(self, indices: Rows, context: ReadContext) -> Batch:
+        batch = self.parent.read(indices, context)
+        return {name: batch[source] for name, source in self._sources.items()}
+
+    def read_into(self, indices: Rows, context: ReadContext, into: Destination) -> Batch:
+        arrays = {self._sources[name]: array for name, array in into.arrays.items()}
+        rest = self.parent.read_into(indices, context, Destination(arrays, into.places))
+        return {name: rest[source] for name, source in self._sources.items() if source in rest}
+
+    def real_steps(self, name: str, indices: Rows, context: ReadContext) -> Array | None:
+        return self.parent.real_steps(self._sources[name], indices, context)
+
+    def episode_view(self) -> StepView | None:
+        view = self.parent.episode_view()
+        return view and view.project({n: s for n, s in self._sources.items() if s in view.fields})
+
+    def project(self, sources: Mapping[str, str]) -> Samples:
+        return project(self.parent, {name: self._sources[s] for name, s in sources.items()})
+
+    def map_steps(self, name: str, transform: Transform) -> Samples | None:
+        if any(self._sources[other] != other for other in transform.reads):
+            return None
+        return Projected(map_steps(self.parent, self._sources[name], transform), self._sources)
+
+
+class _MappedSteps(Wrapping):
+    """A parent's batches, with a chain of transforms applied to each step of one field."""
+
+    def __init__(self, parent: Samples, name: str, stages: tuple[Transform, ...]) -> None:
+        field = parent.fields[name]
+        self._name, self._stages, self._others = name, stages, stages[0].reads
+        try:
+            self._chain = Chain(field.step, stages, field.draws)
+        except UsageError as error:
+            raise UsageError(f"cannot map {name!r}: {error}") from error
+        for other in self._others:
+            if parent.fields[other].offsets != field.offsets:
+                raise UsageError(f"cannot map {name!r}: {other!r} needs the same window as it has")
+        field = replace(
+            field, step=self._chain.result, draws=field.draws + sum(map(key_count, stages))
+        )
+        super().__init__(parent, {**parent.fields, name: field})
+
+    def read(self, indices: Rows, context: ReadContext) -> Batch:
+        return self._transformed(self.parent.read(indices, context), indices, context)
+
+    def read_into(self, indices: Rows, context: ReadContext, into: Destination) -> Batch:
+        needed = {self._name, *self._others}
+        arrays = {name: array for name, array in into.arrays.items() if name not in needed}
+        batch = self.parent.read_into(indices, context, Destination(arrays, into.places))
+        return self._transformed(batch, indices, context)
+
+    def _transformed(self, batch: Batch, indices: Rows, context: ReadContext) -> Batch:
+        field = self.fields[self._name]
+        lead = (len(indices),) if field.offsets is None else (len(indices), len(field.offsets))
+        window = len(field.offsets or [0])
+        rows, keys = np.arange(len(indices) * window), None
+        steps, *others = (
+            batch[name].reshape(len(rows), *batch[name].shape[len(lead) :])
+            for name in (self._name, *self._others)
+        )
+        if any(map(key_count, self._stages)):
+            keys = derive_keys(context.sample_keys(len(indices)), self._name).repeat(window)
+        result = field.step
+        out = (
+            None
+            if result.varies
+            else context.allocate((len(rows), *result.fixed_shape), result.dtype)
+        )
+        buffer = Buffer(result, len(rows), out, threads=context.threads())
+        if len(rows):
+            sink = self._chain.leading_to(
+                buffer, keys, lambda put: [other[put] for other in others]
+            )
+            sink(Block(steps, rows, rows), None)
+        values = buffer.result().reshape(*lead, *buffer.result().shape[1:])
+        zero_padding(values, self.parent, self._name, indices, context)
+        return batch | {self._name: values}
+
+    def cost(self) -> Cost:
+        cost = self.parent.cost()
+        cheap = all(map(costs_about_a_copy, self._stages))
+        size = cost.bytes + self.fields[self._name].spec.nbytes
+        return cost._replace(bytes=size, only_copies=cost.only_copies and cheap)
+
+    def episode_view(self) -> StepView | None:
+        return without_fields(self.parent.episode_view(), {self._name})
+
+    def project(self, sources: Mapping[str, str]) -> Samples:
+        if self._name not in sources.values():
+            return project(self.parent, sources)
+        needed = select(self.parent, list(dict.fromkeys([*sources.values(), *self._others])))
+        return Projected(_MappedSteps(needed, self._name, self._stages), sources)
+
+    def map_steps(self, name: str, transform: Transform) -> Samples | None:
+        if name == self._name and not self._others and not transform.reads:
+            return _MappedSteps(self.parent, name, (*self._stages, transform))
+        if self._name in (name, *transform.reads) or name in self._others:
+            return None
+        return _MappedSteps(map_steps(self.parent, name, transform), self._name, self._stages)

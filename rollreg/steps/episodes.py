@@ -1,0 +1,184 @@
+"""A dataset's episodes, one by one."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, overload
+
+import numpy as np
+
+from rollreg.errors import DataError
+from rollreg.sources.files import Bytes
+from rollreg.spec import Array, Batch, Rows
+from rollreg.steps.reading import FieldRows, read_fields
+from rollreg.steps.splitting import stored_starts
+from rollreg.steps.view import StepView
+from rollreg.storage.base import Column
+from rollreg.storage.composed import random_stages
+from rollreg.storage.context import ReadContext
+from rollreg.storage.stored_media import video_frames_of
+from rollreg.support.names import require_known_fields
+from rollreg.support.randomness import derive_keys
+
+_CHUNK_BYTES = 32 << 20
+_MAX_CHUNK_STEPS = 1 << 16  # Their row numbers would otherwise outweigh narrow fields.
+
+
+class Episode:
+    """One episode of a dataset. Get one from `Dataset.episodes`.
+
+    `episode[field]` reads all the steps of a field, whatever windows the dataset has.
+    `len(episode)` is the number of steps, and iterating gives the names of the fields.
+
+    Example:
+        >>> episode = rr.from_episodes([{"x": [5, 6, 7], "success": True}]).episodes[0]
+        >>> len(episode), episode["x"].tolist(), episode.meta["success"]
+        (3, [5, 6, 7], True)
+    """
+
+    def __init__(self, view: StepView, position: int, context: ReadContext) -> None:
+        self._view, self._position, self._context = view, position, context
+
+    @property
+    def id(self) -> str:
+        """The episode's name in the source."""
+        return str(self._view.table.ids[self._position])
+
+    @property
+    def meta(self) -> Mapping[str, Any]:
+        """What the source says about the episode as a whole, such as whether it succeeded."""
+        return MappingProxyType(self._view.table.metas[self._position])
+
+    @property
+    def readable(self) -> bool:
+        """False if it was too damaged to count its steps. Reading it then raises the cause."""
+        return not self._view.table.faults[self._position]
+
+    def __len__(self) -> int:
+        self._view.table.require_readable([self._position])
+        return int(self._view.table.lengths[self._position])
+
+    def __getitem__(self, field: str) -> Array:
+        return self.read([field])[field]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._view.fields)
+
+    def keys(self) -> list[str]:
+        """Return the names of the episode's fields."""
+        return list(self._view.fields)
+
+    def read(
+        self, fields: Iterable[str] | None = None, start: int = 0, stop: int | None = None
+    ) -> Batch:
+        """Read some steps of several fields, opening each file once.
+
+        Args:
+            fields: Their names. By default, all of them.
+            start: The first step. As in a slice, a negative number counts from the end.
+            stop: The step after the last. By default, the end of the episode.
+
+        Returns:
+            A new array (steps, ...) for each field.
+
+        Raises:
+            DataError: The stored data is damaged. The error names the file.
+        """
+        rows, wanted = rows_of(self, start, stop), {}
+        for name, column in self._columns(fields).items():
+            wanted[name] = FieldRows(column, rows)
+            if random_stages(column):  # A step draws by its row, however the episode is divided.
+                keys = derive_keys(derive_keys(self._context.sample_keys(1), name), rows)
+                wanted[name] = FieldRows(column, rows, keys=keys)
+        episodes = np.full(len(rows), self._position)
+        return read_fields(wanted, self._view.table, episodes, self._context)
+
+    def chunks(self, fields: Iterable[str] | None = None) -> Iterator[Batch]:
+        """Read the episode in order, up to 32 MB at a time, so that a long one fits in memory.
+
+        Args:
+            fields: Their names. By default, all of them.
+
+        Yields:
+            What `read` returns for each run of steps. An episode that can only be decoded whole
+            comes as one chunk.
+        """
+        columns = self._columns(fields)
+        step_bytes = sum(column.spec.nbytes for column in columns.values())
+        step = min(max(1, _CHUNK_BYTES // max(1, step_bytes)), _MAX_CHUNK_STEPS)
+        if any(column.access == "episode" for column in columns.values()):
+            step = max(1, len(self))
+        for start in range(0, len(self), step):
+            yield self.read(columns, start, start + step)
+
+    def encoded(
+        self, field: str, start: int = 0, stop: int | None = None
+    ) -> Sequence[Bytes] | None:
+        """Return steps `start:stop` of a field as the PNG or JPEG files that they are stored as.
+
+        Returns:
+            The bytes of each file, or None if the field is not stored so, or is transformed.
+        """
+        try:
+            return column_of(self, field).encoded(rows_of(self, start, stop))
+        except DataError as error:
+            error.locate(episode=self.id, field=field)
+            raise
+
+    def _columns(self, names: Iterable[str] | None) -> dict[str, Column]:
+        fields = self._view.fields
+        chosen = list(fields if names is None else [names] if isinstance(names, str) else names)
+        require_known_fields(chosen, fields)
+        return {name: fields[name].column for name in chosen}
+
+    def __repr__(self) -> str:
+        return f"<Episode {self.id!r}: {f'{len(self)} steps' if self.readable else 'unreadable'}>"
+
+
+class Episodes(Sequence[Episode]):
+    """The episodes of a dataset, in order. Index it by position, or slice it."""
+
+    def __init__(self, view: StepView, context: ReadContext) -> None:
+        self._view, self._context = view, context
+
+    def __len__(self) -> int:
+        return len(self._view.table)
+
+    @overload
+    def __getitem__(self, position: int) -> Episode: ...
+
+    @overload
+    def __getitem__(self, position: slice) -> Episodes: ...
+
+    def __getitem__(self, position: int | slice) -> Episode | Episodes:
+        if isinstance(position, slice):
+            return Episodes(self._view.pick(np.arange(len(self))[position]), self._context)
+        if not -len(self) <= operator.index(position) < len(self):
+            raise IndexError(f"episode {position} is out of range for {len(self)} episodes")
+        return Episode(self._view, position % len(self), self._context)
+
+    @property
+    def stored_at(self) -> Rows:
+        """Where each episode starts among the stored steps. Those that overlap here share steps."""
+        return stored_starts(self._view.table)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} episodes>"
+
+
+def rows_of(episode: Episode, start: int = 0, stop: int | None = None) -> Rows:
+    """Return the rows that steps `start:stop` of an episode have in its columns."""
+    first_row = int(episode._view.table.starts[episode._position])
+    return np.arange(*slice(start, stop).indices(len(episode))) + first_row
+
+
+def column_of(episode: Episode, field: str) -> Column:
+    """Return the column that holds a field of an episode."""
+    return episode._columns([field])[field]
+
+
+def video_frames(episode: Episode, field: str) -> list[object] | None:
+    """Return where a field's steps lie in video files, or None if they are not unchanged video."""
+    return video_frames_of(column_of(episode, field), rows_of(episode))
