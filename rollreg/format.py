@@ -27,7 +27,10 @@ def _require_name(name: object) -> None:
 
 @dataclass(frozen=True)
 class Format:
-    """A way of storing episodes. Its options are the keyword parameters of its functions.
+    """Describe a way of storing episodes, for `rollreg.register` or the hook `rollreg_formats`.
+
+    Only the first three attributes are required. The format's options are the keyword parameters
+    of `open` and `writer`.
 
     Attributes:
         name: What users call it.
@@ -72,7 +75,9 @@ class LastResortFormat(Format):
 
 @dataclass(frozen=True)
 class NamedTransform:
-    """A name for a kind of transform, which `rollreg.transform` and `convert --map` look up.
+    """Give a transform a name, which `rollreg.transform` and `convert --map` look up.
+
+    Pass it to `rollreg.register`, or return it from the hook `rollreg_transforms`.
 
     Attributes:
         name: What users call it, by custom in lower case with hyphens.
@@ -93,12 +98,12 @@ class NamedTransform:
 
 @dataclass(frozen=True)
 class NamedDataset:
-    """A name for a source, with its format and options.
+    """Give a source a name, with its format and options, for the hook `rollreg_datasets`.
 
     Attributes:
         name: What `rollreg.open` takes.
         source: A path or URL.
-        format: None to sniff it.
+        format: The format's name, or None to tell it from the files.
         options: The reader's options. Those given when opening override them.
         origin: Who defined it. The registry fills this in.
     """

@@ -35,14 +35,21 @@ def normalize(
     """Compute `clip((x - center) / scale, -limit, limit)` in float64, and round it to float32.
 
     Args:
-        data: (steps, ...) of real numbers.
-        center: Broadcast to one step.
-        scale: The same.
-        limit: The same. NaN is never clipped.
-        dtype: float32, or float16 or bfloat16 to round once more.
-        take: Rows of `data`.
-        out: Receives the result.
-        put: Rows of `out`.
+        data: Real numbers, with steps along the first axis.
+        center: What to subtract. It broadcasts against one step.
+        scale: What to divide by. It broadcasts against one step.
+        limit: The largest size of a result. It broadcasts against one step. NaN is never clipped.
+        dtype: The dtype of the result: float32, or float16 or bfloat16 to round once more.
+        take: The rows of `data` to compute. By default, all of them in order.
+        out: A contiguous array to write into. By default, a new one.
+        put: The row of `out` for each of `take`. By default, its first rows.
+
+    Returns:
+        `out`, or the new array.
+
+    Raises:
+        UsageError: A shape or a dtype does not fit.
+        IndexError: A row is out of range.
     """
     require_numbers(data)
     stage = normalizing(data.shape[1:], data.dtype, center, scale, limit, dtype)
@@ -69,7 +76,13 @@ def normalizing(
 
 
 def denormalize(values: Array, center: ArrayLike, scale: ArrayLike) -> Array:
-    """Compute `y * scale + center` over (steps, ...) in float64, and round it to float32."""
+    """Undo `normalize`: compute `y * scale + center` in float64, and return it as float32.
+
+    Args:
+        values: Real numbers, with steps along the first axis.
+        center: What to add. It broadcasts against one step.
+        scale: What to multiply by. It broadcasts against one step.
+    """
     require_numbers(values)
     shape, reads = values.shape[1:], readable_dtype(values.dtype)
     terms = _per_value(shape, center, scale)
@@ -79,6 +92,7 @@ def denormalize(values: Array, center: ArrayLike, scale: ArrayLike) -> Array:
 
 
 def _per_value(shape: tuple[int, ...], *terms: ArrayLike) -> Array:
+    """Return a table with a row for each term, and a column for each value of a step."""
     table = np.empty((len(terms), *shape))
     for row, term in enumerate(terms):
         try:

@@ -32,9 +32,7 @@ def indices(values: ArrayLike, limit: int) -> Rows:
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise IndexError(f"expected a list of whole numbers, not {array.dtype} {array.shape}")
     rows = np.ascontiguousarray(array, np.int64)
-    if (
-        rows.size and _highest(rows.view(np.uint64)) >= limit
-    ):  # Negative numbers look huge this way.
+    if rows.size and _highest(rows.view(np.uint64)) >= limit:  # Unsigned, negatives are huge.
         wrong = array[(rows < 0) | (rows >= limit)][0]
         raise IndexError(f"index {wrong} is out of range for {limit} items")
     return rows
@@ -61,9 +59,9 @@ def route(
 
     Args:
         data: The steps, along the first axis.
-        take: Rows of `data`; all of them by default.
+        take: The rows of `data`; all of them by default.
         out: Where to write; a new array by default.
-        put: Rows of `out`; the first ones by default.
+        put: The rows of `out`; the first ones by default.
         reads: The dtype that the kernel reads.
         writes: The dtype that it writes.
         shape: The shape of one step of its output.
@@ -96,14 +94,14 @@ def require_numbers(data: Array | Spec) -> None:
 
 
 def readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The dtype in which the float64 kernels take values of `dtype`."""
+    """Return the dtype in which the float64 kernels take values of `dtype`."""
     if dtype in _OUTPUT_DTYPES or is_bfloat16(dtype) or dtype == np.uint8:
         return dtype
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
 def output_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    """Check that a normaliser can write `dtype`."""
+    """Return `dtype` as a numpy dtype, or raise `UsageError` if a normaliser cannot write it."""
     with suppress(TypeError):
         if (found := as_dtype(dtype)) in _OUTPUT_DTYPES or is_bfloat16(found):
             return found

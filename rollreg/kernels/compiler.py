@@ -22,6 +22,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     The kernel is serial, releases the GIL, keeps IEEE arithmetic, and is cached on disk if some
     folder is writable. It checks no bounds, so validate its arguments first. The cache notices a
     change to the kernel's own file only: keep its helpers there.
+
+    Args:
+        function: A function that numba can compile in nopython mode. Use `kernel` as its decorator.
+
+    Returns:
+        The kernel, which is compiled when it is first called with each combination of types.
     """
     import numba
 
@@ -52,7 +58,7 @@ def kernel_using(*helpers: ModuleType) -> Callable[[Callable[..., Any]], Callabl
 
 @cache
 def compiled(name: str) -> ModuleType:
-    """A module of `rollreg.kernels.compiled`. Importing numba is slow, so it waits until now."""
+    """Import a module of `rollreg.kernels.compiled`. That imports numba, so do it on first use."""
     with _importing:
         return importlib.import_module(f"rollreg.kernels.compiled.{name}")
 

@@ -32,14 +32,21 @@ def normalize_pixels(
 
     Args:
         data: uint8 (steps, ..., H, W, C), or (steps, H, W) for one channel.
-        mean: One number, or one for each channel.
-        std: The same.
+        mean: What to subtract: one number, or one for each channel.
+        std: What to divide by: one number, or one for each channel.
         key_color: Pixels that equal it in every channel become 0.
         channels_first: Give (steps, ..., C, H, W). Images without a channel axis keep their shape.
-        dtype: float32, float16 or bfloat16.
-        take: Rows of `data`.
-        out: Receives the result.
-        put: Rows of `out`.
+        dtype: The dtype of the result: float32, float16 or bfloat16.
+        take: The rows of `data` to compute. By default, all of them in order.
+        out: A contiguous array to write into. By default, a new one.
+        put: The row of `out` for each of `take`. By default, its first rows.
+
+    Returns:
+        `out`, or the new array.
+
+    Raises:
+        UsageError: A shape or a dtype does not fit.
+        IndexError: A row is out of range.
     """
     if data.dtype != np.uint8 or data.ndim < 3:
         raise UsageError(f"expected uint8 images (steps, H, W, C), not {data.dtype} {data.shape}")
@@ -81,12 +88,12 @@ def denormalize_pixels(
 
     Args:
         values: Floats of any shape. NaN becomes 0.
-        mean: One number, or one for each channel.
-        std: The same.
+        mean: What to add: one number, or one for each channel.
+        std: What to multiply by: one number, or one for each channel.
         channel_axis: Where the channels are, if `mean` or `std` has several.
 
     Returns:
-        uint8 of the same shape.
+        A uint8 array of the same shape.
     """
     require_numbers(values)
     channels, run_length = 1, values.size
@@ -110,7 +117,10 @@ def denormalize_pixels(
 
 
 def _per_channel(name: str, values: ArrayLike, channels: int, dtype: Any = np.float32) -> Any:
-    """A tuple's length is part of its type, so numba unrolls the channels and vectorises pixels."""
+    """Return a value for each channel, as a tuple unless there are many.
+
+    A tuple's length is part of its type, so numba unrolls the channels and vectorises the pixels.
+    """
     vector = np.asarray(values, dtype).reshape(-1)
     if len(vector) not in (1, channels):
         raise UsageError(

@@ -24,7 +24,7 @@ def pool(
     out: Array | None = None,
     put: ArrayLike | None = None,
 ) -> Array:
-    """Pool (steps, tokens, ...) to float32 (steps, ...).
+    """Reduce each step's tokens to one vector: (steps, tokens, ...) to float32 (steps, ...).
 
     Padded tokens are never read, so NaN there does no harm. A step without real tokens gives
     zeros. The mean adds the tokens in order, in float32.
@@ -33,9 +33,16 @@ def pool(
         data: float16, bfloat16 or float32. Other numbers are first made float32.
         method: "mean", "first", "last" or "max".
         mask: (steps taken, tokens), true for the real ones. By default all are real.
-        take: Rows of `data`.
-        out: Receives the result.
-        put: Rows of `out`.
+        take: The rows of `data` to compute. By default, all of them in order.
+        out: A contiguous array to write into. By default, a new one.
+        put: The row of `out` for each of `take`. By default, its first rows.
+
+    Returns:
+        `out`, or the new array.
+
+    Raises:
+        UsageError: A shape or a dtype does not fit.
+        IndexError: A row is out of range.
     """
     if method not in METHODS:
         raise unknown_name("pooling method", method, METHODS)

@@ -33,7 +33,7 @@ def _placed(result: Array, out: Array | None, put: ArrayLike | None) -> Array:
 def gather(
     data: Array, take: ArrayLike, *, out: Array | None = None, put: ArrayLike | None = None
 ) -> Array:
-    """The twin of `rollreg.kernels.gather`."""
+    """Compute what `rollreg.kernels.gather` does, in numpy."""
     steps = _taken(data, take)
     return _placed(steps if steps.dtype.isnative else steps.astype(steps.dtype.name), out, put)
 
@@ -47,7 +47,7 @@ def pool(
     out: Array | None = None,
     put: ArrayLike | None = None,
 ) -> Array:
-    """The twin of `rollreg.kernels.pool`."""
+    """Compute what `rollreg.kernels.pool` does, in numpy."""
     tokens = _taken(data, take).astype(np.float32)
     real = np.ones(tokens.shape[:2], bool) if mask is None else np.asarray(mask, bool)
     result = np.zeros((len(tokens), *tokens.shape[2:]), np.float32)
@@ -78,7 +78,7 @@ def normalize_pixels(
     out: Array | None = None,
     put: ArrayLike | None = None,
 ) -> Array:
-    """The twin of `rollreg.kernels.normalize_pixels`."""
+    """Compute what `rollreg.kernels.normalize_pixels` does, in numpy."""
     pixels = _taken(data if data.ndim > 3 else data[..., None], take)
     result = (pixels.astype(np.float32) / 255 - np.asarray(mean, "f4")) / np.asarray(std, "f4")
     if key_color is not None:
@@ -93,7 +93,7 @@ def normalize_pixels(
 def denormalize_pixels(
     values: Array, mean: ArrayLike, std: ArrayLike, *, channel_axis: int = -1
 ) -> Array:
-    """The twin of `rollreg.kernels.denormalize_pixels`."""
+    """Compute what `rollreg.kernels.denormalize_pixels` does, in numpy."""
 
     def along_channels(term: ArrayLike) -> Array:
         inner = len(values.shape[channel_axis:]) - 1
@@ -114,14 +114,14 @@ def normalize(
     out: Array | None = None,
     put: ArrayLike | None = None,
 ) -> Array:
-    """The twin of `rollreg.kernels.normalize`."""
+    """Compute what `rollreg.kernels.normalize` does, in numpy."""
     result = (_taken(data, take).astype(np.float64) - np.asarray(center)) / np.asarray(scale)
     bound = np.asarray(limit)
     return _placed(result.clip(-bound, bound).astype(np.float32).astype(dtype), out, put)
 
 
 def denormalize(values: Array, center: ArrayLike, scale: ArrayLike) -> Array:
-    """The twin of `rollreg.kernels.denormalize`."""
+    """Compute what `rollreg.kernels.denormalize` does, in numpy."""
     result = values.astype(np.float64) * np.asarray(scale) + np.asarray(center)
     return np.asarray(result, np.float32)
 
@@ -136,7 +136,7 @@ def discounted_returns(rewards: ArrayLike, discount: float) -> Array:
 
 
 def moments(data: Array) -> Moments:
-    """The twin of `rollreg.kernels.moments`."""
+    """Compute what `rollreg.kernels.moments` does, in numpy."""
     values = data.astype(np.float64)
     finite = np.isfinite(values)
     count = finite.sum(0).astype(np.float64)
@@ -151,7 +151,7 @@ def moments(data: Array) -> Moments:
 
 
 def count_digits(keys: Array, prefixes: Array, shift: int, bits: int) -> Array:
-    """The twin of `rollreg.kernels.count_digits`."""
+    """Compute what `rollreg.kernels.count_digits` does, in numpy."""
     upper = keys.astype(np.uint64) >> np.uint64(shift)
     digits = (upper & np.uint64((1 << bits) - 1)).astype(np.int64)
     counts = np.zeros((*prefixes.shape, 1 << bits), np.int64)

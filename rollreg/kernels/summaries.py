@@ -15,14 +15,14 @@ _HUGE = 2.0**600
 
 
 class Moments(NamedTuple):
-    """A summary of the finite values of each dimension, all as float64 (dimensions,).
+    """Hold a summary of each dimension's finite values. Every attribute is float64 (dimensions,).
 
     Attributes:
-        finite: How many there are.
-        mean: 0 if there are none.
+        finite: How many finite values there are.
+        mean: Their mean, or 0 if there are none.
         squares: The sum of their squared distances from the mean; infinity if beyond float64.
-        min: Infinity if there are none.
-        max: Minus infinity if there are none.
+        min: The least of them, or infinity if there are none.
+        max: The greatest of them, or minus infinity if there are none.
     """
 
     finite: Array
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
     max: Array
 
     def merge(self, other: Moments) -> Moments:
-        """The summary of both sets of values, by Chan's formula."""
+        """Return the summary of this one's values and the other's together, by Chan's formula."""
         finite = self.finite + other.finite
         share = other.finite / np.maximum(finite, 1)
         half_gap = other.mean / 2 - self.mean / 2  # The whole gap may be beyond float64.
@@ -45,7 +45,14 @@ class Moments(NamedTuple):
 
 
 def moments(data: Array) -> Moments:
-    """Summarise (steps, dimensions) in one pass, leaving out NaN and infinity."""
+    """Count, average and bound each dimension's values in one pass, leaving out NaN and infinity.
+
+    Args:
+        data: Real numbers, shaped (steps, dimensions).
+
+    Returns:
+        The summary, which `Moments.merge` can combine with that of other steps.
+    """
     require_numbers(data)
     if data.ndim != 2:
         raise UsageError(f"expected (steps, dimensions), not {data.shape}")
@@ -61,17 +68,19 @@ def moments(data: Array) -> Moments:
 
 
 def count_digits(keys: Array, prefixes: Array, shift: int, bits: int) -> Array:
-    """One pass of a radix selection: a histogram of one digit, among keys with a given prefix.
+    """Count how often each value of one digit occurs, among the keys that have a given prefix.
+
+    This is one pass of a radix selection, which finds exact quantiles without sorting.
 
     Args:
-        keys: Unsigned (steps, dimensions).
+        keys: Unsigned integers, shaped (steps, dimensions).
         prefixes: (targets, dimensions). A key counts for a target if its bits above the digit
             equal that prefix.
         shift: The number of bits below the digit.
         bits: The number of bits in it, up to 16.
 
     Returns:
-        int64 (targets, dimensions, 2 ** bits).
+        The counts, as int64 (targets, dimensions, 2 ** bits).
     """
     if keys.dtype.kind != "u" or keys.ndim != 2 or prefixes.shape[1:] != keys.shape[1:]:
         raise UsageError("expected unsigned keys (steps, dims) and prefixes (targets, dims)")

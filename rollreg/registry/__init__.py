@@ -1,1 +1,1 @@
-"""Finding plugins, formats and named datasets."""
+"""Finding plugins, formats, transforms and named datasets."""

@@ -25,18 +25,18 @@ _KEYS = {"source": str, "format": str, "options": dict}
 
 
 def user_catalogue() -> Path:
-    """The user's own file, which need not exist."""
+    """Return the path of the user's own catalogue, which need not exist."""
     return platformdirs.user_config_path("rollreg") / "datasets.toml"
 
 
 def project_catalogue() -> Path | None:
-    """The nearest `rollreg.toml`, from the working folder upwards."""
+    """Return the nearest `rollreg.toml` from the working folder upwards, or None."""
     folders = (Path.cwd(), *Path.cwd().parents)
     return next((f / PROJECT_FILE for f in folders if os.path.isfile(f / PROJECT_FILE)), None)
 
 
 def read_catalogue(path: Path | None) -> list[NamedDataset]:
-    """The entries of a file. A relative source counts from the file's folder."""
+    """Return the datasets that a catalogue names. A relative source counts from its folder."""
     if path is None or not os.path.exists(path):
         return []
     try:
@@ -68,7 +68,7 @@ def _entry(name: str, table: Any, path: Path) -> NamedDataset:
 
 
 def add_entry(path: Path, dataset: NamedDataset, *, overwrite: bool) -> None:
-    """Add a dataset to a file."""
+    """Add a dataset to a catalogue. Only with `overwrite` may it replace one of that name."""
     options = {key: value for key, value in dataset.options.items() if value is not None}
     entry = {"source": str(dataset.source), "format": dataset.format, "options": options}
     with _editing(path) as names:

@@ -20,7 +20,7 @@ class Claim(NamedTuple, Generic[T]):
     plugin: Plugin | None
 
     def full_names(self) -> list[str]:
-        """The name behind that of its plugin, of its distribution, and of both."""
+        """Return the name as `plugin:name`, `package:name` and `package.plugin:name`."""
         if self.plugin is None:
             return []
         plugin, package = self.plugin.name, self.plugin.distribution or "local"
@@ -46,6 +46,7 @@ class Claims(Mapping[str, T]):
         self.listed = {key: claim for claim in ordered for key in self._own_names(claim)[:1]}
 
     def _own_names(self, claim: Claim[T]) -> list[str]:
+        """Return the names of a claim that no other claim has, shortest form first."""
         return [key for key in (claim.name, *claim.full_names()) if len(self._meanings[key]) == 1]
 
     def __getitem__(self, key: str) -> T:

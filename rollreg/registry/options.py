@@ -1,4 +1,4 @@
-"""A format's options, which are the keyword parameters of its functions."""
+"""The options of a format or a transform, which are the keyword parameters of its functions."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ REQUIRED = _Parameter.empty
 
 
 def _parameters(function: Callable[..., Any], skip: int) -> tuple[dict[str, _Parameter], bool]:
-    """The options after a function's first `skip` arguments, and whether it takes any others."""
+    """Return a function's parameters after the first `skip`, and whether it takes `**options`."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # A compiled function need not have a signature.
@@ -23,7 +23,7 @@ def _parameters(function: Callable[..., Any], skip: int) -> tuple[dict[str, _Par
 
 
 def option_defaults(function: Callable[..., Any] | None, *, skip: int) -> dict[str, Any]:
-    """The options that a function names, each with its default or `REQUIRED`."""
+    """Return a function's parameters after the first `skip`, with defaults or `REQUIRED`."""
     parameters = _parameters(function, skip)[0] if function else {}
     return {name: parameter.default for name, parameter in parameters.items()}
 
@@ -37,7 +37,16 @@ def require_options(
     complete: bool = True,
     flag: str | None = None,
 ) -> None:
-    """Refuse an option that the function lacks and, if `complete`, the lack of one it needs."""
+    """Raise `UsageError` unless a function can be called with these options.
+
+    Args:
+        function: A reader, a writer or the maker of a transform.
+        options: What the user gave.
+        owner: What messages call the function, such as "npz writer".
+        skip: How many of its first parameters are no options: 1 for a reader's source.
+        complete: Whether to refuse the lack of an option that has no default.
+        flag: What precedes an option on the command line, if not `-o` or `-w`.
+    """
     parameters, takes_any = _parameters(function, skip)
     for name in options:
         if name not in parameters and not takes_any:
@@ -61,6 +70,6 @@ def _is_switch(parameter: _Parameter) -> bool:
 
 
 def accepted_options(function: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those options that a function of a source has parameters for."""
+    """Return those of the options that `function(source, ...)` has parameters for."""
     parameters, takes_any = _parameters(function, 1)
     return {key: value for key, value in options.items() if takes_any or key in parameters}

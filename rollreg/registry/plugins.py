@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -39,7 +41,7 @@ class Plugin:
     """One plugin, with a pluggy manager to itself. Each hook is called when first needed.
 
     Attributes:
-        problems: Those met so far. A hook's faults show only once it has been called.
+        problems: What has gone wrong so far. A hook's faults show only once it has been called.
     """
 
     def __init__(self, name: str, distribution: str | None, load: Callable[[], object]) -> None:
@@ -50,19 +52,21 @@ class Plugin:
         self._manager = pluggy.PluginManager(hooks.GROUP)
         self._manager.add_hookspecs(hooks)
         try:
-            self._manager.register(module := load(), name)
+            with _printing_to_stderr():
+                module = load()
+            self._manager.register(module, name)
             self._report_misspelt_hooks(module)
         except (Exception, SystemExit) as error:
             self._report(f"failed to load: {type(error).__name__}: {error}")
 
     @property
     def formats(self) -> list[Format]:
-        """Its formats that were written for this version of the interface."""
+        """Return the plugin's formats that were written for this version of the interface."""
         return self._offered("rollreg_formats", Format)
 
     @property
     def datasets(self) -> list[NamedDataset]:
-        """Its named datasets."""
+        """Return the datasets that the plugin names."""
         return self._offered("rollreg_datasets", NamedDataset)
 
     @property
@@ -72,7 +76,7 @@ class Plugin:
 
     @property
     def commands(self) -> list[click.Command]:
-        """Its commands."""
+        """Return the commands that the plugin adds."""
         import click
 
         return self._offered("rollreg_commands", click.Command)
@@ -100,13 +104,15 @@ class Plugin:
             self._report(f"implements none of the hooks {', '.join(_HOOKS)}")
 
     def _offered(self, hook: str, kind: type[T]) -> list[T]:
+        """Return the usable items that a hook lists. The hook is called the first time only."""
         if hook not in self._results:
             # A hook may build on other plugins' formats. Meanwhile its own are not listed.
             if (call := (threading.get_ident(), hook)) in self._under_way:
                 return []
             self._under_way.add(call)
             try:
-                self._results[hook] = self._usable(hook, self._call(hook, kind), kind)
+                with _printing_to_stderr():
+                    self._results[hook] = self._usable(hook, self._call(hook, kind), kind)
             finally:
                 self._under_way.remove(call)
         return self._results[hook]
@@ -138,6 +144,12 @@ class Plugin:
             elif usable.setdefault(name, item) is not item:
                 self._report(f"{hook} lists {name!r} twice; the first is used")
         return list(usable.values())
+
+
+def _printing_to_stderr() -> AbstractContextManager[object]:
+    """Return a context that keeps a plugin's greetings out of the program's own output."""
+    # A thread that began while another had redirected it would restore the wrong stream.
+    return nullcontext() if sys.stdout is sys.stderr else redirect_stdout(sys.stderr)
 
 
 def installed_plugins() -> list[Plugin]:

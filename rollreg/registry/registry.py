@@ -1,4 +1,4 @@
-"""The `Registry`: all formats and named datasets, and opening a source with them."""
+"""The `Registry`, which knows the formats, transforms and named datasets, and opens sources."""
 
 from __future__ import annotations
 
@@ -24,12 +24,19 @@ from rollreg.sources.locating import Location, is_url, locate
 from rollreg.support.names import suggestion
 from rollreg.transforms.base import Transform
 
+_OWN_PACKAGE = "rollreg"
+_NAMES_COMPARED = 1000  # For a suggestion. A folder may hold millions.
+
 
 class Registry:
-    """Formats and named datasets. The module's functions use one; make your own in tests.
+    """Look up formats, transforms and named datasets, and open sources with them.
+
+    `rollreg.open`, `rollreg.register` and the like use one registry for the whole process. Make
+    your own in a test, so that what you register reaches nothing else.
 
     Args:
         discover: Whether to load the installed plugins and read the catalogues, on first use.
+            Without that, it knows only the built-in transforms and what is registered.
     """
 
     def __init__(self, *, discover: bool = True) -> None:
@@ -45,9 +52,15 @@ class Registry:
         return [*self._installed, *self._registered.values()]
 
     def register(self, plugin: Format | NamedTransform | object) -> None:
-        """Add a `Format`, a `NamedTransform`, or a module or object with hooks.
+        """Add a format, a transform or a whole plugin, for as long as this process lasts.
 
         It replaces what was registered under its name before, so a notebook's cell can run again.
+
+        Args:
+            plugin: A `Format`, a `NamedTransform`, or a module or object with hooks.
+
+        Raises:
+            UsageError: It has no hook, or a hook fails or returns something else than it should.
         """
         if isinstance(plugin, Format | NamedTransform):
             hook = "rollreg_formats" if isinstance(plugin, Format) else "rollreg_transforms"
@@ -64,16 +77,28 @@ class Registry:
     def register_dataset(
         self, name: str, source: Location, format: str | None = None, **options: Any
     ) -> None:
-        """Give a source a name, for as long as this process lasts."""
+        """Give a source a name that `open` takes, for as long as this process lasts.
+
+        To keep the name, use the command `rollreg datasets add`.
+
+        Args:
+            name: Letters, digits and `_.+-`.
+            source: A path or a URL. It is not read until the name is opened.
+            format: The format's name. By default it is told from the files.
+            **options: The format's options. Those given to `open` override them.
+        """
         dataset = NamedDataset(name, source, format, options, "register_dataset")
         self._named[name] = dataset if is_url(source) else replace(dataset, source=locate(source))
 
     def problems(self) -> list[PluginProblem]:
-        """What is wrong with the plugins that could not be loaded in full."""
+        """Call every hook of every plugin, and return what went wrong.
+
+        Each problem has the attributes `plugin`, `distribution` and `cause`, and prints as a line.
+        """
         return [problem for plugin in self._plugins() for problem in plugin.all_problems()]
 
     def formats(self) -> Mapping[str, Format]:
-        """The formats by name. One that two plugins claim is listed as `plugin:name`."""
+        """Return the formats by name. One that two plugins claim is listed as `plugin:name`."""
         return self._format_claims()
 
     def transforms(self) -> Mapping[str, NamedTransform]:
@@ -108,7 +133,7 @@ class Registry:
         return Claims("format", claims, [p for plugin in plugins for p in plugin.problems])
 
     def datasets(self) -> Mapping[str, NamedDataset]:
-        """The named datasets.
+        """Return the named datasets by name, without opening any.
 
         Where names clash, `register_dataset` wins, then the project's `rollreg.toml`, then the
         user's catalogue, then plugins.
@@ -127,22 +152,44 @@ class Registry:
         """Open a path, a URL or a named dataset. Only indexes and headers are read.
 
         Args:
-            source: A plain name that is registered means that dataset, even beside a folder of
-                the same name. Write `./name` for the folder.
-            format: By default it is told from the files.
+            source: A file, a folder, a zip, a URL, or the name of a dataset. A name that is
+                registered means that dataset, even beside a folder of the same name. Write
+                `./name` for the folder.
+            format: The format's name, as `rollreg formats` lists it. By default it is told from
+                the files.
             **options: The format's options, and `split` if the source has several.
+
+        Returns:
+            A dataset whose samples are the steps of all the episodes.
+
+        Raises:
+            DataError: The source is missing, or its index is damaged.
+            FormatError: No format fits the files, or several do.
+            UsageError: The format or an option is unknown, or a split has to be chosen.
+
+        Example:
+            >>> episodes = rr.from_episodes([{"action": [0.5, 1.0]}, {"action": [2.0]}])
+            >>> report = rr.convert(episodes, "store", "packed")
+            >>> demos = rr.open("store")
+            >>> len(demos.episodes), len(demos)
+            (2, 3)
+            >>> demos.episodes[0]["action"].tolist()
+            [0.5, 1.0]
         """
         return self._resolve(source, format, options).open()
 
     def splits(self, source: Location, format: str | None = None, **options: Any) -> list[str]:
-        """The names of a source's splits. It may have none."""
+        """Return the names of a source's splits, such as "train". It may have none.
+
+        The arguments and the errors are those of `open`.
+        """
         return self._resolve(source, format, options).splits()
 
     def _resolve(
         self, location: Location, name: str | None, options: Mapping[str, Any]
     ) -> Resolved:
         formats, why = self.formats(), "chosen by name"
-        if named := self._lookup(location):
+        if named := self._named_dataset(location):
             options = {**named.options, **options}
             if name is None:
                 name, why = named.format, f"set by {named.origin}"
@@ -150,14 +197,17 @@ class Registry:
         source = locate(named.source if named else location)
         if not source.exists():
             layout = f" Expected {format.layout}" if format and format.layout else ""
-            raise MissingFileError(self._absence(location, named) + layout, source)
+            raise MissingFileError(self._explain_absence(location, named) + layout, source)
         if format is not None:
-            return Resolved(unwrap(source, format), format, options, why)
-        source, name = sniff(source, formats)
-        why = f"found {formats[name].layout or 'files that it recognises'}"
-        return Resolved(source, formats[name], options, why)
+            source = unwrap(source, format)
+        else:
+            source, name = sniff(source, formats)
+            format = formats[name]
+            why = f"found {format.layout or 'files that it recognises'}"
+        own = [f for p in self._installed if p.distribution == _OWN_PACKAGE for f in p.formats]
+        return Resolved(source, format, options, why, any(format is each for each in own))
 
-    def _lookup(self, location: Location) -> NamedDataset | None:
+    def _named_dataset(self, location: Location) -> NamedDataset | None:
         if not _may_be_name(location) or (name := str(location)) not in (named := self.datasets()):
             return None
         dataset = named[name]
@@ -166,7 +216,7 @@ class Registry:
             warnings.warn(message, RollregWarning, stacklevel=4)
         return dataset
 
-    def _absence(self, location: Location, named: NamedDataset | None) -> str:
+    def _explain_absence(self, location: Location, named: NamedDataset | None) -> str:
         if named:
             return f"no such file or folder, though {named.origin} gives it for {named.name!r}."
         if is_url(location):
@@ -200,7 +250,10 @@ def format_claims(registry: Registry) -> Claims[Format]:
 
 def transform_claims(registry: Registry) -> Claims[NamedTransform]:
     """Return the named transforms, each with the plugin that offers it."""
-    plugins = [Plugin("rollreg", "rollreg", lambda: built_in_transforms), *registry._plugins()]
+    plugins = [
+        Plugin(_OWN_PACKAGE, _OWN_PACKAGE, lambda: built_in_transforms),
+        *registry._plugins(),
+    ]
     claims = [Claim(each.name, each, plugin) for plugin in plugins for each in plugin.transforms]
     return Claims("transform", claims, [p for plugin in plugins for p in plugin.problems])
 
@@ -210,9 +263,9 @@ def _may_be_name(location: Location) -> bool:
 
 
 def _names_in(folder: str) -> list[str]:
-    """A few, since the folder may hold millions."""
+    """Return the first names in a local folder, or none if it cannot be listed."""
     try:
         with os.scandir(folder) as entries:
-            return [entry.name for entry, _ in zip(entries, range(1000), strict=False)]
+            return [entry.name for entry, _ in zip(entries, range(_NAMES_COMPARED), strict=False)]
     except (OSError, ValueError):
         return []

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import opened_from
-from rollreg.errors import DataError, FormatError, RollregError, UsageError
+from rollreg.errors import DataError, FormatError, UsageError
 from rollreg.format import Format
 from rollreg.registry.options import accepted_options, option_defaults, require_options
 from rollreg.registry.sniffing import misplaced
+from rollreg.sources.blame import blaming
 from rollreg.sources.source import Source
 from rollreg.steps.view import Origin
 from rollreg.support.digest import digest
@@ -22,15 +23,24 @@ from rollreg.support.names import unknown_name
 
 @dataclass(frozen=True)
 class Resolved:
-    """A source whose place, format and options are settled. `why` says how the format was."""
+    """A source whose place, format and options are settled.
+
+    Attributes:
+        source: Where the format's files start.
+        format: The format to read them in.
+        options: The reader's options, as the user gave them.
+        why: How the format was chosen, in words for `rollreg info`.
+        is_built_in: Whether the format is one of rollreg's own.
+    """
 
     source: Source
     format: Format
     options: Mapping[str, Any]
     why: str = "chosen by name"
+    is_built_in: bool = False
 
     def splits(self) -> list[str]:
-        """Its splits, if it has any."""
+        """Return the names of the source's splits. It may have none."""
         if self.format.splits is None:
             return []
         with self.blaming_the_source():
@@ -38,13 +48,13 @@ class Resolved:
             return list(self.format.splits(self.source, **options))
 
     def each_split(self) -> dict[str | None, Resolved]:
-        """The chosen split under the key None, or else every split under its name."""
+        """Return the chosen split under the key None, or else every split under its name."""
         names = [] if self.options.get("split") is not None else self.splits()
         each = {name: replace(self, options={**self.options, "split": name}) for name in names}
         return dict(each.items()) if each else {None: self}
 
     def reader(self) -> partial[Dataset]:
-        """The format's `open` with its arguments, which have been checked."""
+        """Check the options, and return the format's `open` with its arguments bound."""
         format = self.format
         if format.open is None:
             raise UsageError(f"the format {format.name!r} can be written, but not read")
@@ -56,7 +66,7 @@ class Resolved:
         return partial(format.open, self.source, **options)
 
     def open(self) -> Dataset:
-        """Open it, or the split of it that the options choose."""
+        """Open the source, or the split of it that the options choose."""
         try:
             read = self.reader()
             with self.blaming_the_source():
@@ -74,7 +84,7 @@ class Resolved:
         return opened_from(dataset, Origin(self.source, format, self._without_defaults(options)))
 
     def _without_defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Spelling out a default changes nothing, so a conversion still resumes."""
+        """Drop the options that only spell out a default, so that a conversion still resumes."""
         defaults = option_defaults(self.format.open, skip=1)
         return {
             key: value
@@ -97,15 +107,8 @@ class Resolved:
             raise unknown_name("split", chosen, names)
         return {"split": str(chosen)}
 
-    @contextmanager
-    def blaming_the_source(self) -> Iterator[None]:
-        """A reader that trips over unexpected content still gives an error that names the data."""
-        try:
-            yield
-        except RollregError:
-            raise
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise DataError(
-                f"cannot be read as {self.format.name}: {cause}", self.source
-            ) from error
+    def blaming_the_source(self) -> AbstractContextManager[None]:
+        """Return a context in which a reader's error is laid to the data, the machine or a bug."""
+        name = self.format.name
+        plugin = None if self.is_built_in else f"the format {name!r}"
+        return blaming(self.source, f"cannot be read as {name}", plugin=plugin)

@@ -1,11 +1,13 @@
 """Telling a source's format from its files."""
 
+import errno
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 
-from rollreg.errors import DataError, FetchError, FormatError, MissingExtraError
+from rollreg.errors import DataError, FormatError, MachineError, MissingExtraError
 from rollreg.format import Format, LastResortFormat
+from rollreg.sources.blame import blaming, machine_failure
 from rollreg.sources.locating import locate
 from rollreg.sources.source import Source
 from rollreg.support.names import abridged
@@ -26,11 +28,19 @@ def _fitting(source: Source, formats: Mapping[str, Format], errors: _Errors) -> 
 def _fits(source: Source, name: str, format: Format, errors: _Errors) -> bool:
     try:
         return bool(format.sniff and format.open and format.sniff(source))
-    except FetchError:
-        raise  # Without an answer from this format, a wrong one might be chosen.
-    except (Exception, SystemExit) as error:  # One plugin's fault must not hide the others.
-        errors[name] = error
+    except (Exception, SystemExit) as error:
+        # Without an answer from this format, a wrong one might be chosen. But a folder that is
+        # closed to the user, such as lost+found, may lie in a sound dataset.
+        if machine_failure(error) and not _is_denial(error):
+            with blaming(source, f"cannot be read as {name}"):
+                raise
+        errors[name] = error  # One plugin's fault must not hide the others.
         return False
+
+
+def _is_denial(error: BaseException) -> bool:
+    """Return whether an error comes from a local file or folder that the user may not read."""
+    return getattr(machine_failure(error), "errno", None) in (errno.EACCES, errno.EPERM)
 
 
 def _vagueness(format: Format) -> int:
@@ -39,7 +49,7 @@ def _vagueness(format: Format) -> int:
 
 
 def _layers(source: Source) -> list[Source]:
-    """The source and, if it is a zip, the single folders or file that its content is wrapped in."""
+    """Return the source and, if it is a zip, each lone folder or file that wraps its content."""
     layers = [source]
     if source.suffix.lower() == ".zip":
         while len(children := list(islice(layers[-1].iterdir(), 2))) == 1:
@@ -48,7 +58,7 @@ def _layers(source: Source) -> list[Source]:
 
 
 def unwrap(source: Source, format: Format) -> Source:
-    """Where a named format's files start: at the source, or within a zip's wrapping folder."""
+    """Return where a format's files start: at the source, or within a zip's wrapping folder."""
     layers = _layers(source)
     if len(layers) == 1:
         return source
@@ -57,7 +67,7 @@ def unwrap(source: Source, format: Format) -> Source:
 
 
 def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
-    """Where the data starts, and the name of the one format that fits it."""
+    """Return where the data starts, and the name of the one format that fits it."""
     errors: _Errors = {}
     layers = _layers(source)
     for layer in layers:
@@ -69,11 +79,15 @@ def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
                 f"{source} fits several formats: {', '.join(names)}. Choose one with format=, or "
                 f"--format on the command line.{_nearby(layer, formats)}"
             )
+    for name, error in errors.items():
+        if _is_denial(error):
+            with blaming(source, f"cannot be read as {name}"):
+                raise error
     if lacking := [name for name in errors if isinstance(errors[name], MissingExtraError)]:
         raise MissingExtraError(f"{source} may be {' or '.join(lacking)}, but {errors[lacking[0]]}")
     tried = [
         f"  {name}: {format.layout or format.summary}"
-        + (f" (failed: {type(error).__name__}: {error})" if (error := errors.get(name)) else "")
+        + (f" (failed: {type(errors[name]).__name__}: {errors[name]})" if name in errors else "")
         for name, format in formats.items()
         if format.sniff and format.open
     ]
@@ -84,27 +98,34 @@ def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
 
 
 def misplaced(source: Source, format: Format) -> str:
-    """A sentence that points to the data, if a format was named for the folder next to it."""
+    """Return a sentence that points to the data, if the format was named for a folder near it."""
     formats = {format.name: format}
-    return "" if source.is_remote or _fitting(source, formats, {}) else _nearby(source, formats)
+    return "" if source.is_remote or _fitting_names(source, formats) else _nearby(source, formats)
+
+
+def _fitting_names(source: Source, formats: Mapping[str, Format]) -> list[str]:
+    """Return the formats that fit, for a hint. A place that cannot be read has none to give."""
+    with suppress(MachineError):
+        return _fitting(source, formats, {})
+    return []
 
 
 def _nearby(source: Source, formats: Mapping[str, Format]) -> str:
-    """Point to data one level down or up, which is the commonest slip."""
+    """Return a sentence that points to data one level down or up, which is the commonest slip."""
     if source.is_remote:  # Each look would be a request.
         return ""
     found = []
-    with suppress(DataError):  # A folder that cannot be listed has no hint to give.
+    with suppress(DataError, MachineError):  # A folder that cannot be listed has no hint to give.
         below = sorted(islice(source.iterdir(), _NEIGHBOURS_TRIED))
-        found = [f"{p} ({names[0]})" for p in below if (names := _fitting(p, formats, {}))]
+        found = [f"{p} ({names[0]})" for p in below if (names := _fitting_names(p, formats))]
     if not found:
-        above = _fitting(source.parent, formats, {})
+        above = _fitting_names(source.parent, formats)
         found = [f"{source.parent} ({n})" for n in above if _includes(formats[n], source)][:1]
     return f" Did you mean {abridged(found, 3)}?" if found else ""
 
 
 def _includes(format: Format, source: Source) -> bool:
-    """False if the folder above fits only because it takes the source's neighbours for splits."""
+    """Return whether the source is a part of the dataset above it, and not only its neighbour."""
     with suppress(Exception):
         splits = format.splits(source.parent) if format.splits else []
         in_folders = bool(splits) and (source.parent / splits[0]).is_dir()
@@ -113,6 +134,7 @@ def _includes(format: Format, source: Source) -> bool:
 
 
 def _content(source: Source) -> str:
+    """Return a sentence that lists the first few things in a folder."""
     if not source.is_dir():
         return ""
     names = sorted(child.name for child in islice(source.iterdir(), 7))

@@ -1,7 +1,7 @@
 """Changing one table of a TOML file, and leaving every other line and every comment as it is.
 
-tomlkit counts the comments above a table as part of the table before, and drops them with that
-one. So it only renders the new table here, and the old lines are found with `tomllib`.
+Editing with tomlkit drops the comment above the next table, mixes line ends, and gives wrong values
+in a file with dotted keys. So it only renders the new table, and `tomllib` finds the old lines.
 """
 
 import tomllib
@@ -12,7 +12,7 @@ Keys = tuple[str, ...]
 
 
 def with_table(text: str, keys: Keys, table: Mapping[str, Any] | None) -> str:
-    """Valid TOML with the table at `keys` set, or for None removed.
+    """Return TOML text with the table at `keys` set to `table`, or removed if that is None.
 
     Raises:
         ValueError: TOML cannot hold the table, or the text has it within an inline table.
@@ -59,7 +59,7 @@ def _parsed(text: str) -> dict[str, Any] | None:
 
 
 def _statements(text: str) -> Iterator[tuple[str, Keys, bool]]:
-    """Each run of lines that parses alone, the keys that it sets, and whether it is a header."""
+    """Yield each run of lines that parses alone, the keys it sets, and whether it is a header."""
     header: Keys = ()
     statement = ""
     for line in text.split("\n")[:-1]:
@@ -78,6 +78,6 @@ def _statements(text: str) -> Iterator[tuple[str, Keys, bool]]:
 
 
 def _comment(statement: str) -> str:
-    """The comment that ends a statement, as a line of its own."""
+    """Return the comment that ends a statement, as a line of its own."""
     marks = (at for at, character in enumerate(statement) if character == "#")
     return next((statement[at:] for at in marks if _parsed(statement[:at]) is not None), "")

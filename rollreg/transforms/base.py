@@ -9,28 +9,53 @@ from rollreg.spec import Array, Rows, Spec
 
 
 class Transform(ABC):
-    """A picklable value that maps each step of a field to a new array.
+    """Map each step of a field to a new array, as `Dataset.map` reads it.
 
-    It must give the same result every time, and is called from several threads at once.
+    To write one, subclass this and define `spec` and `apply`. It has to pickle, to give the same
+    result every time, and to allow calls from several threads at once. For a plain numpy function,
+    `rollreg.transforms.Apply` is enough.
     """
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """The other fields that it needs, such as a mask."""
+        """Return the names of the other fields that `apply` needs, such as a mask."""
         return ()
 
     @abstractmethod
     def spec(self, step: Spec) -> Spec:
-        """Describe the result for such a step, or raise `UsageError` if it does not fit."""
+        """Describe the result for one step.
+
+        Args:
+            step: The shape, dtype and kind of a step of the field. A dimension that differs
+                between episodes is None, and `spec` is then asked again for each shape that comes.
+
+        Raises:
+            UsageError: The transform cannot take such steps.
+        """
 
     @abstractmethod
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
-        """Compute `out[put[i]]` from `data[take[i]]`, and from row i of each of `reads`."""
+        """Compute `out[put[i]]` from `data[take[i]]`, for every i.
+
+        Args:
+            data: Stored steps along the first axis, which must not be changed.
+            take: The rows of `data` to transform. They may repeat and come in any order.
+            out: The array to write into, whose steps are as `spec` describes them.
+            put: The row of `out` for each of `take`.
+            *others: An array for each field in `reads`, whose row i goes with `take[i]`.
+        """
 
     def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
-        """Transform an array with steps along its first axis. `others` are those of `reads`."""
+        """Transform a plain array, and return the result as a new one.
+
+        Args:
+            steps: Steps along the first axis. For one image, pass `image[None]`.
+            *others: An array of as many steps for each field in `reads`.
+        """
         data = np.asarray(steps)
-        result = self.spec(Spec(data.shape[1:], data.dtype))
+        return self._into_new_array(data, self.spec(Spec(data.shape[1:], data.dtype)), *others)
+
+    def _into_new_array(self, data: Array, result: Spec, *others: ArrayLike) -> Array:
         out, rows = np.empty((len(data), *result.fixed_shape), result.dtype), np.arange(len(data))
         self.apply(data, rows, out, rows, *map(np.asarray, others))
         return out

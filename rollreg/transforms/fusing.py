@@ -14,8 +14,8 @@ from rollreg.support.randomness import Keys
 from rollreg.transforms.base import Transform
 from rollreg.transforms.color import ColorJitter, require_unit_range
 from rollreg.transforms.geometry import RandomResizedCrop, Resize
-from rollreg.transforms.plain import Reshape
 from rollreg.transforms.random import RandomTransform, key_count
+from rollreg.transforms.reshape import Reshape
 from rollreg.transforms.staged import StagedTransform, has_channels_first
 
 _MOST_SHAPES_KEPT = 64

@@ -20,7 +20,7 @@ from rollreg.kernels.affine import normalizing
 from rollreg.kernels.arguments import output_dtype, require_numbers
 from rollreg.kernels.stages import Stage
 from rollreg.sources.locating import Location, locate
-from rollreg.spec import Array, Spec
+from rollreg.spec import Array, Rows, Spec
 from rollreg.support.durable import write_atomically
 from rollreg.support.names import abridged, unknown_name
 from rollreg.transforms.staged import StagedTransform
@@ -44,11 +44,19 @@ class _Statistics(Protocol):
 class Normalize(StagedTransform):
     """Compute `(x - center) / scale` for each dimension, in float64.
 
-    Attributes:
-        center: Broadcast against the last axes of a step.
-        scale: The same.
-        limit: Results are clipped to plus or minus this. It is infinite unless asked for.
-        dtype: Of the result: float32, float16 or bfloat16.
+    `from_stats` makes one from a dataset's statistics, `inverse` undoes it on a policy's output,
+    and `save` and `load` carry it to another process.
+
+    Args:
+        center: What to subtract. It broadcasts against the last axes of a step.
+        scale: What to divide by, which broadcasts in the same way.
+        limit: Results are clipped to plus or minus this. By default they are not clipped.
+        dtype: The dtype of the result: float32, float16 or bfloat16.
+
+    Example:
+        >>> scale = rr.transforms.Normalize(center=[1, 10], scale=[2, 5])
+        >>> scale([3, 0]).tolist(), scale.inverse([1, -2]).tolist()
+        ([1.0, -2.0], [3.0, 0.0])
     """
 
     def __init__(
@@ -89,7 +97,11 @@ class Normalize(StagedTransform):
                 to -1..1.
             skip: Positions on the last axis (or channels) to leave as they are, like a gripper.
             clip: True clips to -1..1, and a number to plus or minus that.
-            dtype: Of the result.
+            dtype: The dtype of the result: float32, float16 or bfloat16.
+
+        Raises:
+            UsageError: The method is unknown, `skip` is out of range, or a dimension has no
+                finite value.
         """
         if not hasattr(stats, "quantile"):
             raise UsageError("pass the statistics of one field, such as rr.stats(ds)['action']")
@@ -103,11 +115,13 @@ class Normalize(StagedTransform):
         skipped = skipped.reshape(center.shape)
         center[skipped], scale[skipped], limit[skipped] = 0, 1, np.inf
         if np.isnan(center).any():
-            raise UsageError(f"{_dimensions(stats.field, np.isnan(center))}: no finite value")
+            raise UsageError(f"{_name_dimensions(stats.field, np.isnan(center))}: no finite value")
         # A spread this small is only rounding, and dividing by it would blow it up.
         constant = (scale <= np.abs(center) * 1e-12) | (scale < np.finfo(np.float32).tiny)
         if constant.any():
-            message = f"{_dimensions(stats.field, constant)}: constant, so shifted but not scaled"
+            message = (
+                f"{_name_dimensions(stats.field, constant)}: constant, so shifted but not scaled"
+            )
             warnings.warn(message, RollregWarning, stacklevel=2)
             scale[constant] = 1
         if stats.channel_axis == -3:
@@ -115,24 +129,34 @@ class Normalize(StagedTransform):
         return cls(center, scale, limit=limit, dtype=dtype)
 
     def spec(self, step: Spec) -> Spec:
+        """Describe the result for such a step, or raise `UsageError` if it does not fit."""
         if step.kind == "text":
             raise UsageError("Normalize needs numbers, not text")
         require_numbers(step)
         self._require_fit(step.shape)
         return Spec(step.shape, self.dtype, step.kind, step.channels_first)
 
+    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
+        """Compute `out[put[i]]` from `data[take[i]]`."""
+        kernels.normalize(
+            data, self.center, self.scale, limit=self.limit, dtype=self.dtype,
+            take=take, out=out, put=put,
+        )  # fmt: skip
+
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
-        require_numbers(step)
         terms = self.center, self.scale, self.limit
         return normalizing(step.fixed_shape, step.dtype, *terms, self.dtype)
 
     def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
-        """Normalise one step, or steps under any leading axes."""
+        """Return the normalised values of one step, or of steps under any leading axes."""
         array = np.asarray(steps)
         return super().__call__(self._as_steps(array)).reshape(array.shape)
 
     def inverse(self, values: ArrayLike) -> Array:
-        """Undo it, under any leading axes, giving float32. What was clipped stays clipped."""
+        """Turn normalised values, under any leading axes, back into the data's, as float32.
+
+        What was clipped stays clipped.
+        """
         array = np.asarray(values)
         restored = kernels.denormalize(self._as_steps(array), self.center, self.scale)
         return restored.reshape(array.shape)
@@ -148,12 +172,16 @@ class Normalize(StagedTransform):
             raise UsageError(f"this normaliser is for dimensions {own}, not {tuple(shape)}")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JSON, which a deployed policy can use without rollreg or the data."""
+        """Write the normaliser as JSON, which a deployed policy can use without rollreg."""
         write_atomically(Path(path), json.dumps(self._record(), indent=2, allow_nan=False) + "\n")
 
     @classmethod
     def load(cls, path: Location) -> Normalize:
-        """Read what `save` wrote."""
+        """Read a normaliser from the path or URL of a file that `save` wrote.
+
+        Raises:
+            DataError: The file is missing, damaged, of another kind or of a newer version.
+        """
         source = locate(path)
         record = read_json(source)
         if not isinstance(record, dict) or record.get("format") != _FILE_KIND:
@@ -201,7 +229,8 @@ def _center_and_scale(stats: _Statistics, method: str) -> tuple[Array, Array]:
     return low / 2 + high / 2, high / 2 - low / 2
 
 
-def _dimensions(field: str, chosen: Array) -> str:
+def _name_dimensions(field: str, chosen: Array) -> str:
+    """Return words for the field and for those of its dimensions that a mask chooses."""
     places = [
         index[0] if len(index) == 1 else tuple(index) for index in np.argwhere(chosen).tolist()
     ]

@@ -11,7 +11,7 @@ from rollreg.errors import UsageError
 from rollreg.kernels.arguments import output_dtype
 from rollreg.kernels.pixels import normalizing_pixels
 from rollreg.kernels.stages import Stage
-from rollreg.spec import Array, Spec
+from rollreg.spec import Array, Rows, Spec
 from rollreg.transforms.staged import StagedTransform
 
 
@@ -19,15 +19,20 @@ from rollreg.transforms.staged import StagedTransform
 class NormalizePixels(StagedTransform):
     """Turn uint8 images into `(x / 255 - mean) / (std + eps)`, computed in float32.
 
-    A step is (..., H, W, C), or (H, W) for one channel.
+    A step is (..., H, W, C), or (H, W) for one channel. `inverse` turns the result back.
 
-    Attributes:
-        mean: On the 0..1 scale; one number, or one for each channel.
-        std: The same.
-        eps: Added to `std`.
-        key_color: Pixels of exactly this colour become 0.
-        channels_first: Give (..., C, H, W). An (H, W) step keeps its shape.
-        dtype: float32, float16 or bfloat16.
+    Args:
+        mean: What to subtract, on the scale from 0 to 1: one number, or one for each channel.
+        std: What to divide by, on the same scale: one number, or one for each channel.
+        eps: A small number to add to `std`.
+        key_color: A background colour, in levels from 0 to 255. Pixels of exactly this colour
+            become 0.
+        channels_first: Whether to give (..., C, H, W). An (H, W) step keeps its shape.
+        dtype: The dtype of the result: float32, float16 or bfloat16.
+
+    Example:
+        >>> rr.transforms.NormalizePixels(0.5, 0.5)(np.array([[[0, 255]]], np.uint8)).tolist()
+        [[[-1.0, 1.0]]]
     """
 
     mean: tuple[float, ...]
@@ -46,12 +51,12 @@ class NormalizePixels(StagedTransform):
         channels_first: bool = False,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        key = None if key_color is None else _numbers(key_color)
+        key = None if key_color is None else _numbers("key_color", key_color)
         if key is not None and not all(level in range(256) for level in key):
             raise UsageError(f"key_color must be whole numbers from 0 to 255, not {key_color!r}")
         vars(self).update(
-            mean=_numbers(mean),
-            std=_numbers(std),
+            mean=_numbers("mean", mean),
+            std=_numbers("std", std),
             eps=float(eps),
             key_color=None if key is None else tuple(map(int, key)),
             channels_first=bool(channels_first),
@@ -65,6 +70,7 @@ class NormalizePixels(StagedTransform):
         return np.array(self.std, np.float32) + np.float32(self.eps)
 
     def spec(self, step: Spec) -> Spec:
+        """Describe the result for such a step, or raise `UsageError` if it does not fit."""
         if step.dtype != np.uint8 or len(step.shape) < 2 or step.channels_first:
             raise UsageError(f"NormalizePixels needs uint8 (H, W, C) or (H, W), not {step}")
         *stack, height, width, channels = step.shape if len(step.shape) > 2 else (*step.shape, 1)
@@ -76,8 +82,14 @@ class NormalizePixels(StagedTransform):
             return Spec((*stack, channels, height, width), self.dtype, "image", channels_first=True)
         return Spec(step.shape, self.dtype, "image")
 
+    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
+        """Compute `out[put[i]]` from `data[take[i]]`."""
+        kernels.normalize_pixels(
+            data, self.mean, self._divisor, key_color=self.key_color,
+            channels_first=self.channels_first, dtype=self.dtype, take=take, out=out, put=put,
+        )  # fmt: skip
+
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
-        NormalizePixels.spec(self, step)  # A caller of `apply` may not have asked for the spec.
         options = self.key_color, self.channels_first, self.dtype
         return normalizing_pixels(step.fixed_shape, self.mean, self._divisor, *options)
 
@@ -88,7 +100,7 @@ class NormalizePixels(StagedTransform):
 
         Args:
             values: Floats, laid out as this transform gives them.
-            has_channels: Pass False if the steps were (H, W).
+            has_channels: Whether the steps had an axis of channels. Pass False for (H, W).
         """
         array = np.asarray(values)
         planar = self.channels_first and has_channels and array.ndim >= 3
@@ -97,5 +109,8 @@ class NormalizePixels(StagedTransform):
         return np.ascontiguousarray(np.moveaxis(pixels, -3, -1)) if planar else pixels
 
 
-def _numbers(values: ArrayLike) -> tuple[float, ...]:
-    return tuple(map(float, np.asarray(values).reshape(-1)))
+def _numbers(name: str, values: ArrayLike) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, np.asarray(values).reshape(-1)))
+    except (TypeError, ValueError):
+        raise UsageError(f"{name} is a number, or one for each channel, not {values!r}") from None

@@ -14,11 +14,12 @@ from rollreg.transforms.base import Transform
 
 @dataclass(frozen=True)
 class Pool(Transform):
-    """Reduce a step's (tokens, width) to float32 (width,).
+    """Reduce each step's tokens, shaped (tokens, width), to one float32 vector (width,).
 
-    Attributes:
-        method: "mean", "first", "last" or "max", over the real tokens. With none, it gives zeros.
-        mask: The name of a field (tokens,) that is true for the real ones.
+    Args:
+        method: "mean", "first", "last" or "max", over the real tokens. A step that has none gives
+            zeros.
+        mask: The name of a field (tokens,) that is true for the real tokens. By default all are.
     """
 
     method: str = "mean"
@@ -30,14 +31,17 @@ class Pool(Transform):
 
     @property
     def reads(self) -> tuple[str, ...]:
+        """Return the name of the mask's field, if there is one."""
         return () if self.mask is None else (self.mask,)
 
     def spec(self, step: Spec) -> Spec:
+        """Describe the result for such a step, or raise `UsageError` if it does not fit."""
         if not step.shape or step.kind == "text":
             raise UsageError(f"Pool needs numbers shaped (tokens, ...), not {step}")
         return Spec(step.shape[1:], np.float32)
 
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
+        """Compute `out[put[i]]` from `data[take[i]]`, and from row i of the mask if it has one."""
         if len(others) < len(self.reads):
             raise UsageError(f"pass the mask {self.mask!r} after the tokens")
         kernels.pool(data, self.method, *others, take=take, out=out, put=put)

@@ -141,3 +141,10 @@ def test_datasets_of_plugins(install, tmp_path):
     assert "plugin one" in cli("datasets", "remove", "ours", code=2).stderr
     cli("datasets", "add", "both", data, "-oscale=4")
     assert rr.open("both")[1]["x"] == 4
+
+
+def test_what_a_plugin_prints_while_it_loads_stays_out_of_the_result(install):
+    install("chatty", "print('importing')\n" + hook("print('listing'); yield lab()"))
+    result = cli("formats", "--json")
+    assert "lab" in json.loads(result.stdout)["formats"]
+    assert result.stderr.split() == ["importing", "listing"]

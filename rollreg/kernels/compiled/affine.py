@@ -10,7 +10,7 @@ from rollreg.spec import Array, Rows
 
 @kernel_using(numbers)
 def normalize(data: Array, take: Rows, out: Array, put: Rows, terms: Array) -> None:
-    """Over (rows, values). `terms` holds each value's centre, scale and limit."""
+    """Normalise rows of (rows, values). `terms` holds each value's centre, scale and limit."""
     center, scale, limit = terms[0], terms[1], terms[2]
     for i in range(len(take)):
         source, result = data[take[i]], out[put[i]]
@@ -23,7 +23,7 @@ def normalize(data: Array, take: Rows, out: Array, put: Rows, terms: Array) -> N
 
 @kernel_using(numbers)
 def denormalize(values: Array, out: Array, terms: Array) -> None:
-    """Over (rows, values). `terms` holds each value's centre and scale."""
+    """Restore all of (rows, values). `terms` holds each value's centre and scale."""
     center, scale = terms[0], terms[1]
     for i in range(len(values)):
         for j in range(values.shape[1]):

@@ -14,14 +14,14 @@ from numba.extending import intrinsic, overload
 
 
 def _cpu_converts_halves() -> bool:
-    """Without the instructions, LLVM would call a function that is not linked in."""
+    """Return whether the CPU converts float16. If not, LLVM would call a missing function."""
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
     return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
 
 
 @intrinsic
 def unaligned(typing_context: Any, array: Any) -> Any:
-    """The same array, to be read without assuming alignment. Members of a zip lie anywhere."""
+    """Return the array, typed so that reads assume no alignment. Members of a zip lie anywhere."""
     result = types.Array(array.dtype, array.ndim, array.layout, readonly=True, aligned=False)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -76,12 +76,12 @@ def _float_to_bfloat(value: Any, like: Any) -> Any:
 
 
 def widen(value: Any) -> Any:
-    """In a kernel: an array's item as a number that arithmetic works on."""
+    """Return an array's item as a number that arithmetic works on."""
     raise TypeError("only kernels can call this")
 
 
 def narrow(value: Any, like: Any) -> Any:
-    """In a kernel: a float32 as an item for the array `like`, rounded to the nearest even."""
+    """Return a float32 as an item for the array `like`, rounded to the nearest even."""
     raise TypeError("only kernels can call this")
 
 

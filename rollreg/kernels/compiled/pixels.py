@@ -47,7 +47,7 @@ def _to_byte(value: Any, mean: Any, std: Any) -> Any:
 def to_planes(
     data: Array, take: Rows, out: Array, put: Rows, mean: Any, std: Any, key: Any
 ) -> None:
-    """From (rows, images, pixels x channels) to (rows, images, channels x pixels)."""
+    """Normalise (rows, images, pixels x channels) into (rows, images, channels x pixels)."""
     channels = len(mean)
     pixels = data.shape[2] // channels
     kept = np.empty(pixels, np.int32)
@@ -66,7 +66,7 @@ def to_planes(
 def to_interleaved(
     data: Array, take: Rows, out: Array, put: Rows, mean: Any, std: Any, key: Any
 ) -> None:
-    """From (rows, images, pixels x channels) to the same layout."""
+    """Normalise (rows, images, pixels x channels) into the same layout."""
     channels = len(mean)
     pixels = data.shape[2] // channels
     kept = np.empty(pixels, np.int32)
@@ -82,7 +82,7 @@ def to_interleaved(
 
 @kernel
 def from_planes(values: Array, out: Array, mean: Any, std: Any) -> None:
-    """Over (planes, pixels), where the planes cycle through the channels."""
+    """Restore the levels of (planes, pixels), where the planes cycle through the channels."""
     for plane in range(len(values)):
         source, result = values[plane], out[plane]
         shift, scale = mean[plane % len(mean)], std[plane % len(mean)]
@@ -92,7 +92,7 @@ def from_planes(values: Array, out: Array, mean: Any, std: Any) -> None:
 
 @kernel
 def from_interleaved(values: Array, out: Array, mean: Any, std: Any) -> None:
-    """Over (pixels x channels,)."""
+    """Restore the levels of one run of pixels, whose channels come last."""
     channels = len(mean)
     for p in range(len(values) // channels):
         for c in range(channels):

@@ -41,7 +41,7 @@ def _first_finite(values: Array) -> Any:
 
 @kernel_using(numbers)
 def shifted_sums(data: Array) -> Array:
-    """For each column: a shift, and its finite values' count, sum, sum of squares, min and max.
+    """Return each column's shift, and its finite values' count, sum, squares, min and max.
 
     The sums are of distances from the shift, which is one of the values. That avoids the
     cancellation that plain sums of squares suffer far from zero.
