@@ -3,14 +3,32 @@
 import rollreg as rr
 from rollreg_atari import replay, sample, sequences
 from rollreg_atari.cloning import AtariCloningDataset, sample_sequences, toy_batch
+from rollreg_atari.experts import (
+    fetch_expert_traj,
+    fetch_expert_traj_cnn,
+    fetch_expert_traj_regular,
+    get_data_smallsize,
+    get_test_dataset,
+)
 from rollreg_atari.offline import OfflineDataset, expert_batch
 
-__all__ = ["AtariCloningDataset", "OfflineDataset", "expert_batch", "sample_sequences", "toy_batch"]
+__all__ = [
+    "AtariCloningDataset",
+    "OfflineDataset",
+    "expert_batch",
+    "fetch_expert_traj",
+    "fetch_expert_traj_cnn",
+    "fetch_expert_traj_regular",
+    "get_data_smallsize",
+    "get_test_dataset",
+    "sample_sequences",
+    "toy_batch",
+]
 
 
 @rr.hookimpl
 def rollreg_formats() -> list[rr.Format]:
-    """The `dqn-replay` and `atari-sequences` formats."""
+    """Provide the `dqn-replay` and `atari-sequences` formats."""
     return [
         rr.Format(
             name="dqn-replay",

@@ -1,119 +1,122 @@
-"""The `dqn-replay` format: a ring buffer, saved as one gzipped npy file for each field."""
+"""The `dqn-replay` format: finding a game's runs and checkpoints, and opening those chosen."""
 
-import re
-from collections.abc import Mapping
-from itertools import pairwise
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Sequence
 
 import rollreg as rr
-from rollreg.codecs import gunzipped, map_npy
-from rollreg.columns import GzippedNpyColumn, Spans
+from rollreg.columns import Spans
 from rollreg.support import unknown_name, whole_number
+from rollreg_atari.checkpoint import FILE_NAME, Checkpoint, stored_columns
 
-LAYOUT = "files like $store$_observation_ckpt.50.gz, for action, reward and terminal too"
-FIELDS = ("observation", "action", "reward", "terminal")
-PADDING = 3  # The rows of zeros before each episode, which fill its first frame stack.
-_NAME = re.compile(rf"\$store\$_(?:{'|'.join(FIELDS)})_ckpt\.([0-9]+)\.gz")
+LOGS, ALL = "replay_logs", "all"
+LAYOUT = (
+    "files like $store$_observation_ckpt.50.gz, for action, reward and terminal too, here or in "
+    f"<run>/{LOGS}/"
+)
 
 
-def _checkpoints(source: rr.Source) -> list[int]:
-    return sorted({int(m[1]) for file in source.iterdir() if (m := _NAME.fullmatch(file.name))})
+def _has_checkpoint(folder: rr.Source) -> bool:
+    return folder.has_entry(lambda file: FILE_NAME.fullmatch(file.name))
+
+
+def _is_run(folder: rr.Source) -> bool:
+    return _has_checkpoint(folder / LOGS)
 
 
 def is_replay(source: rr.Source) -> bool:
-    """Whether it has a checkpoint."""
-    return source.has_entry(lambda file: _NAME.fullmatch(file.name))
+    """Return whether a folder holds checkpoints, or is a run or a game as they are published."""
+    return _has_checkpoint(source) or _is_run(source) or bool(source.folders(_is_run))
+
+
+def _checkpoint_numbers(folder: rr.Source) -> list[int]:
+    matches = (FILE_NAME.fullmatch(file.name) for file in folder.iterdir())
+    return sorted({int(match[1]) for match in matches if match})
+
+
+def list_runs(source: rr.Source) -> dict[str, rr.Source]:
+    """Return the folder of each run's checkpoints, by the run's name, in natural order."""
+    if _checkpoint_numbers(source):
+        folders = [source]
+    else:
+        folders = source.glob(LOGS) or source.glob(f"*/{LOGS}")
+    if not folders:
+        raise rr.DataError(f"expected {LAYOUT}", source)
+    return {(folder.parent if folder.name == LOGS else folder).name: folder for folder in folders}
 
 
 def open_replay(
-    source: rr.Source, *, checkpoint: int | None = None, raw_rows: int | None = None
+    source: rr.Source,
+    *,
+    checkpoint: int | Sequence[int] | str | None = None,
+    raw_rows: int | None = None,
+    run: int | str | Sequence[int | str] | None = None,
 ) -> rr.Dataset:
-    """Open one checkpoint's episodes, oldest first. Its files are inflated into the cache.
+    """Open the episodes of one or more checkpoints, oldest first.
+
+    Each checkpoint is inflated into the cache, which takes 7 GB for a million frames. With several
+    checkpoints, an episode's id is `<run>/<checkpoint>/<position>`, and its metadata names both.
 
     Args:
-        source: The folder.
-        checkpoint: Its number; by default the highest.
-        raw_rows: Instead give so many rows from the end of the files, as one episode, with
+        source: A folder of checkpoints, a run's folder above its `replay_logs`, or a game's
+            folder above its runs.
+        checkpoint: A number, a list of numbers, or "all". By default, the highest of each run.
+        raw_rows: Give so many rows from the end of each checkpoint's files as one episode, with
             their padding and any stale rows.
+        run: The name of a run's folder, or a list of names. By default, every run.
     """
-    numbers = _checkpoints(source)
-    if not numbers:
-        raise rr.DataError(f"expected {LAYOUT}", source)
-    number = numbers[-1] if checkpoint is None else whole_number("checkpoint", checkpoint)
-    if number not in numbers:
-        raise unknown_name("checkpoint", number, map(str, numbers))
     last = None if raw_rows is None else whole_number("raw_rows", raw_rows, 1)
-    stored, meta = _columns(source, number, last), {"checkpoint": number}
-    if last is not None:
-        return rr.Dataset(stored, meta=meta)
-    added = _add_count(source / f"add_count_ckpt.{number}.gz")
-    capacity = len(stored["terminal"])
-    wrapped = added is not None and added > capacity > 0
-    if added is not None and wrapped:
-        cursor = added % capacity
-        written = [cursor, 0], [capacity - cursor, cursor]
-    else:
-        written = [0], [capacity if added is None else min(added, capacity)]
-    ring = {name: Spans(column, *written) for name, column in stored.items()}
-    starts, lengths, metas = _episodes(ring, wrapped)
-    columns = {name: Spans(column, starts, lengths) for name, column in ring.items()}
-    return rr.Dataset(columns, lengths, episode_meta=metas, meta=meta)
+    folders = list_runs(source)
+    names = _chosen("run", ALL if run is None else run, list(folders))
+    numbers = {name: _chosen_checkpoints(folders[name], checkpoint) for name in names}
+    several = sum(map(len, numbers.values())) > 1
+    parts = [
+        part
+        for name in names
+        for part in _open_run(folders[name], numbers[name], last, name if several else None)
+    ]
+    return rr.concat(parts) if several else parts[0]
 
 
-def _columns(source: rr.Source, number: int, last: int | None) -> dict[str, GzippedNpyColumn]:
-    columns: dict[str, GzippedNpyColumn] = {}
-    faults = rr.FaultList()
-    for name in FIELDS:
-        with faults.catch(field=name):
-            file, is_frame = source / f"$store$_{name}_ckpt.{number}.gz", name == "observation"
-            column = GzippedNpyColumn(file, "image" if is_frame else "array", last=last)
-            rows, spec = next(iter(columns.values()), column).stored_rows, column.spec
-            fits = len(spec.shape) == 2 and spec.dtype == np.uint8 if is_frame else not spec.shape
-            if not fits or column.stored_rows != rows:
-                expected = "uint8 (N, H, W)" if is_frame else f"({rows},)"
-                found = f"{spec.dtype} {(column.stored_rows, *spec.shape)}"
-                raise rr.DataError(f"expected {expected}, found {found}", file)
-            columns[name] = column
-    faults.raise_if_any()
-    return columns
+def _chosen(what: str, choice: object, known: list[str]) -> list[str]:
+    """Return the known names that an option chooses: one, several in a list or with commas, all."""
+    items = choice.split(",") if isinstance(choice, str) else choice
+    names = [str(item).strip() for item in items] if isinstance(items, Iterable) else [str(items)]
+    if names == [ALL]:
+        return known
+    for name in names or [str(choice)]:
+        if name not in known:
+            raise unknown_name(what, name, known)
+    return [name for name in known if name in names]
 
 
-def _add_count(file: rr.Source) -> int | None:
-    """How many rows were ever added, if that was saved."""
-    if not file.exists():
-        return None
-    try:
-        count = map_npy(gunzipped(file))
-    except rr.DataError as error:
-        raise rr.DataError(error.faults[0].message, file) from error
-    if count.size != 1 or count.dtype.kind not in "iu" or count.item() < 0:
-        raise rr.DataError(f"expected one count, found {count.dtype} {count.shape}", file)
-    return int(count.item())
+def _chosen_checkpoints(folder: rr.Source, choice: object) -> list[int]:
+    numbers = _checkpoint_numbers(folder)
+    if not numbers:
+        raise rr.DataError(f"expected {LAYOUT}", folder)
+    if choice is None:
+        return numbers[-1:]
+    if not isinstance(choice, Iterable):
+        choice = whole_number("checkpoint", choice)
+    return list(map(int, _chosen("checkpoint", choice, list(map(str, numbers)))))
 
 
-def _episodes(
-    ring: Mapping[str, rr.Column], wrapped: bool
-) -> tuple[list[int], list[int], list[dict[str, Any]]]:
-    """The first row, length and metadata of each episode among rows that are oldest first."""
-    rows = len(ring["terminal"])
-    terminal = ring["terminal"].read(np.arange(rows))
-    bounds = np.unique([0, *(np.flatnonzero(terminal) + 1), rows])
-    heads = np.minimum(bounds[:-1, None] + np.arange(PADDING), rows - 1)
-    blank, faults = np.ones(heads.shape, bool), rr.FaultList()
-    for name, column in ring.items():
-        with faults.catch(field=name):
-            values = column.read(heads.reshape(-1))
-            blank &= ~values.any(axis=tuple(range(1, values.ndim))).reshape(heads.shape)
-    faults.raise_if_any()
-    starts, lengths, metas = [], [], []
-    for (start, stop), padding in zip(
-        pairwise(bounds.tolist()), blank.cumprod(1).sum(1).tolist(), strict=True
-    ):
-        if stop > start + padding:
-            starts.append(start + padding)
-            lengths.append(stop - start - padding)
-            lost_start = wrapped and start == 0 and padding == 0
-            metas.append({"unfinished": not terminal[stop - 1], "start_overwritten": lost_start})
-    return starts, lengths, metas
+def _open_run(
+    folder: rr.Source, numbers: list[int], last: int | None, run: str | None
+) -> Iterator[rr.Dataset]:
+    """Yield a dataset for each checkpoint. With `run`, its episodes say where they are from."""
+    earlier = None
+    for number in numbers:
+        columns: dict[str, rr.Column]
+        if last is not None:
+            columns = dict(stored_columns(folder, number, last))
+            lengths, metas = [len(columns["terminal"])], [dict[str, object]()]
+        else:
+            ring = Checkpoint(folder, number)
+            episodes = ring.episodes(first_row=ring.rows_shared_with(earlier) if earlier else 0)
+            starts, lengths = [e.start for e in episodes], [e.length for e in episodes]
+            columns = {name: Spans(rows, starts, lengths) for name, rows in ring.columns.items()}
+            metas, earlier = [episode.meta for episode in episodes], ring
+        ids = None
+        if run is not None:
+            ids = [f"{run}/{number}/{position}" for position in range(len(lengths))]
+            metas = [meta | {"run": run, "checkpoint": number} for meta in metas]
+        yield rr.Dataset(columns, lengths, ids=ids, episode_meta=metas, meta={"checkpoint": number})

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg_atari import replay, sequences
+from rollreg_atari import checkpoint, sequences
 
-_SIZE, _STACK, _SEQUENCE = 84, 4, 32
+_FRAME_SIDE, _STACK, _SEQUENCE_STEPS = 84, 4, 32
 
 
 def _play(steps: int, rng: np.random.Generator) -> dict[str, rr.Array]:
-    frames = np.full((steps, _SIZE, _SIZE), 40, np.uint8)
+    """Play one episode, and return its four fields."""
+    frames = np.full((steps, _FRAME_SIDE, _FRAME_SIDE), 40, np.uint8)
     actions, rewards = np.zeros(steps, np.int32), np.zeros(steps, np.float32)
     paddle, ball = rng.integers(1, 13, 2) * 6
     for step in range(steps):
@@ -28,14 +29,14 @@ def _play(steps: int, rng: np.random.Generator) -> dict[str, rr.Array]:
 
 
 def write_replay(folder: Path) -> None:
-    """Write one checkpoint of ten episodes."""
+    """Write a DQN Replay checkpoint of ten episodes into `folder`."""
     rng = np.random.default_rng(0)
     games = [_play(80 + 10 * (number % 3), rng) for number in range(10)]
     arrays: dict[str, Any] = {
         f"$store$_{name}": np.concatenate(
-            [np.insert(game[name], [0] * replay.PADDING, 0, axis=0) for game in games]
+            [np.insert(game[name], [0] * checkpoint.PADDING, 0, axis=0) for game in games]
         )
-        for name in replay.FIELDS
+        for name in checkpoint.FIELDS
     }
     arrays["add_count"] = np.array(len(arrays["$store$_action"]))
     for name, array in arrays.items():
@@ -44,12 +45,12 @@ def write_replay(folder: Path) -> None:
 
 
 def write_sequences(folder: Path) -> None:
-    """Write one split of one game."""
+    """Write twelve training sequences of one game below `folder`."""
     rng = np.random.default_rng(0)
     game = folder / sequences.ROOT / "catch"
     game.mkdir(parents=True)
     for number in range(12):
-        played = _play(_SEQUENCE + _STACK - 1, rng)
+        played = _play(_SEQUENCE_STEPS + _STACK - 1, rng)
         stacks = np.lib.stride_tricks.sliding_window_view(played["observation"], _STACK, axis=0)
         actions = played["action"][_STACK - 1 :].astype(np.int64)
         np.savez_compressed(game / f"train_{number}.npz", obs=stacks, actions=actions)

@@ -1,4 +1,4 @@
-"""The `atari-sequences` format."""
+"""The `atari-sequences` format: ncps's short sequences of stacked frames, an npz file for each."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,26 +12,27 @@ from rollreg.support import natural_key, progress_bar
 ROOT = "data_atari_seq"
 LAYOUT = f"{ROOT}/<env>/ with files like train_0.npz and val_0.npz, each of obs and actions"
 _FIELDS = {"obs": (4, "u"), "actions": (1, "iu")}  # Dimensions, and kinds of dtype.
-_NAME = re.compile(r"(train|val)_.*\.npz")
+_FILE_NAME = re.compile(r"(train|val)_.*\.npz")
+_FILES_SNIFFED, _FILES_WORTH_A_PROGRESS_BAR = 3, 2000
 
 
 def _files(folder: rr.Source) -> Iterator[tuple[str, rr.Source]]:
-    return ((m[1], file) for file in folder.iterdir() if (m := _NAME.fullmatch(file.name)))
+    """Yield the split and the file of each sequence in a game's folder, in no set order."""
+    return ((m[1], file) for file in folder.iterdir() if (m := _FILE_NAME.fullmatch(file.name)))
 
 
-def _is_game(folder: rr.Source) -> bool:
-    return folder.has_entry(lambda file: _NAME.fullmatch(file.name))
+def _folder_of_games(source: rr.Source) -> rr.Source | None:
+    return source if source.name == ROOT else source / ROOT if (source / ROOT).is_dir() else None
 
 
 def _games(source: rr.Source) -> list[rr.Source]:
-    """The games' folders, given the root, the folder of them all, or one of them."""
-    if source.name == ROOT or (source / ROOT).is_dir():
-        top = source if source.name == ROOT else source / ROOT
-        return [game for game in top.glob("*") if _is_game(game)]
-    return [source] if _is_game(source) else []
+    """List the games' folders, given the root, the folder of them all, or one of them."""
+    top = _folder_of_games(source)
+    return [folder for folder in (top.glob("*") if top else [source]) if any(_files(folder))]
 
 
 def _game(source: rr.Source, env: str | None) -> rr.Source:
+    """Return the folder of the game `env`, or of the only game."""
     games = _games(source)
     chosen = [game for game in games if env in (None, game.name)]
     if len(chosen) > 1:
@@ -49,18 +50,24 @@ def _game(source: rr.Source, env: str | None) -> rr.Source:
 
 
 def is_sequences(source: rr.Source) -> bool:
-    """Whether it has such files. Away from their usual folder, one is opened to be sure."""
-    games = _games(source)
-    if not games or games[0].parent.name == ROOT:
-        return bool(games)
-    return any(
-        not isinstance(_members(file), rr.DataError) for _, file in islice(_files(games[0]), 3)
+    """Return whether it has sequences. Away from their usual folder, one is opened to be sure."""
+    if _folder_of_games(source) or source.parent.name == ROOT:
+        return bool(_games(source))
+    return source.has_entry(lambda file: _FILE_NAME.fullmatch(file.name)) and any(
+        not isinstance(_members(file), rr.DataError)
+        for _, file in islice(_files(source), _FILES_SNIFFED)
     )
 
 
 def list_splits(source: rr.Source, *, env: str | None = None) -> list[str]:
-    """Those of train and val that have files."""
+    """List those of "train" and "val" that the game has files for."""
     return sorted({split for split, _ in _files(_game(source, env))})
+
+
+def list_files(source: rr.Source, split: str, env: str | None = None) -> list[rr.Source]:
+    """List the files of a game's split, in natural order."""
+    files = (file for owner, file in _files(_game(source, env)) if owner == split)
+    return sorted(files, key=natural_key)
 
 
 def open_sequences(source: rr.Source, *, split: str, env: str | None = None) -> rr.Dataset:
@@ -71,11 +78,13 @@ def open_sequences(source: rr.Source, *, split: str, env: str | None = None) -> 
         split: "train" or "val".
         env: The game, if there are several.
     """
-    files = sorted((f for s, f in _files(_game(source, env)) if s == split), key=natural_key)
-    members = []
-    with progress_bar(
-        "Listing sequences", len(files), None if len(files) > 2000 else False
-    ) as advance:
+    return open_files(list_files(source, split, env))
+
+
+def open_files(files: list[rr.Source]) -> rr.Dataset:
+    """Open these files as episodes. One that is damaged raises when it is read."""
+    members, shown = [], None if len(files) > _FILES_WORTH_A_PROGRESS_BAR else False
+    with progress_bar("Listing sequences", len(files), shown) as advance:
         for file in files:
             members.append(_members(file))
             advance(1)
@@ -84,6 +93,7 @@ def open_sequences(source: rr.Source, *, split: str, env: str | None = None) -> 
 
 
 def _members(source: rr.Source) -> Mapping[str, NpzMember] | rr.DataError:
+    """Return the headers of a file's two arrays, or the error that says what is wrong with it."""
     try:
         with source.reader() as file:
             members = list_npz(file, _FIELDS)
@@ -99,9 +109,9 @@ def _members(source: rr.Source) -> Mapping[str, NpzMember] | rr.DataError:
 
 
 def stray_files(source: rr.Source, *, env: str | None = None) -> Iterator[rr.Fault]:
-    """The npz files that belong to neither split."""
+    """Yield a fault for each npz file that belongs to neither split."""
     for file in _game(source, env).glob("*.npz"):
-        if not _NAME.fullmatch(file.name):
+        if not _FILE_NAME.fullmatch(file.name):
             yield rr.Fault(
                 str(file), None, None, "stray: its name starts with neither train_ nor val_"
             )

@@ -1,4 +1,4 @@
-"""Pickled npy files, read without running any of their code."""
+"""Pickles of plain data and arrays, read without running any of their code."""
 
 import io
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 from rollreg.codecs.npy import parse_header
 from rollreg.errors import DataError
+from rollreg.sources.blame import blaming
 from rollreg.sources.source import Source
 
 
@@ -57,26 +58,47 @@ class _Unpickler(pickle.Unpickler):
                 return _Array
             case "numpy.core.multiarray" | "numpy._core.multiarray", "scalar":
                 return lambda kind, data: _scalar(kind, data)  # A pickle can set attributes on it.
+            case "builtins" | "__builtin__", "set":  # Before protocol 4, a set is such a call.
+                return lambda items=(): set(items)
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not allowed")
 
 
 def read_pickled_npy(source: Source) -> Any:
-    """Read what `np.save` made of a dict or list. Only plain data and arrays are allowed."""
+    """Read what `np.save` made of a dict or a list, without running any code from the file.
+
+    Args:
+        source: The npy file.
+
+    Returns:
+        The saved value. It holds only Python's plain types, and numpy's arrays and scalars.
+
+    Raises:
+        DataError: If the file holds no pickle, is damaged, or asks for any other class or function.
+    """
     stream = io.BytesIO(source.read_bytes())
     header = parse_header(stream.read, source)
     if not header.dtype.hasobject:
         raise DataError(f"expected pickled objects, found {header.dtype} {header.shape}", source)
-    try:
-        _refuse_large_claims(stream)
-        stream.seek(header.offset)
-        value = _unwrap(_Unpickler(stream).load(), {})
-    except Exception as error:  # A damaged pickle can raise nearly anything.
-        raise DataError(f"refused or corrupt pickle: {error}", source) from error
+    value = _load(stream, source)
     return value.item() if isinstance(value, np.ndarray) and value.shape == () else value
 
 
+def read_pickle(source: Source) -> Any:
+    """Read what `pickle.dump` wrote. It allows and refuses the same as `read_pickled_npy`."""
+    return _load(io.BytesIO(source.read_bytes()), source)
+
+
+def _load(stream: io.BytesIO, source: Source) -> Any:
+    """Unpickle from the stream's position on."""
+    start = stream.tell()
+    with blaming(source, "refused or corrupt pickle"):
+        _refuse_large_claims(stream)
+        stream.seek(start)
+        return _unwrap(_Unpickler(stream).load(), {})
+
+
 def _refuse_large_claims(stream: io.BytesIO) -> None:
-    """The unpickler allocates whatever length or memo index it is told; this walk does not."""
+    """Refuse a length or memo index beyond the file's size: the unpickler would allocate it."""
     size = len(stream.getbuffer())
     for opcode, argument, _ in pickletools.genops(stream):
         if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and int(argument or 0) > size:

@@ -2,6 +2,8 @@
 
 import gzip
 import itertools
+import os
+import pickle
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import pytest
 import rollreg as rr
 from rollreg.testing import assert_same
 from rollreg_atari import OfflineDataset, expert_batch
-from tests.helpers import episodes, flip_bit, truncate
+from tests.helpers import cli, episodes, flip_bit, truncate
 
 FIELDS = {"observation": "u1", "action": "i4", "reward": "f4", "terminal": "u1"}
 LENGTHS = [9, 1, 14, 6, 20, 7]  # The last is unfinished.
@@ -81,6 +83,113 @@ def test_checkpoints_sort_as_numbers(tmp_path):
     assert_same(found.batch(4)[3, 0], play(9)[0]["observation"][0])
     with pytest.raises(rr.UsageError, match="9, 10"):
         rr.open(tmp_path, checkpoint=3)
+
+
+def mark_ends(folder, content, number=50):
+    (folder / f"episode_end_indices_ckpt.{number}.gz").write_bytes(gzip.compress(content))
+
+
+@pytest.mark.parametrize("capacity", [100, 75, 73])
+@pytest.mark.parametrize("protocol", [3, 4, 5, "npy"])
+def test_an_episode_that_timed_out_ends_where_dopamine_marked_it(tmp_path, capacity, protocol):
+    games = play()
+    for game in games[1:4]:
+        game["terminal"][:] = 0
+    write_ring(tmp_path, games, capacity)
+    ends = (np.cumsum(np.add(LENGTHS, 3)) - 1) % capacity
+    if protocol == "npy":
+        save(tmp_path / "episode_end_indices_ckpt.50.gz", ends)
+    else:
+        mark_ends(tmp_path, pickle.dumps(set(ends), protocol))
+    dataset = rr.open(tmp_path)
+    assert_same(episodes(dataset), games)
+    assert not any(episode.meta["unfinished"] for episode in dataset.episodes)
+
+
+def test_no_marked_ends_leave_the_terminals_to_decide(folder):
+    mark_ends(folder, pickle.dumps(set(), 3))
+    assert_same(episodes(rr.open(folder)), play())
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (pickle.dumps({75}), "row numbers below 75"),
+        (pickle.dumps({-1}), "row numbers below 75"),
+        (pickle.dumps({10**30}), "row numbers below 75"),
+        (pickle.dumps({"3"}), "row numbers below 75"),
+        (pickle.dumps(3), "row numbers below 75"),
+        (pickle.dumps(os.getcwd), "not allowed"),
+        (pickle.dumps({3, 4})[:-3], "corrupt"),
+        (b"\x80\x04\x8e" + (1 << 50).to_bytes(8, "little"), "corrupt"),
+        (b"", "corrupt"),
+    ],
+)
+def test_bad_marks_are_named(folder, content, cause):
+    mark_ends(folder, content)
+    with pytest.raises(rr.DataError, match=rf"episode_end_indices_ckpt\.50\.gz.*{cause}"):
+        rr.open(folder)
+
+
+@pytest.fixture
+def published(tmp_path):
+    """Two runs of checkpoints 0 and 1, whose games have the seeds 10 x run + checkpoint."""
+    for run, number in itertools.product((2, 10), (0, 1)):
+        (tmp_path / f"Pong/{run}").mkdir(parents=True, exist_ok=True)
+        write_ring(tmp_path / f"Pong/{run}/replay_logs", play(10 * run + number), 75, number)
+    return tmp_path / "Pong"
+
+
+@pytest.mark.parametrize(
+    ("below", "options", "seeds"),
+    [
+        ("", {}, [21, 101]),
+        ("", {"checkpoint": "all"}, [20, 21, 100, 101]),
+        ("", {"run": 10, "checkpoint": 0}, [100]),
+        ("", {"run": ["2", 10], "checkpoint": 0.0}, [20, 100]),
+        ("2", {}, [21]),
+        ("2", {"checkpoint": range(2)}, [20, 21]),
+        ("2/replay_logs", {"checkpoint": "0, 1"}, [20, 21]),
+    ],
+)
+def test_the_published_layout_opens_at_every_level(published, below, options, seeds):
+    dataset = rr.open(published / below, **options)
+    assert_same(episodes(dataset), [game for seed in seeds for game in play(seed)])
+    assert len({episode.id for episode in dataset.episodes}) == len(dataset.episodes)
+
+
+def test_episodes_of_several_checkpoints_say_where_they_are_from(published):
+    episode = rr.open(published, checkpoint="all").episodes[-2]
+    assert (episode.id, episode.meta["run"], episode.meta["checkpoint"]) == ("10/1/4", "10", 1)
+    cli("check", published, "-o", "checkpoint=[0,1]", "--deep")
+
+
+def test_a_run_or_checkpoint_that_is_not_there_is_refused(published):
+    for options in {"run": 3}, {"run": []}, {"checkpoint": [0, 2]}, {"checkpoint": "last"}:
+        with pytest.raises(rr.UsageError, match=r"Choose from: (2, 10|0, 1)"):
+            rr.open(published, **options)
+    (published / "3/replay_logs").mkdir(parents=True)
+    with pytest.raises(rr.DataError, match="3/replay_logs: expected files"):
+        rr.open(published)
+
+
+@pytest.mark.parametrize(("env", "seed"), [("Pong", 21), ("Pong/10", 101)])
+def test_the_drop_in_reads_one_run_of_the_published_layout(published, env, seed):
+    dataset = OfflineDataset(env, 75, obs_only=True, root=published.parent)
+    assert_same(dataset.batch(4)[3, 0], play(seed)[0]["observation"][0])
+
+
+@pytest.mark.parametrize("capacity", [45, 100])
+def test_steps_that_two_checkpoints_of_one_ring_hold_come_once(tmp_path, capacity):
+    games = play()
+    under_way = {name: values[:2] for name, values in games[3].items()}
+    write_ring(tmp_path, [*games[:3], under_way], capacity, 0)
+    write_ring(tmp_path, games, capacity, 1)
+    dataset = rr.open(tmp_path, checkpoint="all")
+    rest = {name: values[2:] for name, values in games[3].items()}
+    assert_same(episodes(dataset), [*games[:3], under_way, rest, *games[4:]])
+    assert dataset.episodes[3].meta["unfinished"]
+    assert dataset.episodes[4].meta["start_overwritten"]
 
 
 def test_a_changed_file_is_not_served_from_the_cache(folder):

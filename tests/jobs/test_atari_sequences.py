@@ -118,3 +118,16 @@ def test_a_bad_file_is_named_and_the_others_stay_usable(synthetic, damage, cause
     for read in (lambda: dataset[4], lambda: sample_sequences(dataset, 12)):
         with pytest.raises(rr.DataError, match=rf"train_4\.npz.*{cause}"):
             read()
+
+
+def test_a_game_is_listed_whatever_else_its_folder_holds(synthetic, monkeypatch):
+    crowded = synthetic / "data_atari_seq/pong"
+    crowded.mkdir()
+    for number in range(1100):
+        (crowded / f"note_{number}.txt").touch()
+    (crowded / "train_0.npz").write_bytes((synthetic / GAME / "train_0.npz").read_bytes())
+    listing = rr.Source.iterdir
+    monkeypatch.setattr(rr.Source, "iterdir", lambda folder: iter(sorted(listing(folder))))
+    assert len(rr.open(synthetic, env="pong").episodes) == 1
+    with pytest.raises(rr.UsageError, match="several games: breakout, pong"):
+        rr.open(synthetic)
