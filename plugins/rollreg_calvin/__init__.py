@@ -5,8 +5,9 @@ from typing import Any
 
 import rollreg as rr
 from rollreg_calvin import frames, records, sample, writer
+from rollreg_calvin.writer import serialize_example
 
-__all__ = ["write_tfrecords"]
+__all__ = ["serialize_example", "write_tfrecords"]
 
 
 def write_tfrecords(
@@ -27,6 +28,13 @@ def write_tfrecords(
         view: "play" writes the whole recordings instead, with empty instructions.
         split: Write only this split, straight into `out_dir`.
         **options: For `rollreg.convert`, such as `on_error` or `executor`.
+
+    Returns:
+        The report of the conversion. If it is stopped, the same call goes on where it was.
+
+    Raises:
+        DataError: If the annotations or a frame are missing or damaged. No record file appears.
+        OutputError: If `out_dir` has other content, and `overwrite` is not set.
     """
     data = rr.open_splits(root_dir, "calvin", view=view, split=split)
     return rr.convert(data, out_dir, "calvin-tfrecord", overwrite=overwrite, **options)
@@ -34,7 +42,7 @@ def write_tfrecords(
 
 @rr.hookimpl
 def rollreg_formats() -> list[rr.Format]:
-    """The `calvin` and `calvin-tfrecord` formats."""
+    """Provide the `calvin` and `calvin-tfrecord` formats."""
     return [
         rr.Format(
             name="calvin",

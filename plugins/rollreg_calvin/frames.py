@@ -1,4 +1,4 @@
-"""The `calvin` format."""
+"""The `calvin` format: an npz file for each frame, and indexes that group them into episodes."""
 
 import re
 from collections import Counter
@@ -17,6 +17,7 @@ PATTERN, _OLD_PATTERN = "episode_%07d.npz", "episode_%06d.npz"
 _VIEWS = ("language", "play")
 _FRAME_NAME = re.compile(r"episode_([0-9]{6,7})\.npz")
 _FRAMES_CONSULTED = 5
+_LONGEST_UNCHECKED_SPAN = 100_000  # Frames. That is nearly an hour of recording.
 
 PUBLISHED = {
     "actions": rr.Spec((7,), "f8"),
@@ -33,12 +34,12 @@ PUBLISHED = {
 
 
 def list_splits(source: rr.Source) -> list[str]:
-    """The splits below a dataset's root. A split's own folder has none."""
+    """List the splits below a dataset's root. A split's own folder has none."""
     return [] if index.is_split(source) else [s for s in SPLITS if index.is_split(source / s)]
 
 
 def is_calvin(source: rr.Source) -> bool:
-    """Whether it is a split, or a root with one."""
+    """Return whether a folder is a split, or a dataset's root with one."""
     return index.is_split(source) or bool(list_splits(source))
 
 
@@ -48,6 +49,7 @@ def open_calvin(
     split: str | None = None,
     view: str = "language",
     annotations: str = index.LANGUAGE_FOLDER,
+    embeddings: bool = False,
 ) -> rr.Dataset:
     """Open one split.
 
@@ -56,30 +58,54 @@ def open_calvin(
         split: Which one below the root.
         view: "language" has an episode for each annotated span, and "play" for each recording.
         annotations: The folder that the language view takes its spans from.
+        embeddings: Add the field `emb`: the instruction's embedding, as the annotations store it.
     """
     if view not in _VIEWS:
         raise unknown_name("view", view, _VIEWS)
+    if embeddings and view == "play":
+        raise rr.UsageError("the play view has no instructions, and so no embeddings")
     folder = source / (split or "")
     if view == "play":
         episodes = index.read_play(folder)
     else:
         episodes = index.read_language(index.annotations_file(folder, annotations))
-    first, last = episodes.spans.T
-    lengths = last - first + 1
     pattern, specs = _frame_layout(
         folder, episodes.spans.T.reshape(-1)[:_FRAMES_CONSULTED].tolist()
     )
+    first, lengths = episodes.spans[:, 0], _lengths(episodes, folder, pattern)
+    steps = [0 if isinstance(length, rr.DataError) else length for length in lengths]
     frames = StepFiles(folder, pattern, specs, index.FRAME_LIMIT).columns()
-    columns: dict[str, rr.Column] = {n: Spans(c, first, lengths) for n, c in frames.items()}
-    columns["instruction"] = per_episode(np.array(episodes.instructions, object), lengths)
+    columns: dict[str, rr.Column] = {n: Spans(c, first, steps) for n, c in frames.items()}
+    columns["instruction"] = per_episode(np.array(episodes.instructions, object), steps)
+    if embeddings:
+        columns["emb"] = per_episode(index.checked_embeddings(episodes), steps)
     ids = [f"{number:07d}" for number in range(len(lengths))]
-    return rr.Dataset(
-        columns, lengths.tolist(), ids=ids, episode_meta=episodes.metas, stored_at=first
-    )
+    return rr.Dataset(columns, lengths, ids=ids, episode_meta=episodes.metas, stored_at=first)
+
+
+def _lengths(episodes: index.Index, folder: rr.Source, pattern: str) -> list[int | rr.DataError]:
+    """Count each episode's frames. A huge span is believed only if both its ends are there.
+
+    Otherwise one wrong digit in an index would have us look for millions of files.
+    """
+    lengths: list[int | rr.DataError] = []
+    for first, last in episodes.spans.tolist():
+        length = last - first + 1
+        ends = (folder / (pattern % number) for number in (first, last))
+        if length > _LONGEST_UNCHECKED_SPAN and (lost := [end for end in ends if not end.exists()]):
+            problem = f"a span claims {length} frames, but {lost[0].name} is missing"
+            lengths.append(rr.DataError(problem, episodes.file))
+        else:
+            lengths.append(length)
+    return lengths
 
 
 def _frame_layout(folder: rr.Source, numbers: list[int]) -> tuple[str, dict[str, rr.Spec]]:
-    """How frames are named and what they hold. Unless that is as published, several frames vote."""
+    """Find the pattern of the frames' names, and the spec of each member.
+
+    A frame with the published members settles it. Otherwise the frames `numbers` vote, so that one
+    damaged file does not decide for all.
+    """
     votes: Counter[tuple[str, tuple[tuple[str, rr.Spec], ...]]] = Counter()
     for number in numbers:
         for pattern in (PATTERN, _OLD_PATTERN):
@@ -104,7 +130,7 @@ def _frame_layout(folder: rr.Source, numbers: list[int]) -> tuple[str, dict[str,
 
 
 def check_calvin(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:
-    """Recorded lengths that disagree, and frames that no episode of either view has."""
+    """Yield a fault if `ep_lens.npy` disagrees, and for each frame that neither view uses."""
     folder = source / (split or "")
     if not (folder / index.PLAY_INDEX).exists():
         return

@@ -12,23 +12,30 @@ from rollreg.columns import Access, Block, EpisodeGroup, Layout, survey
 
 TENSORS = ("action", "robot_obs", "rgb_static", "rgb_gripper")
 TEXT, LAST = "instruction", "terminate_episode"
-_NAME = re.compile(r"[0-9]+\.tfrecord(\.gz)?")
+_FILE_NAME = re.compile(r"[0-9]+\.tfrecord(\.gz)?")
 
 
 def _has_records(folder: rr.Source) -> bool:
-    return folder.has_entry(lambda file: _NAME.fullmatch(file.name))
+    return any(_FILE_NAME.fullmatch(file.name) for file in folder.iterdir())
+
+
+def _seems_to_have_records(folder: rr.Source) -> bool:
+    """Look at only the first entries, since any folder may be sniffed, however large."""
+    return folder.has_entry(lambda file: _FILE_NAME.fullmatch(file.name))
 
 
 def list_splits(source: rr.Source) -> list[str]:
-    """The folders with records, unless the source has them itself."""
-    return [] if _has_records(source) else source.folders(_has_records)
+    """List the folders with records, unless the source has records itself."""
+    if _has_records(source):
+        return []
+    return sorted(folder.name for folder in source.glob("*") if _has_records(folder))
 
 
 def is_records(source: rr.Source) -> bool:
-    """Whether it is such a file, has some, or has no folders but those with some."""
-    if _NAME.fullmatch(source.name) or _has_records(source):
+    """Return whether it is a record file, a folder of them, or a folder of such folders."""
+    if _FILE_NAME.fullmatch(source.name) or _seems_to_have_records(source):
         return True
-    return source.has_only_folders(_has_records)
+    return source.has_only_folders(_seems_to_have_records)
 
 
 def _files(source: rr.Source) -> list[rr.Source]:
@@ -38,23 +45,29 @@ def _files(source: rr.Source) -> list[rr.Source]:
 
 
 def open_records(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
-    """Open a folder of files, or one. Each is an episode."""
+    """Open record files, each as an episode.
+
+    Args:
+        source: One file, a folder of them, or the folder above the splits.
+        split: The name of a split's folder.
+    """
     files = _files(source / (split or ""))
     if not files:
         raise rr.DataError("expected files named like 0000000.tfrecord", source)
-    group = _Records(files)
+    group = _RecordFiles(files)
     ids = [file.name.partition(".tfrecord")[0] for file in files]
     return rr.Dataset(group.columns(), group.lengths, ids=ids)
 
 
 def check_records(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:
-    """Files that a consumer would read as episodes, though they are not numbered like one."""
+    """Yield a fault for each file that a trainer would read, though it is not numbered."""
     for file in _files(source / (split or "")):
-        if file != source and not _NAME.fullmatch(file.name):
+        if file != source and not _FILE_NAME.fullmatch(file.name):
             yield rr.Fault(str(file), None, None, "stray: it is not numbered like an episode")
 
 
 def _open(source: rr.Source) -> codecs.RangeReader:
+    """Open a record file for reading, or its inflated copy if it is gzipped."""
     with source.reader() as file:
         gzipped = codecs.is_gzipped(file)
     reader = (codecs.gunzipped(source) if gzipped else source).reader()
@@ -62,7 +75,8 @@ def _open(source: rr.Source) -> codecs.RangeReader:
     return reader
 
 
-def _step(file: codecs.RangeReader, offset: int, fields: Iterable[str]) -> dict[str, rr.Array]:
+def _read_step(file: codecs.RangeReader, offset: int, fields: Iterable[str]) -> dict[str, rr.Array]:
+    """Read some fields of the record at `offset`."""
     features = codecs.parse_example(codecs.read_record(file, offset), file.name)
     step = {}
     for name in fields:
@@ -80,19 +94,22 @@ def _step(file: codecs.RangeReader, offset: int, fields: Iterable[str]) -> dict[
     return step
 
 
-class _Records(EpisodeGroup):
+class _RecordFiles(EpisodeGroup):
+    """The fields of episodes that are a file each, with a record for each step."""
+
     def __init__(self, files: list[rr.Source]) -> None:
         self._files = files
         self._offsets: dict[int, rr.Rows] = {}
         super().__init__(survey([self._layout(i) for i in range(len(files))], uniform=True))
 
     def _layout(self, episode: int) -> Layout | rr.DataError:
+        """Find an episode's records, and take its specs from the last."""
         source = self._files[episode]
         try:
             with _open(source) as file:
                 offsets = self._offsets[episode] = codecs.record_offsets(file)
                 # A file that was cut between two records is valid, but lacks this mark.
-                last = _step(file, offsets[-1], (*TENSORS, TEXT, LAST)) if len(offsets) else {}
+                last = _read_step(file, offsets[-1], (*TENSORS, TEXT, LAST)) if len(offsets) else {}
         except rr.DataError as error:
             return rr.DataError.of(*error.faults)
         if not last or last[LAST] != 1:
@@ -114,7 +131,9 @@ class _Records(EpisodeGroup):
             for step in np.unique(np.concatenate(list(wanted.values()))).tolist():
                 places = {name: np.flatnonzero(steps == step) for name, steps in wanted.items()}
                 needed = [name for name, put in places.items() if len(put)]
-                for name, value in _step(file, int(self._offsets[episode][step]), needed).items():
+                for name, value in _read_step(
+                    file, int(self._offsets[episode][step]), needed
+                ).items():
                     spec, put = self.specs[name], places[name]
                     if (value.shape, value.dtype) != (spec.shape, spec.dtype):
                         problem = (

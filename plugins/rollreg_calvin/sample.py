@@ -27,17 +27,20 @@ def write_frames(folder: Path, episodes: int = 9) -> None:
         first = last + 6
     spans = [spans[i] for i in np.random.default_rng(0).permutation(len(spans))]
     texts = [text for text, _ in spans]
-    notes: Any = {
-        "language": {"ann": texts, "task": [text.replace(" ", "_") for text in texts]},
+    tasks = [text.replace(" ", "_") for text in texts]
+    embeddings = np.array([[np.resize(list(text.encode()), 384) / 128] for text in texts], "f4")
+    annotations: Any = {
+        "language": {"ann": texts, "task": tasks, "emb": embeddings},
         "info": {"episodes": [], "indx": [span for _, span in spans]},
     }
     (folder / index.LANGUAGE_FOLDER).mkdir()
-    np.save(folder / index.LANGUAGE_FOLDER / index.ANNOTATIONS, notes)
+    np.save(folder / index.LANGUAGE_FOLDER / index.ANNOTATIONS, annotations)
     np.save(folder / index.PLAY_INDEX, np.array(recordings))
     np.save(folder / index.PLAY_LENGTHS, [last - first + 1 for first, last in recordings])
 
 
 def _frame(step: dict[str, Any]) -> dict[str, Any]:
+    """Return the members of a CALVIN frame, made from a step of the toy task."""
     state, action = step["state"].astype(np.float64), step["action"].astype(np.float64)
     x, y = (state * len(step["image"])).astype(int)
     around = np.pad(step["image"], ((16, 16), (16, 16), (0, 0)), "edge")
@@ -53,7 +56,7 @@ def _frame(step: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_records(folder: Path) -> None:
-    """Write such a split as TFRecords."""
+    """Write a split of three recordings as TFRecords."""
     with tempfile.TemporaryDirectory() as source:
         write_frames(Path(source), episodes=3)
         rr.convert(frames.open_calvin(rr.locate(source)), folder, "calvin-tfrecord")

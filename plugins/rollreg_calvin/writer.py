@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import rollreg as rr
 from rollreg import codecs
@@ -17,14 +18,14 @@ _Shapes = tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
 
 
 class RecordWriter(rr.Writer):
-    """An uncompressed file for each episode, with an Example for each step."""
+    """Writes an uncompressed file for each episode, with a `tf.train.Example` for each step."""
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
         specs = next(iter(splits.values())).specs
         action = "actions" if "actions" in specs else "action"
         self._names = dict(zip((action, *TENSORS[1:], TEXT), (*TENSORS, TEXT), strict=True))
         # CALVIN's episodes are named by their place in the annotations, which a subset keeps.
-        self._by_id = {split: _numbered(data) for split, data in splits.items()}
+        self._by_id = {split: _has_calvin_ids(data) for split, data in splits.items()}
         refusals = [
             f"it needs the field {name!r} as {'text' if name == TEXT else 'numbers of one shape'}: "
             "rename a field to that, or choose a general format such as packed"
@@ -63,19 +64,61 @@ class RecordWriter(rr.Writer):
         return layout
 
 
-def _numbered(data: rr.Dataset) -> bool:
+def _has_calvin_ids(data: rr.Dataset) -> bool:
     ids = [episode.id for episode in data.episodes]
     return len(set(ids)) == len(ids) and all(re.fullmatch("[0-9]{7}", name) for name in ids)
 
 
 def _fits(name: str, spec: rr.Spec | None) -> bool:
+    """Return whether a field with this spec can be written under the key `name`."""
     if spec is None or spec.varies:
         return False
     return spec == rr.Spec((), object) if name == TEXT else spec.dtype.kind in "biufV"
 
 
+def serialize_example(
+    action: ArrayLike,
+    robot_obs: ArrayLike,
+    rgb_static: ArrayLike,
+    rgb_gripper: ArrayLike,
+    instruction: str | bytes,
+    terminate_episode: int,
+) -> bytes:
+    """Serialise one step as the `tf.train.Example` that `write_tfrecords` writes for it.
+
+    It needs no TensorFlow. Each array keeps its shape and dtype, as in `tf.io.serialize_tensor`.
+
+    Args:
+        action: The frame's `actions`, which CALVIN stores as float64 (7,).
+        robot_obs: The robot's state, float64 (15,).
+        rgb_static: The fixed camera's picture, uint8 (200, 200, 3).
+        rgb_gripper: The gripper's picture, uint8 (84, 84, 3).
+        instruction: Text, which is stored as UTF-8, or bytes, which are stored as they are.
+        terminate_episode: 1 or True on an episode's last step, else 0 or False.
+
+    Returns:
+        The Example, without TFRecord's framing, as `tf.io.TFRecordWriter.write` takes it.
+
+    Raises:
+        UsageError: If an array does not hold numbers, or `instruction` is neither text nor bytes.
+    """
+    if isinstance(instruction, bytes):
+        instruction = instruction.decode("utf-8", "surrogateescape")
+    if not isinstance(instruction, str):
+        raise rr.UsageError(f"instruction must be text or bytes, not {type(instruction).__name__}")
+    arrays = map(np.asarray, (action, robot_obs, rgb_static, rgb_gripper))
+    tensors = [array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays]
+    shapes = tuple((tensor.shape, tensor.dtype) for tensor in tensors)
+    example = _template(shapes, instruction, int(terminate_episode)).copy()
+    example[1::2] = map(codecs.array_bytes, tensors)
+    return b"".join(example)
+
+
 def _records(tensors: Sequence[rr.Array], texts: rr.Array, ends: bool) -> list[codecs.Bytes]:
-    """The pieces of the steps' records. The tensors' bytes are not copied."""
+    """Return the steps' records in pieces, without copying the tensors' bytes.
+
+    `ends` says whether the last of these steps is the last of its episode.
+    """
     shapes = tuple((tensor.shape[1:], tensor.dtype) for tensor in tensors)
     pieces: list[codecs.Bytes] = []
     for step, (text, *values) in enumerate(zip(texts, *map(_step_bytes, tensors), strict=True), 1):
@@ -91,12 +134,12 @@ def _step_bytes(tensor: rr.Array) -> list[memoryview]:
 
 
 @lru_cache(maxsize=64)
-def _template(shapes: _Shapes, text: str, last: bool) -> list[codecs.Bytes]:
-    """An Example whose every other piece is left empty, for a tensor's bytes."""
+def _template(shapes: _Shapes, text: str, last: int) -> list[codecs.Bytes]:
+    """Return an Example in pieces, of which every other is left empty for a tensor's bytes."""
     features: dict[str, Any] = {
         name: [[codecs.tensor_prefix(shape, dtype), codecs.array_bytes(np.empty(shape, dtype))]]
         for name, (shape, dtype) in zip(TENSORS, shapes, strict=True)
     }
-    features |= {TEXT: [text.encode("utf-8", "surrogateescape")], LAST: np.array([int(last)])}
+    features |= {TEXT: [text.encode("utf-8", "surrogateescape")], LAST: np.array([last], np.int64)}
     runs = groupby(codecs.encode_example(features), lambda piece: isinstance(piece, memoryview))
     return [b"" if is_tensor else b"".join(pieces) for is_tensor, pieces in runs]

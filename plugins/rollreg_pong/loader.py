@@ -1,5 +1,6 @@
 """`get_loader`, and the stand-ins for torch's DataLoader and dataset that it returns."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -12,13 +13,13 @@ from rollreg.transforms import Apply
 from rollreg_pong.pixels import MEAN, STD, fixed2frame, normalizer, z2frame
 
 
-def _pair(arrays: Mapping[str, Any]) -> tuple[Any, Any]:
+def _as_tensors(arrays: Mapping[str, Any]) -> tuple[Any, Any]:
     torch = require("torch", "torch")
     return torch.from_numpy(arrays["frames"]), torch.from_numpy(np.asarray(arrays["actions"]))
 
 
 class Clips:
-    """Item i is clip i, as tensors (frames, actions)."""
+    """The `dataset` of a `ClipLoader`. Item i is clip i, as the tensors (frames, actions)."""
 
     def __init__(self, clips: rr.Dataset) -> None:
         self._clips = clips
@@ -27,11 +28,18 @@ class Clips:
         return len(self._clips)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return _pair(self._clips[index])
+        return _as_tensors(self._clips[index])
 
 
 class ClipLoader:
-    """Iterating gives an epoch of (frames, actions), in an order drawn from torch's generator."""
+    """Stands in for a torch DataLoader: iterating gives an epoch of (frames, actions).
+
+    Its length is the number of batches. Each shuffled epoch draws its order from torch's generator.
+
+    Attributes:
+        dataset: The clips, one by one.
+        batch_size: The number of clips in every batch but perhaps the last.
+    """
 
     def __init__(self, clips: rr.Dataset, batch_size: int, shuffle: bool) -> None:
         self._loader, self._shuffle = clips.batches(batch_size, shuffle=shuffle), shuffle
@@ -45,7 +53,7 @@ class ClipLoader:
             self._loader.set_epoch(
                 int(require("torch", "torch").randint(1 << 62, (), device="cpu"))
             )
-        return map(_pair, self._loader)
+        return map(_as_tensors, self._loader)
 
 
 def get_loader(
@@ -63,6 +71,8 @@ def get_loader(
 ) -> tuple[ClipLoader, Callable[..., Any]]:
     """Cut the stream into clips of T = fps x duration frames, and drop the tail.
 
+    It says on stderr how many full batches there are.
+
     Args:
         batch_size: Clips in a batch. The last batch may be short.
         fps: Frames in a second.
@@ -70,14 +80,19 @@ def get_loader(
         shuffle: Reshuffle each epoch, repeatably under `torch.manual_seed`.
         debug: Make every frame the very first, and give every clip the first clip's actions.
         mode: "-1,1" scales to that range and makes the background 0. "z" standardises.
-        mean: For "z", for each channel: a sequence, or a tensor shaped (1, 1, 3, 1, 1).
-        std: The same.
+        mean: Each channel's mean, for "z": a sequence, or a tensor shaped (1, 1, 3, 1, 1).
+        std: Each channel's standard deviation, for "z", in the same form.
         drop_duration: Give each clip's first frame, (B, 3, H, W), and actions of zero, (B,).
         root: The folder with `frames.npy` and `actions.npy`.
 
     Returns:
         A loader of torch tensors, frames float32 (B, T, 3, H, W) and actions (B, T); and the
         function that turns predicted frames back into uint8.
+
+    Raises:
+        DataError: If a file is missing or damaged, or the stream is shorter than one clip.
+        UsageError: If `mode` is unknown, or a size is not a positive whole number.
+        MissingExtraError: If torch is not installed.
     """
     pixels, length = normalizer(mode, mean, std), whole_number("fps x duration", fps * duration, 1)
     require("torch", "torch")
@@ -98,4 +113,7 @@ def get_loader(
     else:
         clips = stream.windows(offsets, stride=length)
     pred2frame = partial(z2frame, mean=pixels.mean, std=pixels.std) if mode == "z" else fixed2frame
-    return ClipLoader(clips, batch_size, shuffle), pred2frame
+    loader = ClipLoader(clips, batch_size, shuffle)
+    size = loader.batch_size
+    print(f"{len(clips) // size} full batches of {size} clips", file=sys.stderr)
+    return loader, pred2frame

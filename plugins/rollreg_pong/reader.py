@@ -1,4 +1,4 @@
-"""The `pong` format."""
+"""The `pong` format: one long stream, with an npy file for each field."""
 
 import rollreg as rr
 from rollreg.columns import NpyColumn
@@ -6,12 +6,12 @@ from rollreg.transforms import Reshape
 
 
 def is_pong(source: rr.Source) -> bool:
-    """Whether it has the frames."""
+    """Return whether a folder has a `frames.npy`."""
     return (source / "frames.npy").is_file()
 
 
 def open_pong(source: rr.Source) -> rr.Dataset:
-    """Open the stream as one episode."""
+    """Open the stream as one episode of `frames`, `actions` and, if they are there, `rewards`."""
     names = ["frames", "actions"] + ["rewards"] * (source / "rewards.npy").exists()
     columns: dict[str, rr.Column] = {}
     faults = rr.FaultList()
@@ -22,11 +22,12 @@ def open_pong(source: rr.Source) -> rr.Dataset:
             _validate(name, column, len(columns.get("frames", column)), file)
             columns[name] = column
     faults.raise_if_any()
-    single = {name: Reshape(()) for name, column in columns.items() if column.spec.shape == (1,)}
-    return rr.Dataset(columns).map(single)
+    scalars = {name: Reshape(()) for name, column in columns.items() if column.spec.shape == (1,)}
+    return rr.Dataset(columns).map(scalars)
 
 
 def _validate(name: str, column: rr.Column, frames: int, file: rr.Source) -> None:
+    """Refuse frames that are not images, and any other field without one number for each frame."""
     spec = column.spec
     found = f"found {spec.dtype} {(len(column), *spec.shape)}"
     if name == "frames":

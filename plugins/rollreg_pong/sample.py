@@ -26,4 +26,5 @@ def write_sample(folder: Path) -> None:
 
 
 def _bounce(time: rr.Rows, far: int) -> rr.Rows:
+    """Return the position of something that moves to and fro between 0 and `far`."""
     return far - np.abs(time % (2 * far) - far)

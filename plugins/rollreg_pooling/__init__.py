@@ -4,14 +4,14 @@ from typing import Any
 
 import rollreg as rr
 from rollreg_pooling import reader, sample
-from rollreg_pooling.pooling import pool_features, pool_rollout, pooled
+from rollreg_pooling.pooling import main, pool_features, pool_rollout, pooled
 
-__all__ = ["pool_features", "pool_rollout", "pooled"]
+__all__ = ["main", "pool_features", "pool_rollout", "pooled"]
 
 
 @rr.hookimpl
 def rollreg_formats() -> list[rr.Format]:
-    """The `rollouts` format."""
+    """Provide the `rollouts` format."""
     return [
         rr.Format(
             name="rollouts",
@@ -28,7 +28,7 @@ def rollreg_formats() -> list[rr.Format]:
 
 @rr.hookimpl
 def rollreg_commands() -> list[Any]:
-    """The `pool` command."""
+    """Provide the `pool` command."""
     from rollreg_pooling.command import pool
 
     return [pool]

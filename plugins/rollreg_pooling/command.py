@@ -1,4 +1,4 @@
-"""`rollreg pool`."""
+"""The command `rollreg pool`."""
 
 from typing import Any
 

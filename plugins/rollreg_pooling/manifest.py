@@ -1,4 +1,4 @@
-"""`manifest.csv`, which has a row for each episode."""
+"""Reading `manifest.csv`, which has a row for each episode."""
 
 import posixpath
 import re
@@ -10,12 +10,13 @@ from rollreg.codecs import TableRow, read_table
 
 NAME = "manifest.csv"
 ARCHIVE = "rollout.npz"
-_MAX_STEPS = 10**8
+# A row's count is believed until its archive is read, so a wrong one must not cost much memory.
+_MAX_STEPS = 10**7
 _NUMBER = re.compile(r"\+?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?")
 
 
 class Entry(NamedTuple):
-    """One episode. `row` is its number in the file."""
+    """What the manifest says about one episode. `row` is the number of its row in the file."""
 
     id: str
     file: rr.Source
@@ -25,14 +26,14 @@ class Entry(NamedTuple):
 
 
 def read_manifest(root: rr.Source) -> list[Entry]:
-    """The episodes in order. All bad rows are refused together."""
+    """Read the episodes in the manifest's order. One `DataError` reports all bad rows."""
     manifest = root / NAME
     rows = read_table(manifest, ("dir", "n_policy"), text=("dir", "n_policy", "task", "prompt"))
     entries: dict[str, Entry] = {}
     faults = rr.FaultList()
     for row in rows:
         with faults.catch():
-            entry = _entry(row, root)
+            entry = _parse_row(row, root)
             earlier = entries.setdefault(unicodedata.normalize("NFC", entry.id), entry)
             if earlier is not entry:
                 problem = f"row {row.number} repeats the dir {entry.id!r} of row {earlier.row}"
@@ -43,7 +44,7 @@ def read_manifest(root: rr.Source) -> list[Entry]:
     return list(entries.values())
 
 
-def _entry(row: TableRow, root: rr.Source) -> Entry:
+def _parse_row(row: TableRow, root: rr.Source) -> Entry:
     given, count = row.cells["dir"], row.cells["n_policy"]
     folder = posixpath.normpath(given.replace("\\", "/"))
     if folder == "." or folder.split("/")[0] in ("", "..") or re.match(r"[A-Za-z]:/", folder):
@@ -51,15 +52,18 @@ def _entry(row: TableRow, root: rr.Source) -> Entry:
         raise rr.DataError(problem, root / NAME)
     number = float(count.replace(",", ".")) if _NUMBER.fullmatch(count) else -1.0
     if not (0 <= number <= _MAX_STEPS and number.is_integer()):
-        problem = f"row {row.number}: n_policy must be a number of steps, not {count!r}"
-        raise rr.DataError(problem, root / NAME)
+        problem = f"n_policy must be a number of steps up to {_MAX_STEPS:,}, not {count!r}"
+        raise rr.DataError(f"row {row.number}: {problem}", root / NAME)
     steps = int(number)
     meta = row.cells | {"dir": folder, "n_policy": steps}
     return Entry(folder, _archive(root, folder), steps, row.number, meta)
 
 
 def _archive(root: rr.Source, folder: str) -> rr.Source:
-    """An accent may be one character in the manifest and two on a disk that macOS wrote."""
+    """Return the path of an episode's archive, in whichever Unicode form its folder has.
+
+    An accent may be one character in the manifest, and two on a disk that macOS wrote.
+    """
     if folder.isascii():
         return root / folder / ARCHIVE
     spellings = folder, unicodedata.normalize("NFC", folder), unicodedata.normalize("NFD", folder)

@@ -1,4 +1,4 @@
-"""The `rollouts` format."""
+"""The `rollouts` format: a manifest, and an npz file of token features for each episode."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ MASK = "language_mask"
 
 
 def is_rollouts(source: rr.Source) -> bool:
-    """Whether it has a manifest, or is one episode's archive."""
+    """Return whether it is a folder with a manifest, or one episode's archive."""
     return (source / manifest.NAME).is_file() or source.name == manifest.ARCHIVE
 
 
@@ -31,23 +31,23 @@ def open_rollouts(source: rr.Source, *, void_dtype: str | None = None) -> rr.Dat
     metas = []
     for entry in entries:
         try:
-            arrays, single = scan_npz(entry.file)
-            _validate(entry, arrays, single)
+            arrays, scalars = scan_npz(entry.file)
+            _validate(entry, arrays, scalars)
         except rr.DataError as error:
             error.locate(episode=entry.id)
             members.append(error)
             metas.append(entry.meta)
         else:
             members.append(arrays)
-            metas.append(single | entry.meta)
-    unread = _irregular(entries, members, void_dtype)
+            metas.append(scalars | entry.meta)
+    unread = _irregular_arrays(entries, members, void_dtype)
     group = NpzEpisodes(
         [entry.file for entry in entries],
         [
-            found
-            if isinstance(found, rr.DataError)
-            else {k: found[k] for k in found if k not in unread}
-            for found in members
+            arrays
+            if isinstance(arrays, rr.DataError)
+            else {name: member for name, member in arrays.items() if name not in unread}
+            for arrays in members
         ],
         lengths=[entry.steps for entry in entries],
         void_dtype=void_dtype,
@@ -58,24 +58,26 @@ def open_rollouts(source: rr.Source, *, void_dtype: str | None = None) -> rr.Dat
 
 
 def _lone_entry(file: rr.Source) -> manifest.Entry:
+    """Make up the manifest's row for an archive that is opened on its own."""
     arrays, _ = scan_npz(file)
     steps = arrays[TOKENS[0]].header.shape[0] if TOKENS[0] in arrays else 0
     return manifest.Entry(file.parent.name, file, steps, 0, {})
 
 
 def _validate(
-    entry: manifest.Entry, arrays: Mapping[str, NpzMember], single: dict[str, Any]
+    entry: manifest.Entry, arrays: Mapping[str, NpzMember], scalars: dict[str, Any]
 ) -> None:
     faults = rr.FaultList()
     for name in (*TOKENS, MASK):
         with faults.catch(field=name):
             if problem := _problem(entry, name, arrays):
-                cause = "" if single.get("has_features", True) else " (has_features is false)"
+                cause = "" if scalars.get("has_features", True) else " (has_features is false)"
                 raise rr.DataError(problem + cause, entry.file)
     faults.raise_if_any()
 
 
 def _problem(entry: manifest.Entry, name: str, arrays: Mapping[str, NpzMember]) -> str | None:
+    """Say what is wrong with one of the arrays that pooling needs, if anything is."""
     if name not in arrays:
         return f"expected an array named {name!r}"
     shape, dtype = arrays[name].header.shape, arrays[name].header.dtype
@@ -91,12 +93,12 @@ def _problem(entry: manifest.Entry, name: str, arrays: Mapping[str, NpzMember]) 
     return None
 
 
-def _irregular(
+def _irregular_arrays(
     entries: list[manifest.Entry],
     members: list[Mapping[str, NpzMember] | rr.DataError],
     void_dtype: str | None,
 ) -> set[str]:
-    """The extra arrays that cannot be fields: not every episode has a row of them for each step."""
+    """Name the extra arrays that cannot be fields, as some episode lacks a row for each step."""
     sound = [
         (e, m) for e, m in zip(entries, members, strict=True) if not isinstance(m, rr.DataError)
     ]
@@ -112,7 +114,7 @@ def _irregular(
 
 
 def stray_rollouts(source: rr.Source) -> Iterator[rr.Fault]:
-    """The archives that the manifest does not list."""
+    """Yield a fault for each archive that the manifest does not list."""
     if source.is_dir():
         listed = {entry.file for entry in manifest.read_manifest(source)}
         for file in source.glob(f"**/{manifest.ARCHIVE}"):

@@ -1,4 +1,4 @@
-"""Synthetic rollouts."""
+"""Synthetic rollouts, for `rollreg sample` and the examples."""
 
 import csv
 from pathlib import Path

@@ -20,7 +20,8 @@ def frame(number, seed=0):
 
 
 def write_annotations(file, spans=SPANS, texts=TEXTS):
-    language = {"ann": texts, "task": ["t"] * len(texts), "emb": np.ones((len(texts), 1, 4), "f4")}
+    embeddings = np.arange(len(texts), dtype="f4").repeat(4).reshape(-1, 1, 4)
+    language = {"ann": texts, "task": ["t"] * len(texts), "emb": embeddings}
     indices = [tuple(map(np.int64, span)) for span in spans]
     file.parent.mkdir(parents=True, exist_ok=True)
     np.save(file, {"language": language, "info": {"episodes": [], "indx": indices}})

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg import codecs
 from rollreg.testing import assert_same
-from rollreg_calvin import write_tfrecords
+from rollreg_calvin import serialize_example, write_tfrecords
 from tests.helpers import cli, contents, episodes, flip_bit, python, truncate
 from tests.jobs import calvin_data as data
 
@@ -96,6 +97,61 @@ def test_other_annotations_are_read_only_when_named(split):
     assert len(rr.open(split).episodes) == len(data.SPANS)
     found = episodes(rr.open(split, annotations="lang_clip"))
     assert_same(found, [data.episode((101, 102), "other")])
+
+
+def test_the_embeddings_are_a_field_on_request(split):
+    dataset = rr.open(split, embeddings=True)
+    for number, episode in enumerate(dataset.episodes):
+        assert_same(episode["emb"], np.full((len(episode), 1, 4), number, "f4"))
+    with pytest.raises(rr.UsageError, match="play view"):
+        rr.open(split, view="play", embeddings=True)
+
+
+@pytest.mark.parametrize("stored", [None, [], np.ones((2, 4)), ["a"], [[[1.0], [1.0, 2.0]]]])
+def test_embeddings_that_do_not_fit_matter_only_when_asked_for(split, stored):
+    language = {"ann": ["lift"], "emb": stored}
+    np.save(split / ANNOTATIONS, {"language": language, "info": {"indx": [(100, 101)]}})
+    assert len(rr.open(split)) == 2
+    with pytest.raises(rr.DataError, match=r"auto_lang_ann\.npy.*language/emb"):
+        rr.open(split, embeddings=True)
+
+
+def test_one_step_serialises_to_the_payload_of_its_record(tmp_path, split):
+    write_tfrecords(split, tmp_path / "out")
+    (first, last), text = data.SPANS[1], data.TEXTS[1]
+    with rr.locate(tmp_path / "out/0000001.tfrecord").reader() as file:
+        records = [bytes(codecs.read_record(file, at)) for at in codecs.record_offsets(file)]
+    for number, record in zip(range(first, last + 1), records, strict=True):
+        arrays = [data.frame(number)[name] for name in data.WRITTEN.values()]
+        assert serialize_example(*arrays, text, number == last) == record
+        arrays = [np.asfortranarray(a.astype(a.dtype.newbyteorder())) for a in arrays]
+        assert serialize_example(*arrays, text.encode(), int(number == last)) == record
+    with pytest.raises(rr.UsageError, match="text or bytes"):
+        serialize_example(*arrays, None, 0)
+    with pytest.raises(rr.UsageError, match="no tensor of"):
+        serialize_example(None, *arrays[1:], text, 0)
+
+
+def test_a_huge_span_is_one_fault_and_the_others_convert(tmp_path, split):
+    data.write_annotations(split / ANNOTATIONS, [(100, 9_999_999), (101, 102)], ["huge", "sound"])
+    report = write_tfrecords(split, tmp_path / "out", on_error="skip")
+    assert (report.written, len(report.faults)) == (1, 1)
+    assert "auto_lang_ann.npy: a span claims 9999900 frames" in str(report.faults[0])
+
+
+def test_a_split_of_records_is_listed_whatever_else_its_folder_holds(
+    tmp_path, sources, monkeypatch
+):
+    write_tfrecords(sources["root"], tmp_path / "out")
+    for number in range(1100):
+        (tmp_path / f"out/validation/{number}.txt").touch()
+    listing = rr.Source.iterdir
+
+    def records_last(folder):
+        return iter(sorted(listing(folder), key=lambda file: file.suffix == ".tfrecord"))
+
+    monkeypatch.setattr(rr.Source, "iterdir", records_last)
+    assert rr.splits(tmp_path / "out", "calvin-tfrecord") == ["training", "validation"]
 
 
 def test_shuffled_windows_hold_the_right_frames(split):

@@ -8,9 +8,11 @@ import pytest
 import torch
 
 import rollreg as rr
+import rollreg_pong
 from rollreg.testing import assert_same
 from rollreg_pong import MEAN, STD, fixed2frame, get_loader, z2frame
-from tests.helpers import truncate
+from rollreg_pong.pixels import _to_frames_in_torch
+from tests.helpers import python, truncate
 
 OWN = {"mean": (0.2, 0.4, 0.6), "std": (0.3, 0.5, 0.7)}
 CLIPS, LENGTH = 11, 6
@@ -194,3 +196,36 @@ def test_without_torch_it_names_the_install_command(root, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ImportError, match=r'pip install "rollreg\[torch\]"'):
         load(root)
+
+
+def test_mean_and_std_are_tensors_that_importing_does_not_make():
+    assert_same((rollreg_pong.mean, rollreg_pong.std), (per_channel(MEAN), per_channel(STD)))
+    assert torch.is_tensor(rollreg_pong.mean)
+    assert rollreg_pong.std is rollreg_pong.std
+    assert not hasattr(rollreg_pong, "variance")
+    assert "torch" not in python("import sys, rollreg_pong; print(*sys.modules)").split()
+
+
+def test_it_says_how_many_batches_are_full(root, capsys):
+    assert len(load(root)[0]) == 3
+    assert capsys.readouterr() == ("", "2 full batches of 4 clips\n")
+
+
+@pytest.mark.parametrize("mode", ["-1,1", "z"])
+def test_a_tensor_never_leaves_its_device(root, mode):
+    """The meta device has no values, so copying from it to the CPU fails."""
+    frames = load(root, mode=mode)[1](torch.empty(2, 5, 3, 4, 4, device="meta").half())
+    assert (frames.device.type, frames.dtype, frames.shape) == (
+        "meta",
+        torch.uint8,
+        (2, 5, 3, 4, 4),
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_the_arithmetic_on_a_device_is_the_kernels(dtype):
+    y = torch.linspace(-3, 3, 3 * 64 * 64).view(3, 64, 64).to(dtype)
+    y[0, 0, :3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    assert_same(_to_frames_in_torch(y, 0.5, 0.5), fixed2frame(y))
+    own = per_channel(OWN["mean"]), OWN["std"]
+    assert_same(_to_frames_in_torch(y, *own), z2frame(y, 0, *own))

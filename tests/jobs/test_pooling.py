@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.testing import assert_same
-from rollreg_pooling import pool_features, pool_rollout
+from rollreg_pooling import main, pool_features, pool_rollout
 from tests.helpers import cli, contents, flip_bit, truncate
 
 METHODS = ("mean", "first", "last", "max")
@@ -193,3 +195,32 @@ def test_a_missing_manifest_and_a_wrong_method_are_explained(tmp_path, root):
         pool_features(root / "basket", tmp_path / "out.npz")
     with pytest.raises(rr.UsageError, match="mean, first, last, max"):
         pool_features(root, tmp_path / "out.npz", method="median")
+
+
+def test_main_does_what_the_script_did_each_time(tmp_path, capsys):
+    out = tmp_path / "features.npz"
+    for count in (2, 3):
+        episodes = {f"ep{number}": rollout(3, seed=count) for number in range(count)}
+        main(write(tmp_path / str(count), episodes), out)
+        assert capsys.readouterr().out == f"wrote {count} episodes to {out}\n"
+        assert_pooled(out, episodes)
+
+
+def test_the_package_runs_as_the_script(tmp_path):
+    def run(root):
+        command = [sys.executable, "-m", "rollreg_pooling", root, "features.npz"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    episodes = {"a": rollout(3), "b": rollout(2)}
+    assert run(write(tmp_path / "in", episodes)).stdout == "wrote 2 episodes to features.npz\n"
+    failed = run("nowhere")
+    assert failed.returncode == 1
+    assert re.fullmatch(r"Error: .*nowhere.*\n", failed.stderr)
+    assert_pooled(tmp_path / "features.npz", episodes)
+
+
+def test_a_huge_count_in_the_manifest_is_refused(tmp_path):
+    root = write(tmp_path, {"a": rollout(3)})
+    (root / "manifest.csv").write_text("dir,n_policy\na,99999999")
+    with pytest.raises(rr.DataError, match=r"manifest\.csv: row 2: .* up to 10,000,000"):
+        rr.open(root)
