@@ -181,6 +181,19 @@ def test_a_split_shares_no_frame(tmp_path, split, by, packed):
         assert sum(map(len, sides)) == len(dataset)
 
 
+@pytest.mark.parametrize("by", ["episode", "step"])
+def test_a_split_of_both_views_shares_no_frame(sources, by):
+    language = rr.open(sources["root"], split="training")
+    play = rr.open(sources["root"] / "training", view="play")
+    both = rr.concat([language, play]).select("actions")
+    for seed in range(4):
+        sides = both.split(0.5, by=by, shuffle=True, seed=seed)
+        first, second = (set(side[:]["actions"][:, 0]) for side in sides)
+        assert first
+        assert second
+        assert not first & second
+
+
 def test_the_real_index_files(real_data):
     for name in ("training", "validation"):
         folder = real_data / "calvin-index" / name
