@@ -1,4 +1,7 @@
-"""Per-step computations for `Dataset.map`. Each can also be called on a plain array."""
+"""Transforms of each step for `Dataset.map`, and of whole samples for `Dataset.map_samples`.
+
+A transform of steps can also be called on a plain array that has steps along its first axis.
+"""
 
 from rollreg.transforms.apply import Apply
 from rollreg.transforms.base import Transform
@@ -8,6 +11,7 @@ from rollreg.transforms.normalize import Normalize
 from rollreg.transforms.pixels import NormalizePixels
 from rollreg.transforms.pool import Pool
 from rollreg.transforms.reshape import Reshape
+from rollreg.transforms.samples import Relative, SampleTransform
 from rollreg.transforms.values import Cast, Clip, PadTo
 
 __all__ = [
@@ -22,7 +26,9 @@ __all__ = [
     "Pool",
     "RandomCrop",
     "RandomResizedCrop",
+    "Relative",
     "Reshape",
     "Resize",
+    "SampleTransform",
     "Transform",
 ]
