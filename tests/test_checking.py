@@ -52,7 +52,7 @@ def places(faults, root):
 )
 def test_every_format_names_a_missing_or_truncated_file(copy_of, format, damage):
     file = largest_file(source := copy_of(format))
-    if damage is os.unlink and format in ("atari-sequences", "calvin-tfrecord"):
+    if damage is os.unlink and format in ("atari-sequences", "calvin-tfrecord", "aloha", "hdf5"):
         # No index lists their files, so one file less is just a smaller dataset.
         file.unlink()
         file.symlink_to("nowhere")

@@ -1,4 +1,4 @@
-"""Synthetic episodes in each of the three layouts."""
+"""Synthetic episodes in each layout, written with h5py as their makers write them."""
 
 import json
 from pathlib import Path
@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rollreg.support import require, toy_episodes
+from rollreg.media.jpeg import encode_jpeg
+from rollreg.support import toy_episodes
 from rollreg_hdf5 import minari
+from rollreg_hdf5.library import import_h5py
+from rollreg_hdf5.minari_arrow import METADATA
 
 
 def _create(path: Path) -> Any:
-    return require("h5py", "hdf5").File(path, "w")
+    return import_h5py().File(path, "w")
 
 
 def _is_last(steps: int) -> Any:
@@ -63,7 +66,7 @@ def write_minari(folder: Path) -> None:
         "observation_space": json.dumps({"type": "Dict", "subspaces": subspaces}),
         "action_space": json.dumps(_box(episodes[0]["action"], -1, 1)),
     }
-    (folder / "data" / minari.METADATA).write_text(json.dumps(about))
+    (folder / "data" / METADATA).write_text(json.dumps(about))
 
 
 def _box(steps: Any, low: int, high: int) -> dict[str, Any]:
@@ -88,3 +91,47 @@ def write_d4rl(folder: Path) -> Path:
             root.create_dataset(name, data=np.concatenate(pieces), compression="gzip")
         root["metadata/algorithm"] = "scripted"
     return path
+
+
+def write_aloha(folder: Path) -> None:
+    """Write a file for each episode, with one camera of JPEG files that are padded with zeros."""
+    for number, episode in enumerate(toy_episodes()):
+        images = [encode_jpeg(frame, 90) for frame in episode["image"]]
+        padded = np.array(images, bytes).view(np.uint8).reshape(len(images), -1)
+        with _create(folder / f"episode_{number}.hdf5") as root:
+            root.attrs.update(sim=False, compress=True)
+            root["action"] = episode["state"] + episode["action"]
+            root["observations/qpos"] = episode["state"]
+            root["observations/qvel"] = episode["action"] * 50
+            camera = "observations/images/cam_high"
+            root.create_dataset(camera, data=padded, chunks=(1, padded.shape[1]))
+            root["compress_len"] = np.array([list(map(len, images))], np.float32)
+
+
+def write_maniskill(folder: Path) -> None:
+    """Write trajectories whose observations are a tree, and the JSON file that lists them."""
+    entries = []
+    with _create(folder / "trajectory.h5") as root:
+        for number, episode in enumerate(toy_episodes()):
+            group, steps = root.create_group(f"traj_{number}"), len(episode["action"]) - 1
+            camera = "obs/sensor_data/base_camera/rgb"
+            group.create_dataset(camera, data=episode["image"], compression="gzip")
+            group["obs/agent/qpos"] = episode["state"]
+            group["env_states/articulations/hand"] = episode["state"]
+            group["actions"], group["rewards"] = episode["action"][:-1], episode["reward"][:-1]
+            group["success"], group["terminated"] = _is_last(steps), _is_last(steps)
+            group["truncated"] = np.zeros(steps, bool)
+            entries.append({"episode_id": number, "episode_seed": number, "elapsed_steps": steps})
+    about = {"env_id": "Reach-v1", "env_kwargs": {"obs_mode": "rgb"}, "max_episode_steps": 50}
+    (folder / "trajectory.json").write_text(json.dumps({"env_info": about, "episodes": entries}))
+
+
+def write_hdf5(folder: Path) -> None:
+    """Write a folder for each episode, with its `trajectory.h5`, as DROID's recorder does."""
+    for number, episode in enumerate(toy_episodes()):
+        (inner := folder / f"run_{number}").mkdir()
+        with _create(inner / "trajectory.h5") as root:
+            root.attrs.update(current_task=episode["instruction"][0], success=True)
+            root["action/cartesian_velocity"] = episode["action"]
+            root["observation/cartesian_position"] = episode["state"]
+            root["observation/image"] = episode["image"]

@@ -62,7 +62,9 @@ class Target:
 
 
 # What a writer needs to hold the source above, besides a rate: the arguments of its `Target`.
-_NEEDS = {}
+_NEEDS = {
+    "minari": {"options": {"reward": 0, "terminal": False}},
+}
 
 
 def _target(format):

@@ -14,9 +14,11 @@ from tests.helpers import cli, episodes, python, sample, truncate
 FORMATS = ["robomimic", "minari", "d4rl"]
 
 
-def write(path, arrays, file_options=None, **options):
+def write(path, arrays, file_options=None, chunk_rows=None, **options):
     with h5py.File(path, "w", **file_options or {}) as root:
         for name, values in arrays.items():
+            if chunk_rows:
+                options["chunks"] = (chunk_rows, *np.shape(values)[1:])
             root.create_dataset(name, data=values, **options if np.ndim(values) else {})
     return path
 
@@ -38,7 +40,16 @@ def write_demos(path, numbers=(10, 2, 0), file_options=None, **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"compression": "gzip"}, {"chunks": True}, {"file_options": {"userblock_size": 512}}],
+    [
+        {},
+        {"compression": "gzip"},
+        {"chunks": True},
+        {"chunk_rows": 1},
+        {"chunk_rows": 3},
+        {"chunk_rows": 3, "file_options": {"libver": "latest"}},
+        {"chunk_rows": 1, "file_options": {"userblock_size": 512}},
+        {"file_options": {"userblock_size": 512}},
+    ],
     ids=str,
 )
 def test_demos_are_in_numeric_order_however_they_are_stored(tmp_path, options):
@@ -57,8 +68,11 @@ def test_a_folder_stands_for_its_only_file(tmp_path, format):
     assert_same(episodes(rr.open(tmp_path)), episodes(rr.open(file)))
     assert rr.check(tmp_path, format, deep=True) == []
 
+
+def test_a_folder_of_two_d4rl_files_is_not_one_dataset(tmp_path):
+    file = sample("d4rl", tmp_path)
     (tmp_path / "second.h5").write_bytes(file.read_bytes())
-    for name in (None, format):
+    for name in (None, "d4rl"):
         with pytest.raises(rr.RollregError, match=rf"Did you mean .*{file.name}.*second\.h5"):
             rr.open(tmp_path, name)
 
@@ -236,9 +250,28 @@ def test_d4rl_episodes_end_at_either_flag(tmp_path, options):
     assert_same(dict(data.meta), {"algorithm": "SAC", "policy/bias": np.ones(7)})
 
 
-def test_d4rl_needs_no_timeouts(tmp_path):
-    data = rr.open(write(tmp_path / "flat.hdf5", flat(timeouts=None)))
+def test_d4rl_without_timeouts_warns(tmp_path):
+    with pytest.warns(rr.RollregWarning, match="max_episode_steps="):
+        data = rr.open(write(tmp_path / "flat.hdf5", flat(timeouts=None)))
     assert list(map(len, data.episodes)) == [2, 5]
+
+
+@pytest.mark.parametrize(
+    ("limit", "lengths", "unfinished"),
+    [(2, [2, 2, 2, 1], True), (3, [2, 3, 2], True), (5, [2, 5], False), (10**30, [2, 5], True)],
+)
+def test_d4rls_time_limit_counts_from_each_episodes_start(tmp_path, limit, lengths, unfinished):
+    data = rr.open(write(tmp_path / "flat.hdf5", flat(timeouts=None)), max_episode_steps=limit)
+    assert list(map(len, data.episodes)) == lengths
+    assert [e.meta["unfinished"] for e in data.episodes] == [
+        *[False] * len(lengths[1:]),
+        unfinished,
+    ]
+
+
+def test_d4rls_stored_timeouts_override_the_limit(tmp_path):
+    data = rr.open(write(tmp_path / "flat.hdf5", flat()), max_episode_steps=1)
+    assert list(map(len, data.episodes)) == [2, 1, 2, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Reading what Minari wrote."""
 
 import json
+import shutil
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import h5py
@@ -12,7 +14,7 @@ from minari.data_collector import EpisodeBuffer
 
 import rollreg as rr
 from rollreg.testing import FormatContract, assert_same
-from tests.helpers import episodes, sample
+from tests.helpers import episodes, sample, truncate
 
 
 def flat(value, path):
@@ -56,7 +58,7 @@ def test_the_sets_equal_what_minari_read(real_data, name, count):
     assert_same(episodes(rr.open(folder)), list(map(as_steps, expected)))
 
 
-def buffer(number, steps):
+def buffer(number, steps, storage):
     rng = np.random.default_rng(number)
     observations = {
         "camera": rng.integers(256, size=(steps + 1, 32, 40, 3), dtype=np.uint8),
@@ -71,12 +73,15 @@ def buffer(number, steps):
         rewards=rng.random(steps),
         terminations=np.arange(steps) == steps - 1,
         truncations=np.zeros(steps, bool),
-        infos={"time": np.arange(steps + 1), "cost": np.ones(steps)},
+        options={"goal": {"x": 0.5}},
+        infos={"time": list(range(steps + 1)), "forces": rng.random((steps + 1, 2, 3))}
+        | ({"cost": np.ones(steps)} if storage == "hdf5" else {}),
     )
 
 
-@pytest.fixture(scope="module", params=[True, False], ids=["jpeg", "raw"])
+@pytest.fixture(scope="module", params=["hdf5-jpeg", "hdf5-raw", "arrow-jpeg", "parquet-raw"])
 def written(request, tmp_path_factory):
+    storage, frames = request.param.split("-")
     spaces, root = gym.spaces, tmp_path_factory.mktemp("minari")
     shapes = {"camera": (32, 40, 3), "blank": (32, 32), "grid": (4, 4)}
     pictures = {name: spaces.Box(0, 255, shape, np.uint8) for name, shape in shapes.items()}
@@ -86,14 +91,16 @@ def written(request, tmp_path_factory):
         patch.setenv("MINARI_DATASETS_PATH", str(root))
         minari.create_dataset_from_buffers(
             "made-v0",
-            [buffer(number % 5, 2 + number % 3) for number in range(11)],
+            [buffer(number % 5, 2 + number % 3, storage) for number in range(11)],
             observation_space=spaces.Dict(pictures | {"pair": pair}),
             action_space=spaces.Discrete(3),
-            jpeg_encoding=request.param,
+            data_format=storage,
+            jpeg_encoding=frames == "jpeg",
         )
     return root / "made-v0"
 
 
+@pytest.mark.parametrize("written", ["hdf5-jpeg", "hdf5-raw", "arrow-jpeg"], indirect=True)
 class TestContractOnWhatMinariWrote(FormatContract):
     @pytest.fixture
     def source(self, written):
@@ -104,18 +111,46 @@ def test_it_reads_what_minari_reads(written):
     data = rr.open(written)
     assert_same(episodes(data), read_by_minari(written))
     assert data.meta["dataset_id"] == "made-v0"
-    assert data.episodes[3].meta == {"id": 3, "seed": 3, "total_steps": 2}
-    for inner in ("data", "data/main_data.hdf5"):
-        assert rr.open(written / inner).specs == data.specs
+    assert data.episodes[3].meta == {"id": 3, "seed": 3, "total_steps": 2, "options/goal/x": 0.5}
+    for inner in (written / "data", *written.glob("data/*.hdf5")):
+        assert rr.open(inner).specs == data.specs
 
 
 def test_jpeg_files_pass_through_a_conversion(written, tmp_path):
     data = rr.open(written)
     rr.convert(data, tmp_path / "out", "rlds", verify=True)
     files = rr.open(tmp_path / "out").episodes[1].encoded("next_observations/camera")
-    with h5py.File(written / "data/main_data.hdf5") as root:
-        stored = [row.tobytes() for row in root["episode_1/observations/camera"][1:]]
-    assert (files == stored) == data.meta["jpeg_encoding"]
+    stored = b"".join(file.read_bytes() for file in written.rglob("*") if file.is_file())
+    assert [bytes(file) in stored for file in files] == [data.meta["jpeg_encoding"]] * 3
+
+
+def test_minari_reads_a_copy_as_it_reads_the_original(written, tmp_path):
+    rr.convert(data := rr.open(written), tmp_path / "copy-v0", "minari", verify=True)
+    assert_same(read_by_minari(tmp_path / "copy-v0"), read_by_minari(written))
+    original, copy = (minari.MinariDataset(f / "data") for f in (written, tmp_path / "copy-v0"))
+    assert copy.observation_space == original.observation_space
+    assert copy.action_space == original.action_space
+    assert copy.storage.jpeg_encoding == data.meta["jpeg_encoding"]
+    assert next(iter(copy.storage.get_episode_metadata([3])))["options"] == {"goal": {"x": 0.5}}
+
+
+@pytest.mark.parametrize("written", ["arrow-jpeg", "parquet-raw"], indirect=True)
+@pytest.mark.parametrize("damage", ["truncated", "missing", "miscounted", "huge"])
+def test_a_damaged_table_costs_only_its_episode(written, tmp_path, damage):
+    folder = shutil.copytree(written, tmp_path / "made-v0")
+    (table,) = folder.glob("data/4/part-0.*")
+    if damage == "truncated":
+        truncate(table)
+    elif damage == "missing":
+        table.unlink()
+    else:
+        steps = 9 if damage == "miscounted" else 10**15
+        table.with_name("metadata.json").write_text(json.dumps({"total_steps": steps}))
+    faults = rr.check(folder, deep=True)
+    assert {(fault.episode, Path(fault.file).parent) for fault in faults} == {
+        ("episode_4", table.parent)
+    }
+    assert_same(rr.open(folder).episodes[5].read(), read_by_minari(written)[5])
 
 
 @pytest.fixture
@@ -145,9 +180,10 @@ def test_observations_need_a_row_more_than_there_are_steps(folder):
     [
         ({"total_episodes": 7}, "main_data.hdf5: expected 7 groups"),
         ({"data_format": "arrow"}, "metadata.json: .*data_format is hdf5"),
+        ({"data_format": "zarr"}, "metadata.json: .*hdf5, arrow or parquet"),
         ({"observation_space": "[]"}, "metadata.json: expected the description of a space"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_bad_metadata_is_refused(folder, change, problem):
     file = folder / "data/metadata.json"
