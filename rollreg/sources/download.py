@@ -28,6 +28,7 @@ Run: TypeAlias = tuple[int, int]  # The blocks first:stop.
 
 _LARGEST_READ_AHEAD = 16 << 20
 _LARGEST_COPIED = 8 << 20  # A map would keep all of a partial copy from being evicted.
+_SMALL_HOLE = 512 << 10
 _WORTH_A_BAR = 1 << 20
 # One round of requests is bounded, for the sake of memory. A long transfer streams into the cache,
 # so it counts for no more than _BYTES_COUNTED.
@@ -118,13 +119,13 @@ class Download(RangeReader):
         found = {run: data for run in runs if (data := copy.read(*run))}
         with ExitStack() as stack:
             while lacking := [run for run in runs if run not in found]:
-                wanted = self._in_pieces(
-                    [self._read_ahead(copy, *runs[0])] if in_order else lacking
-                )
+                ahead = [self._read_ahead(copy, *runs[0])] if in_order else _holes(copy, lacking)
+                wanted = self._in_pieces(ahead)
                 size = self._make_room(copy, wanted)
                 # If making room cost this very copy, what arrives should go into its successor.
                 if copy.is_evicted and (successor := self._open_copy()):
                     copy = stack.enter_context(closing(successor))
+                    wanted = self._in_pieces(lacking)
                 with self._progress(size if in_order else 0) as advance:
                     _fill([(self, run) for run in wanted], copy, advance)
                 found |= {run: data for run in lacking if (data := copy.read(*run))}
@@ -197,7 +198,7 @@ def prefetch(wanted: Sequence[tuple[Download, Offsets, Offsets]]) -> None:
             with file._borrowed(None) as copy:
                 if copy is None:
                     continue
-                gaps = [gap for run in _runs_of(starts, sizes) for gap in copy.missing(*run)]
+                gaps = _holes(copy, _runs_of(starts, sizes))
             runs += [(file, run) for run in file._in_pieces(gaps)]
     if runs:
         size = BLOCK * sum(stop - first for _, (first, stop) in runs)
@@ -217,6 +218,8 @@ def _fill(
         copy: The open copy, if there is one file. Copies of several are opened one at a time.
         advance: Is told how many bytes have arrived.
     """
+    if not wanted:
+        return
     claims, pending = claims_in(wanted[0][0]._whole.parent.parent), deque(wanted)
     while pending:
         mine: dict[Download, list[Run]] = defaultdict(list)
@@ -270,6 +273,16 @@ def _fetch_claimed(
         with file._borrowed(open_copy) as copy:
             if copy:
                 copy.finish()
+
+
+def _holes(copy: PartialCopy, runs: list[Run]) -> list[Run]:
+    """Return what to fetch for some rising runs: their missing blocks, and small holes whole.
+
+    Holes are small only where much has been read nearby. The rest of one is then likely to be
+    wanted too, and costs less now than in requests of its own.
+    """
+    gaps = [gap for run in runs for gap in copy.missing(*run)]
+    return [copy.hole_around(*gap, _SMALL_HOLE // BLOCK) for gap in gaps]
 
 
 def _blocks_of(offset: int, size: int) -> Run:

@@ -13,6 +13,7 @@ from crc32c import crc32c
 from rollreg.sources.cache import CacheKey, writing_to_cache
 from rollreg.sources.files import Bytes
 from rollreg.sources.holds import note_use
+from rollreg.sources.mapping import map_file
 
 BLOCK = 1 << 15
 _CHECKSUM = array("I").itemsize
@@ -31,20 +32,29 @@ class PartialCopy:
         descriptor: The open file of blocks.
     """
 
-    def __init__(self, key: CacheKey, whole: Path, size: int, descriptors: list[int]) -> None:
-        self._key, self._whole, self._size = key, whole, size
-        self.descriptor, self._checksums = descriptors
+    def __init__(self, key: CacheKey, whole: Path, size: int, *, create: bool) -> None:
+        self._key, self._whole, self._blocks = key, whole, -(-size // BLOCK)
+        stem, flags = str(whole).removesuffix(".data"), os.O_RDWR | (os.O_CREAT if create else 0)
+        with ExitStack() as on_failure:
+            self.descriptor = os.open(f"{stem}.blocks", flags, 0o666)
+            on_failure.callback(os.close, self.descriptor)
+            self._checksums = os.open(f"{stem}.checksums", flags, 0o666)
+            on_failure.callback(os.close, self._checksums)
+            length = (self._blocks + 1) * _CHECKSUM  # An empty file cannot be mapped.
+            if os.fstat(self._checksums).st_size < length:
+                os.ftruncate(self._checksums, length)
+            self._recorded = map_file(self._checksums, 0, length).cast("I")
+            on_failure.pop_all()
+        note_use(whole)
 
     @classmethod
     def open(cls, key: CacheKey, whole: Path, size: int) -> PartialCopy | None:
         """Open or begin the copy that becomes the file `whole`. Return None if it has become it."""
         with writing_to_cache(whole):
             with suppress(FileNotFoundError):
-                return cls(key, whole, size, _open_files(whole, os.O_RDWR))
+                return cls(key, whole, size, create=False)
             with key.updating(whole):
-                if whole.exists():
-                    return None
-                return cls(key, whole, size, _open_files(whole, os.O_RDWR | os.O_CREAT))
+                return None if whole.exists() else cls(key, whole, size, create=True)
 
     def close(self) -> None:
         """Close its files."""
@@ -62,22 +72,32 @@ class PartialCopy:
     def missing(self, first: int, stop: int) -> list[tuple[int, int]]:
         """Return the runs (first, stop) among these blocks that have not arrived."""
         runs = []
-        for is_present, run in groupby(self._recorded(first, stop), bool):
+        for is_present, run in groupby(self._recorded[first:stop], bool):
             count = len(list(run))
             if not is_present:
                 runs.append((first, first + count))
             first += count
         return runs
 
+    def hole_around(self, first: int, stop: int, longest: int) -> tuple[int, int]:
+        """Return the whole run that some missing blocks lie in, or only them if it is longer."""
+        start, end = first, stop
+        while start > 0 and end - start <= longest and not self._recorded[start - 1]:
+            start -= 1
+        while end < self._blocks and end - start <= longest and not self._recorded[end]:
+            end += 1
+        return (start, end) if end - start <= longest else (first, stop)
+
     def read(self, first: int, stop: int) -> bytes | None:
         """Return some blocks, or None if one is missing. Damaged blocks become missing."""
-        recorded = self._recorded(first, stop)
+        recorded = self._recorded[first:stop].tolist()
         if 0 in recorded:
             return None
-        data = b"".join(
-            os.pread(self.descriptor, min(stop - at, _BLOCKS_AT_ONCE) * BLOCK, at * BLOCK)
-            for at in range(first, stop, _BLOCKS_AT_ONCE)
-        )
+        data = b""
+        while left := (stop - first) * BLOCK - len(data):  # One call reads 2 GB at most.
+            if not (more := os.pread(self.descriptor, left, first * BLOCK + len(data))):
+                break
+            data += more
         if _checksums(data) == recorded:
             return data
         self._write(self._checksums, bytes(len(recorded) * _CHECKSUM), first * _CHECKSUM)
@@ -92,12 +112,12 @@ class PartialCopy:
     def store(self, first: int, data: Bytes) -> None:
         """Write whole blocks from block `first` on. Only the file's last may be short."""
         self._write(self.descriptor, data, first * BLOCK)
-        self._write(self._checksums, _checksums(data).tobytes(), first * _CHECKSUM)
+        self._write(self._checksums, array("I", _checksums(data)).tobytes(), first * _CHECKSUM)
 
     def finish(self) -> None:
         """Give the copy its final name, if every block is there and nobody else has done so."""
-        blocks, step = -(-self._size // BLOCK), 16 * _BLOCKS_AT_ONCE
-        if any(0 in self._recorded(at, min(at + step, blocks)) for at in range(0, blocks, step)):
+        blocks = self._blocks
+        if blocks and not (self._recorded[blocks - 1] and all(self._recorded[:blocks])):
             return
         path = self._whole.with_suffix(".blocks")
         with self._key.updating(self._whole), suppress(FileNotFoundError):
@@ -106,30 +126,18 @@ class PartialCopy:
                 path.rename(self._whole)
                 self._whole.with_suffix(".checksums").unlink()
 
-    def _recorded(self, first: int, stop: int) -> array[int]:
-        size = (stop - first) * _CHECKSUM
-        return array("I", os.pread(self._checksums, size, first * _CHECKSUM).ljust(size, b"\0"))
-
     def _write(self, descriptor: int, data: Bytes, offset: int) -> None:
-        with writing_to_cache(self._whole):
-            done = 0
-            while done < len(data):
+        done = 0
+        while done < len(data):
+            try:
                 done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+            except OSError:  # It may run within a request, and must not pass for the server's.
+                with writing_to_cache(self._whole):
+                    raise
 
 
-def _open_files(whole: Path, flags: int) -> list[int]:
-    stem, descriptors = str(whole).removesuffix(".data"), []
-    with ExitStack() as on_failure:
-        for suffix in (".blocks", ".checksums"):
-            descriptors.append(os.open(stem + suffix, flags, 0o666))
-            on_failure.callback(os.close, descriptors[-1])
-        on_failure.pop_all()
-    note_use(whole)
-    return descriptors
-
-
-def _checksums(data: Bytes) -> array[int]:
+def _checksums(data: Bytes) -> list[int]:
     view = memoryview(data)
-    blocks = (view[at : at + BLOCK] for at in range(0, len(view), BLOCK))
+    starts = range(0, len(view), BLOCK)
     # A block takes microseconds, which is less than getting the GIL back would.
-    return array("I", [crc32c(block, gil_release_mode=0) or 1 for block in blocks])
+    return [crc32c(view[at : at + BLOCK], gil_release_mode=0) or 1 for at in starts]
