@@ -41,7 +41,9 @@ class _Pool:
 
     def __init__(self) -> None:
         open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self.limit = min(_MOST_CONNECTIONS, open_files // 4) if open_files > 0 else _MOST_CONNECTIONS
+        self.limit = (
+            min(_MOST_CONNECTIONS, open_files // 4) if open_files > 0 else _MOST_CONNECTIONS
+        )
         self._idle: dict[Host, list[HTTPConnection]] = defaultdict(list)
         self._lent = 0
         self._changed = threading.Condition()

@@ -20,7 +20,9 @@ Offsets: TypeAlias = NDArray[np.int64]
 
 
 class RangeReader(ABC):
-    """An open file. Use it in a `with` block.
+    """An open file that is read by position, from any thread. Use it in a `with` block.
+
+    `Source.reader()` returns one.
 
     Attributes:
         name: The file, as errors name it.
@@ -34,17 +36,27 @@ class RangeReader(ABC):
         self.name, self.size = name, size
 
     def read(self, offset: int, size: int) -> bytes:
-        """Return exactly `size` bytes. A range beyond the end is a `DataError`."""
+        """Return exactly `size` bytes from `offset` on.
+
+        Raises:
+            DataError: The file does not hold that range. Nothing is allocated for it.
+        """
         self.require(offset, size)
         return self._read(offset, size)
 
     def map(self, offset: int, size: int) -> memoryview:
-        """Like `read`, without a copy where possible. The view outlives the reader."""
+        """Return the bytes that `read` would as a read-only view, without a copy where possible.
+
+        The view stays valid after the reader is closed, and keeps no file open.
+
+        Raises:
+            DataError: The file does not hold that range.
+        """
         self.require(offset, size)
         return self._map(offset, size) if size else memoryview(b"")
 
     def require(self, offset: int, size: int) -> None:
-        """Raise a `DataError` unless the file holds this range."""
+        """Raise a `DataError` that names the file, unless it has `size` bytes at `offset`."""
         if offset < 0 or size < 0 or offset + size > self.size:
             raise DataError(
                 f"truncated or corrupt: expected {size} bytes at offset {offset}, "
@@ -68,7 +80,7 @@ class RangeReader(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Release the file."""
+        """Close the file. Leaving the `with` block does so too."""
 
     def __enter__(self) -> Self:
         return self

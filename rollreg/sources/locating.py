@@ -21,7 +21,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 
 def is_url(location: object) -> bool:
-    """Only text that starts with `scheme://` is a URL, so a mistyped path never is."""
+    """Return whether this is text that starts with `scheme://`, as no mistyped path does."""
     return isinstance(location, str) and bool(_URL.match(location))
 
 
@@ -29,6 +29,16 @@ def locate(location: Location) -> Source:
     """Return the `Source` at a path or URL, which need not exist.
 
     A file named `*.zip` counts as a folder, so `data.zip/training` is a place too.
+
+    Args:
+        location: A path, which may start with `~`, or text such as `s3://bucket/folder`,
+            `gs://bucket/folder` or `hf://datasets/owner/name`.
+
+    Raises:
+        UsageError: It is empty, or neither a path nor a URL.
+
+    >>> locate("/data/kitchen/episode_0.npz").stem
+    'episode_0'
     """
     if isinstance(location, Source):
         return _enter_archives(location)

@@ -11,18 +11,17 @@ from collections.abc import Callable, Iterator
 from functools import total_ordering
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from rollreg.errors import DataError, MissingFileError, UsageError
 from rollreg.sources.files import RangeReader, SeekableStream
+from rollreg.sources.lfs import POINTER_SIZES, refuse_pointer
 from rollreg.sources.tree import Status, Tree
 from rollreg.support.names import natural_key
 
-_ENTRIES_TRIED, _ENTRIES_SNIFFED = 100, 1000
-
 
 def is_litter(name: str) -> bool:
-    """Whether a file or folder is one that macOS leaves among the data."""
+    """Return whether a file or folder is one that macOS leaves among the data."""
     return name.startswith("._") or name in (".DS_Store", "__MACOSX")
 
 
@@ -30,17 +29,36 @@ def is_litter(name: str) -> bool:
 class Source:
     """A read-only file or folder, with the commonest methods of `pathlib.Path`.
 
-    Make one with `rollreg.locate`. It is hashable, sorts by its path and pickles as its path.
-    A missing or unreadable file raises `DataError`. Listings leave out macOS's litter.
+    It may be on a disk, in a zip or at a URL. Make one with `rollreg.locate`. It is hashable,
+    sorts by its path and pickles as its path. Listings leave out `.DS_Store` and the other files
+    that macOS adds.
+
+    Reading a file that is missing, or that is only a Git LFS pointer, raises `DataError`. A failure
+    of the network raises `FetchError`, and one of the machine a `RollregError` that is also an
+    `OSError`.
+
+    >>> import rollreg as rr
+    >>> file = rr.locate("/data/kitchen") / "meta/info.json"
+    >>> file.name, file.suffix, file.parent.name
+    ('info.json', '.json', 'meta')
     """
 
     __slots__ = ("_path", "_tree")
+
+    # How many entries `has_entry` and `has_only_folders` try before they give up.
+    _ENTRIES_TRIED: ClassVar[int | None] = 1000
+    _FOLDERS_TRIED: ClassVar[int | None] = 100
 
     def __init__(self, tree: Tree, path: str) -> None:
         self._tree, self._path = tree, path
 
     def __truediv__(self, name: str | PurePath) -> Source:
-        """Go down by one or more names. They often come from data, so they may not lead out."""
+        """Return what lies below this folder under a name, or several names joined by `/`.
+
+        Raises:
+            DataError: The name is absolute or has `..` in it. Names often come from the data,
+                which must not lead to other files.
+        """
         path = name = os.fspath(name)
         if "/" in name or name in ("", ".", ".."):
             parts = [part for part in name.split("/") if part not in ("", ".")]
@@ -49,96 +67,122 @@ class Source:
             if not parts:
                 return self
             path = "/".join(parts)
-        return Source(self._tree, f"{self._path.rstrip('/')}/{path}" if self._path else path)
+        return type(self)(self._tree, f"{self._path.rstrip('/')}/{path}" if self._path else path)
 
     @property
     def name(self) -> str:
-        """The last part of the path."""
+        """The last part of the path, such as `info.json`."""
         return posixpath.basename(self._path or str(self))
 
     @property
     def stem(self) -> str:
-        """The name without its suffix."""
+        """The name without its last extension, such as `info`."""
         return posixpath.splitext(self.name)[0]
 
     @property
     def suffix(self) -> str:
-        """The name's last extension, with its dot."""
+        """The name's last extension with its dot, such as `.json`, or else empty text."""
         return posixpath.splitext(self.name)[1]
 
     @property
     def parent(self) -> Source:
-        """The folder above. The top of an archive is its own parent."""
-        return Source(self._tree, posixpath.dirname(self._path))
+        """The folder that holds this one. The top of a zip is its own parent."""
+        return type(self)(self._tree, posixpath.dirname(self._path))
 
     @property
     def is_remote(self) -> bool:
-        """Whether reading may go to the network."""
+        """Whether it is at a URL, or in a zip that is, so that reading may go to the network."""
         return self._tree.is_remote
 
     @property
     def size(self) -> int:
-        """A file's length in bytes."""
-        return self._existing().size
+        """The file's length in bytes. For a missing file this raises `DataError`."""
+        status = status_of(self)
+        if status is None:
+            raise MissingFileError("missing: no such file or folder", self)
+        return status.size
 
     def relative_to(self, folder: Source) -> str:
-        """The path from `folder` down to here."""
+        """Return the path from `folder` down to here, as text with `/` between its parts."""
         return posixpath.relpath(f"/{self._path}", f"/{folder._path}")
 
     def exists(self) -> bool:
-        """Whether a file or folder is here."""
+        """Return whether there is a file or a folder at this path."""
         return self._tree.status(self._path) is not None
 
     def is_dir(self) -> bool:
-        """Whether a folder is here."""
+        """Return whether there is a folder at this path. A zip counts as one."""
         status = self._tree.status(self._path)
         return status is not None and status.is_dir
 
     def is_file(self) -> bool:
-        """Whether a file is here."""
+        """Return whether there is a file at this path."""
         status = self._tree.status(self._path)
         return status is not None and not status.is_dir
 
     def stamp(self) -> str:
-        """Text that changes whenever the file does. It is empty for a missing file."""
+        """Return text that changes whenever the file does, without reading the file.
+
+        Compare two stamps to see whether a file has changed. That of a missing file is empty.
+        """
         status = self._tree.status(self._path)
         return status.stamp if status else ""
 
     def iterdir(self) -> Iterator[Source]:
-        """A folder's entries, lazily and in no set order. A file has none."""
+        """Yield the files and folders in this folder, in no set order. A file yields nothing."""
         if self.is_dir():
             yield from (self / name for name in self._tree.names(self._path) if not is_litter(name))
 
     def glob(self, pattern: str) -> list[Source]:
-        """The matches of a pattern, in natural order. `**` spans folders.
+        """Return the files and folders below this one that match, with `2` sorted before `10`.
 
-        As in a shell, a wildcard does not match a leading dot.
+        Args:
+            pattern: A pattern such as `data/*/episode_*.parquet`. `**` stands for any number of
+                folders. As in a shell, a wildcard does not match a leading dot.
         """
         return sorted(set(self._matches(pattern.split("/"))), key=natural_key)
 
     def has_entry(self, test: Callable[[Source], object]) -> bool:
-        """Whether one of its first 1,000 entries passes a test. A folder may have millions."""
-        return any(map(test, islice(self.iterdir(), _ENTRIES_SNIFFED)))
+        """Return whether a file or folder in this folder passes a test.
+
+        It is meant for a format's `sniff`. A folder may have millions of entries, so on a `Source`
+        from `locate` it tries the first 1,000. When rollreg finds no format that way it asks
+        again, and then all are tried, as they are in a format's `splits` and `open`.
+
+        Args:
+            test: Is given each entry as a `Source`.
+        """
+        return any(map(test, islice(self.iterdir(), self._ENTRIES_TRIED)))
 
     def folders(self, test: Callable[[Source], bool]) -> list[str]:
-        """The sorted names of the folders in it that pass a test, such as being a split.
+        """Return the sorted names of all the folders in this one that pass a test.
 
-        To stay cheap enough for `sniff`, it finds none if none of the first 100 entries passes.
+        Use it to list splits. Hidden folders are left out.
+
+        Args:
+            test: Is given each folder as a `Source`.
         """
-
-        def passes(child: Source) -> bool:
-            return not child.name.startswith(".") and child.is_dir() and test(child)
-
-        entries = self.iterdir()
-        found = list(filter(passes, islice(entries, _ENTRIES_TRIED)))
-        return sorted(child.name for child in found and [*found, *filter(passes, entries)])
+        return sorted(folder.name for folder in thorough(self)._subfolders() if test(folder))
 
     def has_only_folders(self, test: Callable[[Source], bool]) -> bool:
-        """Whether `folders(test)` finds some, and no other folder lies beside them.
+        """Return whether this folder has folders in it, and each of them passes a test.
 
-        Beside others, they are more likely datasets of their own than splits of one.
+        A format's `sniff` uses it to recognise a folder of splits. Folders that lie beside others
+        are more likely datasets of their own. It gives up early where `has_entry` does: if none of
+        the first 100 entries is such a folder.
+
+        Args:
+            test: Is given each folder that is not hidden, as a `Source`.
         """
-        return bool(names := self.folders(test)) and names == self.folders(Source.is_dir)
+        first = islice(self.iterdir(), self._FOLDERS_TRIED)
+        likely = (entry for entry in first if entry.name[0] != "." and entry.is_dir())
+        if not any(map(test, likely if self._FOLDERS_TRIED else self._subfolders())):
+            return False
+        return all(map(test, thorough(self)._subfolders()))
+
+    def _subfolders(self) -> Iterator[Source]:
+        names = self._tree.folder_names(self._path) if self.is_dir() else ()
+        return (self / name for name in names if name[0] != "." and not is_litter(name))
 
     def _matches(self, parts: list[str]) -> Iterator[Source]:
         if not parts:
@@ -161,19 +205,32 @@ class Source:
                     yield from child._matches(rest)
 
     def open(self, mode: str = "r", encoding: str = "utf-8", newline: str | None = None) -> IO[Any]:
-        """Open the file as text ("r") or as bytes ("rb")."""
+        """Open the file, and return a seekable file object to use in a `with` block.
+
+        Args:
+            mode: "r" for text, or "rb" for bytes.
+            encoding: The text's encoding.
+            newline: How the ends of lines are translated, as for Python's `open`.
+
+        Raises:
+            UsageError: The mode is one for writing.
+        """
         if mode not in ("r", "rt", "rb"):
             raise UsageError(f"a Source is read-only: open it with 'r' or 'rb', not {mode!r}")
-        stream = io.BufferedReader(SeekableStream(self._tree.verified_reader(self._path)))
+        stream = io.BufferedReader(SeekableStream(self._verified_reader()))
         return stream if mode == "rb" else io.TextIOWrapper(stream, encoding, newline=newline)
 
     def read_bytes(self) -> bytes:
-        """The whole file."""
-        with self._tree.verified_reader(self._path) as file:
+        """Return the whole file."""
+        with self._verified_reader() as file:
             return file.read(0, file.size)
 
     def read_text(self, encoding: str = "utf-8-sig") -> str:
-        """The whole file as text."""
+        """Return the whole file as text. By default it is UTF-8, with or without a byte-order mark.
+
+        Raises:
+            DataError: It is not text in that encoding.
+        """
         try:
             with self.open("r", encoding) as file:
                 return str(file.read())
@@ -181,27 +238,34 @@ class Source:
             raise DataError(f"expected text: {error}", self) from error
 
     def map(self) -> memoryview:
-        """The whole file, mapped into memory where possible."""
-        with self._tree.verified_reader(self._path) as file:
+        """Return the whole file as a read-only view, mapped into memory where that is possible.
+
+        The map keeps no file open. A remote file is first downloaded into the cache.
+        """
+        with self._verified_reader() as file:
             return file.map(0, file.size)
 
     def reader(self) -> RangeReader:
-        """Open the file for reading ranges.
+        """Open the file for reading ranges, and return a `RangeReader` to use in a `with` block.
 
         Unlike the other ways to read, this does not check an enclosing zip's CRC, which would
         cost the whole file. It is for headers, and for data that has checksums of its own.
         """
-        return self._tree.reader(self._path)
+        return refuse_pointer(self._tree.reader(self._path))
+
+    def _verified_reader(self) -> RangeReader:
+        return refuse_pointer(self._tree.verified_reader(self._path))
 
     def local_path(self) -> Path:
-        """A local file with this content. One in a zip or at a URL is put into the cache."""
-        return self._tree.local_path(self._path)
+        """Return the path of a local file with this content, for a library that needs one.
 
-    def _existing(self) -> Status:
-        status = self._tree.status(self._path)
-        if status is None:
-            raise MissingFileError("missing: no such file or folder", self)
-        return status
+        A file in a zip or at a URL is unpacked or downloaded into the cache. It is not evicted
+        from there for as long as you keep the returned `Path`.
+        """
+        status = status_of(self)
+        if status and not status.is_dir and status.size in POINTER_SIZES:
+            self.reader().close()
+        return self._tree.local_path(self._path)
 
     def __fspath__(self) -> str:
         return str(self.local_path())
@@ -223,6 +287,16 @@ class Source:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Source, (self._tree, self._path)
+
+
+class _ThoroughSource(Source):
+    __slots__ = ()
+    _ENTRIES_TRIED = _FOLDERS_TRIED = None
+
+
+def thorough(source: Source) -> Source:
+    """Return the same place, where `has_entry` and `has_only_folders` try every entry."""
+    return _ThoroughSource(source._tree, source._path)
 
 
 def status_of(source: Source) -> Status | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -36,15 +37,21 @@ class Tree(ABC):
 
     @abstractmethod
     def describe(self, path: str) -> str:
-        """The path as a user would give it."""
+        """Return the path as a user would give it."""
 
     @abstractmethod
     def status(self, path: str) -> Status | None:
-        """What is at the path, or None if nothing is."""
+        """Return what is at the path, or None if nothing is."""
 
     @abstractmethod
     def names(self, path: str) -> Iterator[str]:
-        """The entries of a folder, in any order."""
+        """Yield the names of a folder's entries, in any order."""
+
+    def folder_names(self, path: str) -> Iterator[str]:
+        """Yield the names of the folders in a folder, which may hold millions of files too."""
+        for name in self.names(path):
+            if (status := self.status(posixpath.join(path, name))) and status.is_dir:
+                yield name
 
     @abstractmethod
     def reader(self, path: str) -> RangeReader:
@@ -52,10 +59,10 @@ class Tree(ABC):
 
     @abstractmethod
     def local_path(self, path: str) -> Path:
-        """A local file with the same content, which is put into the cache if need be."""
+        """Return a local file with the same content, which is put into the cache if need be."""
 
     def verified_reader(self, path: str) -> RangeReader:
-        """Like `reader`, after checking any checksum that the tree keeps for the file."""
+        """Open a file as `reader` does, after checking any checksum that the tree has."""
         return self.reader(path)
 
 
@@ -84,9 +91,15 @@ class LocalTree(Tree):
         return Status(S_ISDIR(found.st_mode), found.st_size, stamp, found.st_ino)
 
     def names(self, path: str) -> Iterator[str]:
+        return self._scan(path, only_folders=False)
+
+    def folder_names(self, path: str) -> Iterator[str]:
+        return self._scan(path, only_folders=True)
+
+    def _scan(self, path: str, only_folders: bool) -> Iterator[str]:
         try:
             with os.scandir(path) as entries:
-                yield from (entry.name for entry in entries)
+                yield from (entry.name for entry in entries if not only_folders or entry.is_dir())
         except OSError as error:
             raise unreadable(path, error) from error
 

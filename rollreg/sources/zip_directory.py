@@ -24,6 +24,7 @@ _LOCAL_LENGTHS = struct.Struct("<4s22xHH")
 _EXTRA = struct.Struct("<HH")
 _IN_ZIP64_EXTRA = 0xFFFFFFFF
 _SIZES_FOLLOW_DATA = 0x08
+_LARGEST_DIRECTORY = 4 << 30  # Some 40 million members.
 
 
 class ZipEntry(NamedTuple):
@@ -71,13 +72,18 @@ def _directory_and_tail(file: RangeReader) -> tuple[Directory, bytes]:
         if magic != b"PK\6\7":
             raise _corrupt(file.name)
         _, members, size, offset = _END64.unpack(file.read(end, _END64.size))
-    if offset + size != end:
+    if offset + size != end or members * _CENTRAL.size > size:
         raise _corrupt(file.name)
+    # A length that takes in the members too must be refused before that much is read.
+    if size > len(tail) and file.read(offset, 4) != b"PK\1\2":
+        raise _corrupt(file.name)
+    if size > _LARGEST_DIRECTORY:
+        raise DataError(f"its zip directory has {size} bytes, and the limit is 4 GiB", file.name)
     return Directory(offset, size, members, tail[at + _END.size :][:comment_size]), tail
 
 
 def record_offsets(records: Bytes, members: int, archive: str) -> Iterator[int]:
-    """Where each record of a central directory starts."""
+    """Yield the offset of each record of a central directory."""
     at = found = 0
     while at + _CENTRAL.size <= len(records):
         magic, name_size, extra_size, comment_size = _CENTRAL_LENGTHS.unpack_from(records, at)
@@ -91,13 +97,13 @@ def record_offsets(records: Bytes, members: int, archive: str) -> Iterator[int]:
 
 
 def name_at(records: Bytes, at: int) -> str:
-    """The name in the record that starts at `at`."""
+    """Return the name in the record that starts at `at`."""
     start = at + _CENTRAL.size
     return _decode(bytes(records[start : start + (records[at + 28] | records[at + 29] << 8)]))
 
 
 def entry_at(records: Bytes, at: int, archive: str) -> ZipEntry:
-    """The member whose record starts at `at`."""
+    """Return the member whose record starts at `at`."""
     _, flags, method, crc, compressed, size, name_size, extra_size, comment_size, offset = (
         _CENTRAL.unpack_from(records, at)
     )
@@ -110,15 +116,16 @@ def entry_at(records: Bytes, at: int, archive: str) -> ZipEntry:
 
 
 def list_entries(file: RangeReader, only: Collection[str] | None = None) -> dict[str, ZipEntry]:
-    """The members of a small archive, or `only` those of them, by name and in order."""
+    """Return the members of a small archive, or `only` those of them, by name and in order."""
     if only is not None and file.sequential and (found := _from_the_front(file, only)):
         return found
     directory, tail = _directory_and_tail(file)
     start = directory.offset - (file.size - len(tail))
+    records: Bytes
     if start >= 0:
         records = tail[start : start + directory.size]
     else:
-        records = file.read(directory.offset, directory.size)
+        records = file.map(directory.offset, directory.size)
     entries: dict[str, ZipEntry] = {}
     for at in record_offsets(records, directory.members, file.name):
         if only is None or name_at(records, at) in only:
@@ -129,7 +136,7 @@ def list_entries(file: RangeReader, only: Collection[str] | None = None) -> dict
 
 
 def data_offset(file: RangeReader, entry: ZipEntry) -> int:
-    """Where a member's bytes start. Its local header must agree with the directory."""
+    """Return where a member's bytes start. Its local header must agree with the directory."""
     magic, name_size, extra_size = _LOCAL_LENGTHS.unpack(
         file.read(entry.header_offset, _LOCAL.size)
     )

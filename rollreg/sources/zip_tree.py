@@ -61,7 +61,7 @@ class _Index:
             self._order = _mapped(path).cast("q")
 
     def _seek(self, name: str) -> tuple[int, str]:
-        """The position and name of the first member that does not sort before `name`."""
+        """Return the position and name of the first member that does not sort before `name`."""
         position = bisect.bisect_left(self._order, name, key=self._name)
         return position, self._name_of(position)
 
@@ -79,12 +79,12 @@ class _Index:
     def is_folder(self, name: str) -> bool:
         return not name or self._seek(f"{name}/")[1].startswith(f"{name}/")
 
-    def children(self, folder: str) -> Iterator[str]:
+    def children(self, folder: str, only_folders: bool = False) -> Iterator[str]:
         prefix = f"{folder}/" if folder else ""
         position, name = self._seek(prefix)
         while position < len(self._order) and name.startswith(prefix):
             child, slash, _ = name[len(prefix) :].partition("/")
-            if child not in ("", ".", ".."):
+            if child not in ("", ".", "..") and (slash or not only_folders):
                 yield child
             if slash:  # "0" follows "/", so this skips all that the child folder holds.
                 position, name = self._seek(f"{prefix}{child}0")
@@ -112,7 +112,7 @@ def _mapped(path: Path) -> memoryview:
 
 @lru_cache(maxsize=8)
 def _shared_index(archive: Source, stamp: str) -> _Index:
-    """One index for each version of an archive, however many tasks unpickle its tree."""
+    """Return the one index of this version of an archive, however many tasks unpickle it."""
     return _Index(archive)
 
 
@@ -168,6 +168,9 @@ class ZipTree(Tree):
 
     def names(self, path: str) -> Iterator[str]:
         return self._index.children(path)
+
+    def folder_names(self, path: str) -> Iterator[str]:
+        return self._index.children(path, only_folders=True)
 
     def reader(self, path: str) -> RangeReader:
         entry, name = self._entry(path), self.describe(path)

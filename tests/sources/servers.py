@@ -9,7 +9,7 @@ import re
 import threading
 from collections import defaultdict
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, pairwise
 from urllib.parse import urlencode
 
 import pytest
@@ -220,6 +220,12 @@ def _entries(files):
         {"type": "file", "path": name, "size": len(content), "oid": _hash(content)}
         for name, content in files.items()
     ]
+
+
+def assert_no_byte_came_twice(server):
+    assert server.downloads
+    for spans in server.downloads.values():
+        assert all(a.stop <= b.start for a, b in pairwise(sorted(spans, key=lambda s: s.start)))
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import time
 import zipfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import pairwise
 from multiprocessing import get_context
 
 import numpy as np
@@ -20,7 +19,7 @@ from rollreg.sources.hub import HubTree
 from rollreg.sources.remote import RemoteTree
 from rollreg.testing import assert_same
 from tests.helpers import cli, contents, episodes, python, sample
-from tests.sources.servers import PAGE, S3, Hub, serving
+from tests.sources.servers import PAGE, S3, Hub, assert_no_byte_came_twice, serving
 
 BLOCK = 1 << 16
 NOISE = np.random.default_rng(0).bytes(40 * BLOCK + 5)
@@ -67,12 +66,6 @@ def zipped(folder, archive, method=zipfile.ZIP_DEFLATED):
         for name, content in contents(folder).items():
             file.writestr(f"data/{name}", content)
     return archive
-
-
-def assert_no_byte_came_twice(server):
-    assert server.downloads
-    for spans in server.downloads.values():
-        assert all(a.stop <= b.start for a, b in pairwise(sorted(spans, key=lambda s: s.start)))
 
 
 def npz_files(folder, files):
