@@ -159,6 +159,14 @@ class UnknownNameError(UsageError, KeyError):
     __str__ = Exception.__str__  # KeyError would put the whole message in quotes.
 
 
+class WrongTypeError(UsageError, TypeError):
+    """An argument is of a kind that the call does not take."""
+
+
+class OutOfRangeError(UsageError, IndexError):
+    """A number points beyond the samples, episodes or rows that there are."""
+
+
 class MissingExtraError(RollregError, ImportError):
     """An optional dependency is not installed. The message gives the command that installs it."""
 
