@@ -1,0 +1,211 @@
+"""One Zarr array, whose files are read through a `Source` and decoded by zarr."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.codecs import read_json
+from rollreg.sources.changes import FileVersion
+from rollreg.support import require
+from rollreg_zarr import blosc
+
+MAX_BAND_BYTES = 1 << 31  # Blosc's own limit for a chunk.
+MAX_BAND_FILES = 1 << 16
+
+
+def metadata_file(folder: rr.Source) -> rr.Source | None:
+    """Return the file that describes the array in a folder, or None if it holds no array."""
+    if (version_2 := folder / ".zarray").is_file():
+        return version_2
+    if (version_3 := folder / "zarr.json").is_file():
+        node = read_json(version_3)
+        return None if isinstance(node, dict) and node.get("node_type") == "group" else version_3
+    return None
+
+
+class ZarrArray:
+    """Reads an array a band at a time. A band is all the chunks that hold the same rows.
+
+    Args:
+        file: The array's `.zarray` or `zarr.json`.
+        fill_missing: Whether a chunk without a file holds the fill value, or else is a fault.
+
+    Attributes:
+        version: The metadata file, as it was when it was read.
+        fill_missing: As given.
+        shape: The shape of the whole array.
+        dtype: The dtype of what is read. Text is `object`.
+        band_rows: The number of rows in a band.
+        row_bytes: The size of a decoded row.
+
+    Raises:
+        DataError: The metadata is damaged, or a band is past the limits.
+        MissingExtraError: zarr is not installed, or imagecodecs for an array that needs it.
+    """
+
+    def __init__(self, file: rr.Source, fill_missing: bool) -> None:
+        self.version, self.fill_missing = FileVersion(file), fill_missing
+        self._metadata = read_json(file)
+        with _blaming(file, "expected the metadata of a Zarr array"):
+            array = self._zarr
+            self.shape: tuple[int, ...] = array.shape
+            self._stored_dtype: np.dtype[Any] = array.dtype
+            chunk_shape = array.shards or array.chunks
+            self._grid = [-(-n // c) for n, c in zip(self.shape, chunk_shape, strict=True)][1:]
+        is_text = self._stored_dtype.kind in "OTUS"
+        self.dtype = np.dtype(object) if is_text else self._stored_dtype
+        self.band_rows: int = chunk_shape[0] if self.shape else 1
+        self.row_bytes = math.prod(self.shape[1:]) * self._stored_dtype.itemsize
+        chunk_bytes = math.prod(chunk_shape) * self._stored_dtype.itemsize
+        if min(chunk_shape, default=1) < 1 or math.prod(self._grid) > MAX_BAND_FILES:
+            problem = f"chunks of {chunk_shape} must cut a row into 1 to {MAX_BAND_FILES:,} pieces"
+            raise rr.DataError(problem, file)
+        if max(chunk_bytes, self.band_rows * self.row_bytes) > MAX_BAND_BYTES:
+            problem = f"chunks of {chunk_shape} in an array of {self.shape} pass the limit of 2 GiB"
+            raise rr.DataError(problem, file)
+
+        codecs = [] if array.shards else [type(codec).__name__ for codec in array.compressors]
+        self._is_blosc = codecs[-1:] in (["Blosc"], ["BloscCodec"])
+        self._compressor = array.compressors[0] if array.compressors else None
+        unfiltered = self._metadata["zarr_format"] == 2 and not array.filters
+        self._chunk_bytes = chunk_bytes if unfiltered else None
+        # A call of zarr costs a millisecond, which the usual layout can do without: one file for
+        # each band, which decompresses to the rows' bytes.
+        whole_rows = bool(self.shape) and chunk_shape[1:] == self.shape[1:]
+        self._is_plain = unfiltered and whole_rows and array.order == "C" and not is_text
+
+    @property
+    def decodes_parts(self) -> bool:
+        """Say whether `decode_rows` costs only the rows asked for, and not their whole band."""
+        return self._is_plain and (self._is_blosc or self._compressor is None)
+
+    def band_files(self, band: int) -> list[rr.Source]:
+        """Return the files of a band, whether they exist or not."""
+        return [self.version.file.parent / key for key in self._keys(band)]
+
+    def check_band(self, band: int) -> None:
+        """Raise a `DataError` if a file of the band is missing or cut short, without decoding."""
+        for file in filter(self._is_stored, self.band_files(band)):
+            with file.reader() as chunk:
+                self._check_size(chunk.read(0, min(chunk.size, blosc.HEADER_SIZE)), chunk.size, file)
+
+    def read(self) -> rr.Array:
+        """Return the whole array. Check its size first."""
+        if not self.shape:
+            return self._decode_with_zarr(0, ...)
+        bands = range(-(-self.shape[0] // self.band_rows))
+        return np.concatenate([np.empty((0, *self.shape[1:]), self.dtype), *map(self.decode, bands)])
+
+    def decode(self, band: int) -> rr.Array:
+        """Return the rows of a band."""
+        count = min(self.band_rows, self.shape[0] - band * self.band_rows)
+        return self.decode_rows(band, [(0, count)])[0]
+
+    def decode_rows(self, band: int, spans: list[tuple[int, int]]) -> list[rr.Array]:
+        """Return an array for each (start, stop) of rows, which count from the band's first."""
+        if not self._is_plain or not self._is_stored(file := self.band_files(band)[0]):
+            first = band * self.band_rows
+            rows = self._decode_with_zarr(band, slice(first, first + self.band_rows))
+            return [rows[start:stop] for start, stop in spans]
+        chunk, size = file.map(), self.row_bytes
+        header = self._check_size(chunk, len(chunk), file)
+        with _blaming(file, "corrupt: the chunk cannot be decoded"):
+            if header:
+                pieces = [blosc.decode_range(chunk, header, a * size, b * size) for a, b in spans]
+            else:
+                decoded = self._compressor.decode(chunk) if self._compressor else chunk
+                # An image codec gives an array that has lost the chunk's axes of length 1.
+                whole = np.ascontiguousarray(memoryview(decoded)).reshape(-1).view(np.uint8).data
+                if len(whole) != self._chunk_bytes:
+                    raise ValueError(f"it holds {len(whole)} bytes, not {self._chunk_bytes}")
+                pieces = [whole[a * size : b * size] for a, b in spans]
+            return [
+                np.frombuffer(piece, self.dtype).reshape(stop - start, *self.shape[1:])
+                for piece, (start, stop) in zip(pieces, spans, strict=True)
+            ]
+
+    def _decode_with_zarr(self, band: int, selection: Any) -> rr.Array:
+        """Hand the band's bytes to zarr in a store in memory, so that zarr itself reads no file."""
+        from zarr.core.buffer.cpu import Buffer
+
+        chunks, files = {}, self.band_files(band)
+        for key, file in zip(self._keys(band), files, strict=True):
+            if self._is_stored(file):
+                self._check_size(data := file.read_bytes(), len(data), file)
+                chunks[key] = Buffer.from_bytes(data)
+        place = files[0] if len(files) == 1 else self.version.file.parent
+        with _blaming(place, "corrupt: a chunk cannot be decoded"):
+            values = np.asarray(self._open(chunks)[selection])
+            if values.dtype.kind == "S":
+                values = np.strings.decode(values, "utf-8")
+            return values.astype(self.dtype, copy=False)
+
+    def _keys(self, band: int) -> list[str]:
+        """Return the paths of a band's chunks within the array's folder."""
+        first = [band] if self.shape else []
+        key = self._zarr.metadata.encode_chunk_key
+        return [key((*first, *rest)) for rest in product(*map(range, self._grid))]
+
+    def _is_stored(self, file: rr.Source) -> bool:
+        """Say whether a chunk has a file, and raise a `DataError` if it has to and does not."""
+        if file.exists():
+            return True
+        if not self.fill_missing:
+            raise rr.DataError(
+                "missing: the store lacks this chunk, as after a partial download. If its writer "
+                'left out chunks that hold only the fill value, pass missing_chunks="fill"',
+                file,
+            )
+        return False
+
+    def _check_size(
+        self, start: rr.codecs.Bytes, size: int, file: rr.Source
+    ) -> blosc.BloscHeader | None:
+        """Check a chunk's length as far as its codec allows, and return its header if Blosc's."""
+        if self._is_blosc:
+            return blosc.read_header(start, size, self._chunk_bytes, file)
+        expected = None if self._compressor else self._chunk_bytes
+        if not size or expected not in (None, size):
+            raise rr.DataError(f"truncated or corrupt: the chunk has {size} bytes", file)
+        return None
+
+    @cached_property
+    def _zarr(self) -> Any:
+        """Return zarr's array without any chunk. It is made again in each process."""
+        require("zarr", "zarr")
+        for codec in [self._metadata.get("compressor"), *(self._metadata.get("filters") or ())]:
+            name = codec["id"] if codec else ""
+            if name == "pickle":
+                raise rr.DataError("holds pickled Python objects", self.version.file)
+            if name.startswith("imagecodecs_"):
+                require("imagecodecs.numcodecs", "umi").register_codecs([name], verbose=False)
+        return self._open({})
+
+    def _open(self, chunks: dict[str, Any]) -> Any:
+        import zarr
+        from zarr.storage import MemoryStore, StorePath
+
+        return zarr.Array.from_dict(StorePath(MemoryStore(chunks)), self._metadata)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_zarr"}
+
+
+@contextmanager
+def _blaming(file: rr.Source, problem: str) -> Iterator[None]:
+    """Blame a file for what zarr or a codec raises while it works on bytes in memory."""
+    try:
+        yield
+    except (rr.RollregError, MemoryError):
+        raise
+    except Exception as error:
+        # gzip and bz2 report damage as an OSError too, but only the system sets a number.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise rr.DataError(f"{problem}: {error}", file) from error

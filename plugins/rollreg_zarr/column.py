@@ -1,0 +1,104 @@
+"""A Zarr array as a field."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.columns import Block
+from rollreg.sources.changes import FileVersion
+from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.storage.ranges import group_by
+from rollreg_zarr.array import ZarrArray
+
+_KEPT_WHOLE = 32 << 20
+_DECODED_ACROSS = 128 << 10  # A gap between wanted rows that is about one of Blosc's blocks.
+
+
+class ZarrColumn(rr.Column):
+    """Reads the rows of an array that belong to episodes.
+
+    A small array is decoded once, as its chunks are needed, and kept in the cache. Of a large one
+    only the wanted rows are decoded, or whole chunks through the cache if its codec cannot do that.
+
+    Args:
+        array: The array. Reading a row that it lacks is an error.
+        length: The number of steps in all episodes.
+        spec: The spec of one row.
+        index: The metadata of `episode_ends`, which changes when an episode is added or dropped.
+    """
+
+    def __init__(self, array: ZarrArray, length: int, spec: rr.Spec, index: FileVersion) -> None:
+        self._array, self._length, self.spec, self._index = array, length, spec, index
+        self._is_small = array.shape[0] * array.row_bytes <= _KEPT_WHOLE
+        self.access = "direct" if self._is_small else "step"
+
+    def __len__(self) -> int:
+        return self._length
+
+    def blocks(self, rows: rr.Rows) -> Iterator[Block]:
+        array = self._array
+        array.version.require_unchanged()
+        self._index.require_unchanged()
+        self._require_stored(rows)
+        bands, inner = np.divmod(rows, array.band_rows)
+        if self._is_small:
+            yield Block(self._whole_with(bands), rows, np.arange(len(rows)))
+            return
+        for band, positions in group_by(bands):
+            if array.decodes_parts:
+                yield from self._parts(band, inner[positions], positions)
+            else:
+                decoded = PROCESS_CACHE.get(self, band, lambda: array.decode(band))  # noqa: B023
+                yield Block(decoded, inner[positions], positions)
+
+    def _whole_with(self, bands: rr.Rows) -> rr.Array:
+        """Return an array for all the rows, in which at least these bands have been filled in."""
+        array, size = self._array, self._array.band_rows
+
+        def allocate() -> tuple[rr.Array, rr.Array]:
+            return np.empty(array.shape, self.spec.dtype), np.zeros(array.shape[0] // size + 1, bool)
+
+        values, filled = PROCESS_CACHE.get(self, "whole", allocate)
+        # Threads that fill a band at the same time write the same values, so no lock is needed.
+        for band in set(bands[~filled[bands]].tolist()):
+            values[band * size : (band + 1) * size] = array.decode(band)
+            filled[band] = True
+        return values
+
+    def _parts(self, band: int, rows: rr.Rows, positions: rr.Rows) -> Iterator[Block]:
+        """Yield a block for each run of neighbouring rows in a band."""
+        order = rows.argsort()
+        rows, positions = rows[order], positions[order]
+        skipped = (rows[1:] - rows[:-1] - 1) * self._array.row_bytes
+        runs = list(pairwise([0, *(np.flatnonzero(skipped > _DECODED_ACROSS) + 1), len(rows)]))
+        spans = [(int(rows[first]), int(rows[stop - 1]) + 1) for first, stop in runs]
+        for (first, stop), data in zip(runs, self._array.decode_rows(band, spans), strict=True):
+            yield Block(data, rows[first:stop] - rows[first], positions[first:stop])
+
+    def files(self, rows: rr.Rows) -> Iterable[rr.Source]:
+        for band in self._bands(rows):
+            yield from self._array.band_files(band)
+        yield self._array.version.file
+
+    def check(self, rows: rr.Rows, *, deep: bool) -> None:
+        faults = rr.FaultList()
+        with faults.catch():
+            self._require_stored(rows)
+        for band in self._bands(rows):
+            with faults.catch():
+                self._array.check_band(band)
+        faults.raise_if_any()
+
+    def fingerprint(self, rows: rr.Rows) -> object:
+        return super().fingerprint(rows), self._array.fill_missing
+
+    def _bands(self, rows: rr.Rows) -> list[int]:
+        stored = rows[rows < self._array.shape[0]]
+        return list(np.unique(stored // self._array.band_rows).tolist())
+
+    def _require_stored(self, rows: rr.Rows) -> None:
+        if (stored := self._array.shape[0]) < self._length and (rows >= stored).any():
+            problem = f"has {stored} rows, but meta/episode_ends counts {self._length} steps"
+            raise rr.DataError(problem, self._array.version.file)
