@@ -1,8 +1,6 @@
 """One Zarr array, whose files are read through a `Source` and decoded by zarr."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -10,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import read_json
+from rollreg.codecs import Bytes, read_json
+from rollreg.sources.blame import blaming
 from rollreg.sources.changes import FileVersion
 from rollreg.support import require
 from rollreg_zarr import blosc
@@ -52,7 +51,7 @@ class ZarrArray:
     def __init__(self, file: rr.Source, fill_missing: bool) -> None:
         self.version, self.fill_missing = FileVersion(file), fill_missing
         self._metadata = read_json(file)
-        with _blaming(file, "expected the metadata of a Zarr array"):
+        with blaming(file, "expected the metadata of a Zarr array"):
             array = self._zarr
             self.shape: tuple[int, ...] = array.shape
             self._stored_dtype: np.dtype[Any] = array.dtype
@@ -115,7 +114,7 @@ class ZarrArray:
             return [rows[start:stop] for start, stop in spans]
         chunk, size = file.map(), self.row_bytes
         header = self._check_size(chunk, len(chunk), file)
-        with _blaming(file, "corrupt: the chunk cannot be decoded"):
+        with blaming(file, "corrupt: the chunk cannot be decoded"):
             if header:
                 pieces = [blosc.decode_range(chunk, header, a * size, b * size) for a, b in spans]
             else:
@@ -140,7 +139,7 @@ class ZarrArray:
                 self._check_size(data := file.read_bytes(), len(data), file)
                 chunks[key] = Buffer.from_bytes(data)
         place = files[0] if len(files) == 1 else self.version.file.parent
-        with _blaming(place, "corrupt: a chunk cannot be decoded"):
+        with blaming(place, "corrupt: a chunk cannot be decoded"):
             values = np.asarray(self._open(chunks)[selection])
             if values.dtype.kind == "S":
                 values = np.strings.decode(values, "utf-8")
@@ -165,7 +164,7 @@ class ZarrArray:
         return False
 
     def _check_size(
-        self, start: rr.codecs.Bytes, size: int, file: rr.Source
+        self, start: Bytes, size: int, file: rr.Source
     ) -> blosc.BloscHeader | None:
         """Check a chunk's length as far as its codec allows, and return its header if Blosc's."""
         if self._is_blosc:
@@ -195,17 +194,3 @@ class ZarrArray:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_zarr"}
-
-
-@contextmanager
-def _blaming(file: rr.Source, problem: str) -> Iterator[None]:
-    """Blame a file for what zarr or a codec raises while it works on bytes in memory."""
-    try:
-        yield
-    except (rr.RollregError, MemoryError):
-        raise
-    except Exception as error:
-        # gzip and bz2 report damage as an OSError too, but only the system sets a number.
-        if isinstance(error, OSError) and error.errno:
-            raise
-        raise rr.DataError(f"{problem}: {error}", file) from error

@@ -58,7 +58,7 @@ def read_table(
         DataError: The file is not text or not CSV, has no such header, or has a row with more
             cells than the header. The message gives the row's number.
     """
-    content = _decode(source)
+    content = read_text(source)
     delimiter, header_row, names = _find_header(content, required, source)
     rows, faults = [], FaultList()
     for number, cells in islice(_rows(content, delimiter, source), header_row, None):
@@ -76,7 +76,7 @@ def read_table(
     return rows
 
 
-def _decode(source: Source) -> str:
+def read_text(source: Source) -> str:
     """Return the file's text, without a byte order mark or DOS's mark for the end of a file."""
     import chardet
 

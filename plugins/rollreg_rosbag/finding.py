@@ -1,0 +1,59 @@
+"""Finding the bags in a source."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import rollreg as rr
+
+METADATA = "metadata.yaml"
+METADATA_ROOT = "rosbag2_bagfile_information"
+
+_SUFFIXES = (".bag", ".mcap", ".db3")
+_FOLDERS_SNIFFED = 10
+_DEEPEST_FOLDER = 8
+
+
+def has_bags(source: rr.Source) -> bool:
+    """Say whether the source is a bag, has some, or has folders of which most do."""
+    if source.is_file():
+        return source.suffix in _SUFFIXES
+    if _holds_bag_files(source):
+        return True
+    entries = islice(source.iterdir(), 10 * _FOLDERS_SNIFFED)
+    folders = list(islice(filter(rr.Source.is_dir, entries), _FOLDERS_SNIFFED))
+    return 2 * sum(map(_holds_bag_files, folders)) > len(folders)
+
+
+def find_bags(source: rr.Source) -> dict[str, rr.Source]:
+    """Return each bag's file or ROS 2 folder in natural order, by the id of its episode."""
+    if source.is_file():
+        return {source.stem: source}
+    if _is_ros2_folder(source):
+        return {source.name: source}
+    paths = {bag.relative_to(source): bag for bag in _bags_below(source, _DEEPEST_FOLDER)}
+    ids = {
+        path.removesuffix(bag.suffix) if bag.suffix in _SUFFIXES else path: bag
+        for path, bag in paths.items()
+    }
+    return ids if len(ids) == len(paths) else paths
+
+
+def _bags_below(folder: rr.Source, depth: int) -> Iterator[rr.Source]:
+    for entry in folder.glob("*"):
+        if not entry.is_dir():
+            if entry.suffix in _SUFFIXES:
+                yield entry
+        elif _is_ros2_folder(entry):
+            yield entry
+        elif depth:
+            yield from _bags_below(entry, depth - 1)
+
+
+def _holds_bag_files(folder: rr.Source) -> bool:
+    return _is_ros2_folder(folder) or folder.has_entry(lambda file: file.suffix in _SUFFIXES)
+
+
+def _is_ros2_folder(folder: rr.Source) -> bool:
+    """Say whether a folder is one bag. A lab's own `metadata.yaml` does not make it one."""
+    file = folder / METADATA
+    return file.is_file() and (not file.size or METADATA_ROOT.encode() in file.read_bytes())

@@ -1,0 +1,78 @@
+"""ROS 2 bags in SQLite."""
+
+import errno
+import io
+import shutil
+import struct
+import sys
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+from urllib.parse import quote
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.codecs import Bytes, RangeReader, cached_file
+from rollreg.sources.blame import blaming
+from rollreg.sources.changes import FileVersion
+from rollreg.sources.ranged import fetch_ranges
+from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.support import require
+from rollreg_rosbag.messages import MessageType
+
+from rollreg_rosbag.storage import PLACE, BagFile, Connection, as_connection, opened
+
+
+class SqliteFile(BagFile):
+    """A ROS 2 `.db3`."""
+
+    def _index(self, file: rr.Source) -> list[Connection]:
+        from rosbags.rosbag2.storage_sqlite3 import Sqlite3Reader
+
+        if (log := file.parent / f"{file.name}-wal").exists() and log.size:
+            problem = "has messages that are not yet in the bag: open the bag once with sqlite3"
+            raise rr.DataError(problem, log)
+        # rosbags makes a URI of the path as it is, in which `?`, `#` and `%` have meanings.
+        path = Path(quote(str(file.local_path())))
+        with _sqlite_failures(file), opened(Sqlite3Reader(path)) as database:
+            rows = database.dbconn.execute("SELECT timestamp, 0, topic_id, id, 0 FROM messages")
+            places = np.fromiter(rows, PLACE)
+            topic_ids, places["chunk"] = places["chunk"].copy(), 0
+            return [
+                as_connection(c, places[topic_ids == c.id], c.ext.serialization_format)
+                for c in database.connections
+            ]
+
+    def _read(self, file: rr.Source, places: rr.Array) -> Iterator[memoryview]:
+        import apsw
+
+        uri = f"file:{quote(str(file.local_path()))}?immutable=1"
+        flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+        with _sqlite_failures(file), closing(apsw.Connection(uri, flags)) as database:
+            for row in places["start"].tolist():
+                ((message,),) = database.execute("SELECT data FROM messages WHERE id = ?", [row])
+                yield memoryview(message)
+
+
+@contextmanager
+def _sqlite_failures(file: rr.Source) -> Iterator[None]:
+    """Raise the system's own error where SQLite hides it, so that it is not taken for bad data."""
+    import apsw
+
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, apsw.Error) else error.__cause__
+        if isinstance(cause, apsw.NoMemError):
+            raise MemoryError(f"{file}: {cause}") from error
+        if isinstance(cause, apsw.CantOpenError | apsw.IOError):
+            file.reader().close()  # This names the cause, such as too many open files.
+            raise OSError(errno.EIO, str(cause), str(file)) from error
+        raise
+
+

@@ -1,0 +1,100 @@
+"""What the files of a bag have in common: where each message lies, and reading it from there."""
+
+import errno
+import io
+import shutil
+import struct
+import sys
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+from urllib.parse import quote
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.codecs import Bytes, RangeReader, cached_file
+from rollreg.sources.blame import blaming
+from rollreg.sources.changes import FileVersion
+from rollreg.sources.ranged import fetch_ranges
+from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.support import require
+from rollreg_rosbag.messages import MessageType
+
+PLACE = np.dtype([(name, np.int64) for name in ("time", "file", "chunk", "start", "size")])
+"""Where a message is: its record time in nanoseconds, its file within the bag, its chunk within
+the file, and a range of the decoded chunk that starts with its record. In SQLite, `start` is the
+row's id."""
+
+_UNREADABLE = "truncated, damaged or not a bag"
+
+
+class Connection(NamedTuple):
+    """Holds the messages that one publisher sent on one topic, as an array of `PLACE`."""
+
+    topic: str
+    type: MessageType
+    places: rr.Array
+
+
+def zstd() -> Any:
+    """Return the module for Zstandard, which Python has from 3.14 on."""
+    return require("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "rosbag")
+
+
+class BagFile(ABC):
+    """One file of messages. It keeps no descriptor open, and pickles as its path and chunks."""
+
+    def __init__(self, file: rr.Source) -> None:
+        self.version = FileVersion(file)
+
+    def index(self) -> list[Connection]:
+        """Return the file's connections, without reading a message if it has an index."""
+        with blaming(self.version.file, _UNREADABLE):
+            return self._index(self._plain_file())
+
+    def read(self, places: rr.Array) -> Iterator[memoryview]:
+        """Yield the serialised messages at these places. In the file's order, that is fastest."""
+        self.version.require_unchanged()
+        with blaming(self.version.file, "a message is damaged"):
+            yield from self._read(self._plain_file(), places)
+
+    @abstractmethod
+    def _index(self, file: rr.Source) -> list[Connection]: ...
+
+    @abstractmethod
+    def _read(self, file: rr.Source, places: rr.Array) -> Iterator[memoryview]: ...
+
+    def _plain_file(self) -> rr.Source:
+        """Return the file, or its copy in the cache if ROS 2 compressed it whole."""
+        file = self.version.file
+
+        def decompress(draft: Path) -> None:
+            with file.open("rb") as stored, zstd().open(stored) as plain, draft.open("wb") as out:
+                shutil.copyfileobj(plain, out)
+
+        if file.suffix != ".zstd":
+            return file
+        return rr.locate(cached_file(file, "decompressed bag", decompress))
+
+
+@contextmanager
+def opened(reader: Any) -> Iterator[Any]:
+    """Open one of the storage readers of rosbags for the length of a `with` block."""
+    reader.open()
+    with closing(reader):
+        yield reader
+
+
+def as_connection(listed: Any, places: rr.Array, serialization: str) -> Connection:
+    """Return a connection as rosbags lists it, with the places of its messages."""
+    definition = listed.msgdef
+    is_idl = definition.format.name == "IDL"
+    type = MessageType(listed.msgtype, serialization, sys.intern(definition.data), is_idl)
+    return Connection(listed.topic, type, places)
+
+
