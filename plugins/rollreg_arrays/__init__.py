@@ -5,7 +5,7 @@ from pathlib import Path
 
 import rollreg as rr
 from rollreg.support import toy_episodes
-from rollreg_arrays import npz_reader, npz_writer, packed_reader, packed_writer
+from rollreg_arrays import flat_npz, npz_reader, npz_writer, packed_reader, packed_writer
 
 
 def _write_sample(format: str, folder: Path) -> None:
@@ -14,13 +14,13 @@ def _write_sample(format: str, folder: Path) -> None:
 
 @rr.hookimpl
 def rollreg_formats() -> list[rr.Format]:
-    """The `npz` and `packed` formats."""
+    """Return the formats `npz`, `flat-npz` and `packed`."""
     return [
         rr.Format(
             name="npz",
             summary="An npz file for each episode, or one with an array for each",
             api=1,
-            layout="a folder of .npz files, or one such file",
+            layout="an .npz file, a folder of them, or folders with one each",
             generic=True,
             sniff=npz_reader.is_npz,
             splits=npz_reader.list_splits,
@@ -28,6 +28,16 @@ def rollreg_formats() -> list[rr.Format]:
             check=npz_reader.check_npz,
             writer=npz_writer.NpzWriter,
             sample=partial(_write_sample, "npz"),
+        ),
+        rr.Format(
+            name="flat-npz",
+            summary="One npz with episodes end to end: OGBench, Stable Baselines, imitation",
+            api=1,
+            layout="one .npz file whose terminals, episode_starts or indices mark several episodes",
+            sniff=flat_npz.is_flat_npz,
+            splits=flat_npz.list_splits,
+            open=flat_npz.open_flat_npz,
+            sample=flat_npz.write_sample,
         ),
         rr.Format(
             name="packed",

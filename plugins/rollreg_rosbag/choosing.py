@@ -66,13 +66,17 @@ class Selection:
         for fields in self.topics.values():
             for field in fields.specs:
                 member = fields.members.get(field)
-                labels = fields.joints if fields.is_by_joint(field) else member and member.components
+                labels = (
+                    fields.joints if fields.is_by_joint(field) else member and member.components
+                )
                 if labels and len(fields.specs[field].shape) == 1:
                     names[field] = list(labels)
         return {"fps": self.fps, "topics": self.listing} | ({"names": names} if names else {})
 
 
-def choose(bags: Sequence[IndexedBag], wanted: Sequence[str] | None, fps: float | None) -> Selection:
+def choose(
+    bags: Sequence[IndexedBag], wanted: Sequence[str] | None, fps: float | None
+) -> Selection:
     """Decide by these bags what all episodes will have.
 
     Args:

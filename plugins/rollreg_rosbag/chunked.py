@@ -5,31 +5,20 @@ Shuffled training would be quadratic that way. So each message's place is noted 
 record is then cut out of the file directly.
 """
 
-import errno
 import io
-import shutil
 import struct
-import sys
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, cast
-from urllib.parse import quote
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, RangeReader, cached_file
-from rollreg.sources.blame import blaming
-from rollreg.sources.changes import FileVersion
+from rollreg.codecs import Bytes, RangeReader
 from rollreg.sources.ranged import fetch_ranges
 from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.support import require
-from rollreg_rosbag.messages import MessageType
-
 from rollreg_rosbag.storage import PLACE, BagFile, Connection, as_connection, opened
 
 
@@ -179,7 +168,7 @@ class McapFile(_ChunkedFile):
 
     def _read_indexes(self, reader: RangeReader, chunks: list[Any]) -> dict[int, list[Any]]:
         """Return each channel's places, from the index that follows each chunk."""
-        places = defaultdict(list)
+        places: dict[int, list[Any]] = defaultdict(list)
         for listed in chunks:
             number = self._add_chunk(reader.read, listed.chunk_start_offset)
             for channel, start in listed.message_index_offsets.items():

@@ -38,13 +38,17 @@ class BagEpisode:
         self.fields: dict[str, TopicFields] = {}
         for name in selection.topics:
             if isinstance(fields := indexed.fields(name), str):
-                problem = f"cannot give {name}: {fields}. To do without it, name the others in topics="
+                problem = (
+                    f"cannot give {name}: {fields}. To do without it, name the others in topics="
+                )
                 raise rr.DataError(problem, source)
             self.fields[name] = fields
         times = {name: indexed.topics[name].times for name in selection.topics}
         steps = timing.grid(times, selection.fps, source)
         self.length = len(steps)
-        self.places = {n: indexed.topics[n].places[timing.latest(t, steps)] for n, t in times.items()}
+        self.places = {
+            n: indexed.topics[n].places[timing.latest(t, steps)] for n, t in times.items()
+        }
         self.gaps = {n: timing.describe_gaps(n, t, steps, selection.fps) for n, t in times.items()}
 
         spans = {name: int(own[-1] - own[0]) for name, own in times.items()}

@@ -126,12 +126,16 @@ def _fields_of(type: MessageType, topic: str, message: Any, file: rr.Source) -> 
     if type.name in (IMAGE, COMPRESSED_IMAGE):
         is_raw = type.name == IMAGE
         frame = cameras.raw_frame(message) if is_raw else cameras.compressed_frame(message, file)
-        return TopicFields(type, {field_name(topic): rr.Spec(frame.shape, frame.dtype, "image")}, {})
+        return TopicFields(
+            type, {field_name(topic): rr.Spec(frame.shape, frame.dtype, "image")}, {}
+        )
     joints, specs, members = _joint_names(message), {}, {}
     listed = list(_members(type.store().fielddefs, type.name, ()))
     for member in listed:
         # A type that only wraps a value, such as std_msgs/Float64, adds nothing to the name.
-        name = field_name(topic, () if len(listed) == 1 and member.path == ("data",) else member.path)
+        name = field_name(
+            topic, () if len(listed) == 1 and member.path == ("data",) else member.path
+        )
         try:
             values = np.asarray(member.values(message), member.dtype)
         except ValueError:  # Its lists differ in length.

@@ -46,7 +46,7 @@ class MessageType(NamedTuple):
         return image.deserialize_ros1(message, 0, image.cls, store)[0]
 
     def store(self) -> Any:
-        """Return the typestore that knows this type, or raise a ValueError that says why none does."""
+        """Return the typestore that knows this type, or raise an error that says why none does."""
         return _typestore(self)
 
     def candidates(self, given: Definitions) -> Iterator["MessageType"]:
@@ -87,7 +87,9 @@ def _typestore(type: MessageType) -> Any:
     elif type.definition:
         types = _parse_msg(type.definition, type.name)
     else:
-        standard = get_typestore(Stores.ROS1_NOETIC if type.serialization == "ros1" else Stores.LATEST)
+        standard = get_typestore(
+            Stores.ROS1_NOETIC if type.serialization == "ros1" else Stores.LATEST
+        )
         known: dict[str, Any] = dict(standard.fielddefs)
         for name, text in type.given:
             known |= _parse_msg(text, name)

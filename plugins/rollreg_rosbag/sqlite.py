@@ -1,30 +1,14 @@
 """ROS 2 bags in SQLite."""
 
 import errno
-import io
-import shutil
-import struct
-import sys
-from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
 from urllib.parse import quote
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, RangeReader, cached_file
-from rollreg.sources.blame import blaming
-from rollreg.sources.changes import FileVersion
-from rollreg.sources.ranged import fetch_ranges
-from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.support import require
-from rollreg_rosbag.messages import MessageType
-
 from rollreg_rosbag.storage import PLACE, BagFile, Connection, as_connection, opened
 
 
@@ -74,5 +58,3 @@ def _sqlite_failures(file: rr.Source) -> Iterator[None]:
             file.reader().close()  # This names the cause, such as too many open files.
             raise OSError(errno.EIO, str(cause), str(file)) from error
         raise
-
-

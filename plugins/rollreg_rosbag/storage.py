@@ -1,27 +1,19 @@
 """What the files of a bag have in common: where each message lies, and reading it from there."""
 
-import errno
-import io
 import shutil
-import struct
 import sys
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
-from urllib.parse import quote
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, RangeReader, cached_file
+from rollreg.codecs import cached_file
 from rollreg.sources.blame import blaming
 from rollreg.sources.changes import FileVersion
-from rollreg.sources.ranged import fetch_ranges
-from rollreg.storage.cache import PROCESS_CACHE
 from rollreg.support import require
 from rollreg_rosbag.messages import MessageType
 
@@ -43,7 +35,9 @@ class Connection(NamedTuple):
 
 def zstd() -> Any:
     """Return the module for Zstandard, which Python has from 3.14 on."""
-    return require("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "rosbag")
+    return require(
+        "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "rosbag"
+    )
 
 
 class BagFile(ABC):
@@ -96,5 +90,3 @@ def as_connection(listed: Any, places: rr.Array, serialization: str) -> Connecti
     is_idl = definition.format.name == "IDL"
     type = MessageType(listed.msgtype, serialization, sys.intern(definition.data), is_idl)
     return Connection(listed.topic, type, places)
-
-

@@ -52,8 +52,8 @@ def grid(topics: Mapping[str, rr.Array], fps: float, bag: rr.Source) -> rr.Array
     estimate = math.floor((end - start) * fps / SECOND)
     if estimate > min(MAX_STEPS, MAX_STEPS_FOR_A_MESSAGE * max(map(len, topics.values()))):
         raise rr.DataError(
-            f"{(end - start) / SECOND:,.1f} s at {fps:g} fps are {estimate:,} steps. The limits are "
-            f"{MAX_STEPS:,} for a bag, and {MAX_STEPS_FOR_A_MESSAGE:,} for each message of its "
+            f"{(end - start) / SECOND:,.1f} s at {fps:g} fps are {estimate:,} steps. The limits "
+            f"are {MAX_STEPS:,} for a bag, and {MAX_STEPS_FOR_A_MESSAGE:,} for each message of its "
             "busiest topic. Did its clock jump?",
             bag,
         )
@@ -96,4 +96,6 @@ def _spans(topics: Mapping[str, rr.Array]) -> str:
         first, last = ((int(time) - origin) / SECOND for time in (times[0], times[-1]))
         rate = f"{nominal_rate(period(times)):g} Hz" if first < last else "once"
         lines.append(f"  {name}: {rate}, from {first:.3f} to {last:.3f} s")
-    return "\n".join(lines + [f"  and {len(topics) - len(lines)} more"] * (len(topics) > len(lines)))
+    return "\n".join(
+        lines + [f"  and {len(topics) - len(lines)} more"] * (len(topics) > len(lines))
+    )

@@ -92,14 +92,18 @@ class ZarrArray:
         """Raise a `DataError` if a file of the band is missing or cut short, without decoding."""
         for file in filter(self._is_stored, self.band_files(band)):
             with file.reader() as chunk:
-                self._check_size(chunk.read(0, min(chunk.size, blosc.HEADER_SIZE)), chunk.size, file)
+                self._check_size(
+                    chunk.read(0, min(chunk.size, blosc.HEADER_SIZE)), chunk.size, file
+                )
 
     def read(self) -> rr.Array:
         """Return the whole array. Check its size first."""
         if not self.shape:
             return self._decode_with_zarr(0, ...)
         bands = range(-(-self.shape[0] // self.band_rows))
-        return np.concatenate([np.empty((0, *self.shape[1:]), self.dtype), *map(self.decode, bands)])
+        return np.concatenate(
+            [np.empty((0, *self.shape[1:]), self.dtype), *map(self.decode, bands)]
+        )
 
     def decode(self, band: int) -> rr.Array:
         """Return the rows of a band."""
@@ -163,9 +167,7 @@ class ZarrArray:
             )
         return False
 
-    def _check_size(
-        self, start: Bytes, size: int, file: rr.Source
-    ) -> blosc.BloscHeader | None:
+    def _check_size(self, start: Bytes, size: int, file: rr.Source) -> blosc.BloscHeader | None:
         """Check a chunk's length as far as its codec allows, and return its header if Blosc's."""
         if self._is_blosc:
             return blosc.read_header(start, size, self._chunk_bytes, file)

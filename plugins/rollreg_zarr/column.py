@@ -58,7 +58,9 @@ class ZarrColumn(rr.Column):
         array, size = self._array, self._array.band_rows
 
         def allocate() -> tuple[rr.Array, rr.Array]:
-            return np.empty(array.shape, self.spec.dtype), np.zeros(array.shape[0] // size + 1, bool)
+            return np.empty(array.shape, self.spec.dtype), np.zeros(
+                array.shape[0] // size + 1, bool
+            )
 
         values, filled = PROCESS_CACHE.get(self, "whole", allocate)
         # Threads that fill a band at the same time write the same values, so no lock is needed.
