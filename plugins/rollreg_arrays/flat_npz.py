@@ -1,8 +1,7 @@
 """The `flat-npz` format: one npz file with all episodes end to end, and marks where they part."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +11,8 @@ import numpy as np
 import rollreg as rr
 from rollreg import codecs
 from rollreg.codecs import NpzMember
-from rollreg.columns import Block, Spans
+from rollreg.columns import Spans
 from rollreg.sources.changes import FileVersion
-from rollreg.storage.cache import PROCESS_CACHE
 from rollreg.support import abridged, toy_episodes
 from rollreg_arrays.member_column import MemberColumn
 from rollreg_arrays.npz_notes import has_notes
@@ -36,7 +34,9 @@ class _Layout(NamedTuple):
 
 _OGBENCH = _Layout("ogbench", "observations", "actions", "terminals")
 _D4RL = _OGBENCH._replace(name="d4rl")
-_STABLE_BASELINES = _Layout("stable-baselines", "obs", "actions", "episode_starts", "episode_returns")
+_STABLE_BASELINES = _Layout(
+    "stable-baselines", "obs", "actions", "episode_starts", "episode_returns"
+)
 _IMITATION = _Layout("imitation", "obs", "acts", "indices", "terminal")
 # OGBench stores none of these, and beside them `terminals` marks a last step, not a final state.
 _ONLY_IN_D4RL = ("rewards", "timeouts", "next_observations")
@@ -165,7 +165,9 @@ def _report_unread(
             misfit = f"next_{name}" not in columns  # imitation always stores the final one.
         if misfit and name in (*fields, layout.per_episode):
             found = f"{member.header.dtype} {member.header.shape}"
-            problem = f"{found} does not fit the {steps} steps in {episodes} episodes that are marked"
+            problem = (
+                f"{found} does not fit the {steps} steps in {episodes} episodes that are marked"
+            )
             raise rr.DataError(problem, file, field=name)
     # imitation always pickles its `infos`, which nobody can help.
     if surprising := [name for name in unread if (layout, name) != (_IMITATION, "infos")]:
@@ -183,7 +185,9 @@ def _bounds(
     def flags(name: str) -> rr.Array:
         header = members[name].header
         if header.dtype.kind not in "biuf" or header.shape not in ((steps,), (steps, 1)):
-            problem = f"expected a flag for each of {steps} steps, found {header.dtype} {header.shape}"
+            problem = (
+                f"expected a flag for each of {steps} steps, found {header.dtype} {header.shape}"
+            )
             raise rr.DataError(problem, file, field=name)
         return np.asarray(_read(file, members[name]).reshape(-1) != 0)
 

@@ -1,23 +1,18 @@
 """One array of an npz file as a field."""
 
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import rollreg as rr
 from rollreg import codecs
 from rollreg.codecs import NpzMember
-from rollreg.columns import Block, Spans
+from rollreg.columns import Block
 from rollreg.sources.changes import FileVersion
 from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.support import abridged, toy_episodes
-from rollreg_arrays.npz_notes import has_notes
-from rollreg_arrays.npz_reader import MANIFEST
 
 _INFLATED_IN_MEMORY = 16 << 20
 
@@ -74,5 +69,3 @@ class MemberColumn(rr.Column):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_mapped"}
-
-

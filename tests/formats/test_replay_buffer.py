@@ -230,7 +230,9 @@ def test_zarr_reads_what_is_written(tmp_path, monkeypatch, name, compress):
     metas = [{"seed": np.int32(number)} for number in range(6)]
     data = rr.from_episodes(arrays, ids="abcdef", episode_meta=metas, meta={"fps": 7.5})
     report = rr.convert(data, tmp_path / name, "replay-buffer", compress=compress, verify=True)
-    assert report.notes == ["'obs/done' is written as 'obs.done': choose another name with --rename"]
+    assert report.notes == [
+        "'obs/done' is written as 'obs.done': choose another name with --rename"
+    ]
 
     store = zarr.storage.ZipStore(tmp_path / name) if name.endswith("zip") else tmp_path / name
     root = zarr.open_group(store, mode="r")
@@ -239,7 +241,9 @@ def test_zarr_reads_what_is_written(tmp_path, monkeypatch, name, compress):
     for field, values in data[:].items():
         assert root["data"][field.replace("/", ".")][:].tolist() == values.tolist()
     copy = rr.open(tmp_path / name)
-    assert_same([(e.id, dict(e.meta)) for e in copy.episodes], list(zip("abcdef", metas, strict=True)))
+    assert_same(
+        [(e.id, dict(e.meta)) for e in copy.episodes], list(zip("abcdef", metas, strict=True))
+    )
     assert dict(copy.meta) == {"fps": 7.5}
 
 
