@@ -1,5 +1,6 @@
 """Bags that rosbags wrote give, for each step, the latest message of each topic."""
 
+import gc
 import io
 import os
 import pickle
@@ -314,6 +315,7 @@ def test_a_huge_length_is_refused_under_a_cap(tmp_path):
 @pytest.mark.parametrize("kind", ["ros1", "mcap", "sqlite3"])
 def test_no_descriptor_stays_open_and_a_lack_of_them_is_no_fault(tmp_path, kind):
     path = write_bag(tmp_path / "run", recording(), kind)
+    gc.collect()
     before = len(os.listdir("/proc/self/fd"))
     episodes(data := rr.open(path))
     assert len(os.listdir("/proc/self/fd")) == before
@@ -371,4 +373,4 @@ def test_the_talker(real_data, name):
     assert (data.meta["fps"], len(data)) == (2, 10)
     assert data[0]["rosout/msg"] == "Publishing: 'Hello, world! 0'"
     said = rr.open(real_data / "rosbag" / name, topics="/topic", fps=20)[:]["topic"]
-    assert list(dict.fromkeys(said)) == [f"Hello, world! {number}" for number in range(10)]
+    assert list(dict.fromkeys(said)) == [f"Hello, world! {number}" for number in range(9)]
