@@ -106,7 +106,9 @@ def test_memory_is_flat_for_a_bag_ten_times_as_long(tmp_path):
     def growth(name, frames):
         path, before = write_bag(tmp_path / name, frames), private_bytes()
         dest = tmp_path / f"{name}.out"
-        return peak_during(lambda: rr.convert(rr.open(path), dest, "lerobot", images="jpeg")) - before
+        return (
+            peak_during(lambda: rr.convert(rr.open(path), dest, "lerobot", images="jpeg")) - before
+        )
 
     short, long = growth("short", 300), growth("long", 3000)
     assert long - short < 30 << 20  # The long bag has 620 MB more frames.

@@ -21,6 +21,8 @@ from rollreg.sources.ranged import fetch_ranges
 from rollreg.storage.cache import PROCESS_CACHE
 from rollreg_rosbag.storage import PLACE, BagFile, Connection, as_connection, opened
 
+_CHUNKS_KEPT = 32
+
 
 class _Chunk(NamedTuple):
     """Says where a chunk's stored bytes are, and how to decode them. 0 stands for unknown."""
@@ -71,7 +73,11 @@ class _ChunkedFile(BagFile):
             return self._decode(reader.read(chunk.start, chunk.size), chunk)
 
         if chunk.compression:
-            return memoryview(PROCESS_CACHE.get(self, number, decode))[start : start + size]
+            # Chunks share a few slots, so that going through a long bag does not fill the cache.
+            kept, records = PROCESS_CACHE.find(self, number % _CHUNKS_KEPT) or (None, b"")
+            if kept != number:
+                PROCESS_CACHE.put(self, number % _CHUNKS_KEPT, (number, records := decode()))
+            return memoryview(records)[start : start + size]
         if chunk.crc and number not in self._verified:
             decode()
             self._verified.add(number)
