@@ -22,6 +22,7 @@ from rollreg.sources.locating import Location
 from rollreg.support.folders import new_folder
 from rollreg.support.names import unknown_name
 from rollreg.support.progress import ProgressOption
+from rollreg.support.tasks import require_executor
 from rollreg.support.values import whole_number
 
 default_registry = Registry()
@@ -79,14 +80,22 @@ def sample(format: str, folder: str | os.PathLike[str]) -> Path:
 
 
 def check(
-    source: Location, format: str | None = None, *, deep: bool = False, **options: Any
+    source: Location,
+    format: str | None = None,
+    *,
+    deep: bool = False,
+    executor: Executor | None = None,
+    **options: Any,
 ) -> list[Fault]:
     """List every fault of a source, in all its splits unless one is chosen.
 
     Args:
         source: A path, a URL or a dataset's name.
         format: The format's name. By default it is told from the files.
-        deep: Also read all the data, to find wrong checksums, NaN and infinity.
+        deep: Also read all the data, to find wrong checksums, NaN and infinity. Tokens that
+            a field `<name>_mask` leaves out may hold anything.
+        executor: Checks the episodes, such as Dask's `client.get_executor()`. Its workers need the
+            source at the same path. By default, a thread for each CPU does.
         **options: The reader's options, and `split` to check only one.
 
     Returns:
@@ -104,11 +113,12 @@ def check(
         >>> [(fault.field, fault.message) for fault in rr.check("store", deep=True)]
         [('reward', 'NaN or infinity in 1 steps, first in step 1')]
     """
+    require_executor(executor)
     try:
         resolved = resolve(default_registry, source, format, options)
     except DataError as error:
         return error.faults
-    return find_faults(resolved, deep)
+    return find_faults(resolved, deep, executor)
 
 
 def convert(
@@ -133,7 +143,7 @@ def convert(
         data: A dataset, or several by the name of their split.
         dest: A folder that is new or empty; for some formats, a file.
         format: A format that has a writer, or its name.
-        executor: Runs the parts. Its workers have to share the file system.
+        executor: Writes and verifies the parts. Its workers have to share the file system.
         workers: Without an executor, the number of threads. By default, one for each CPU.
         overwrite: Replace earlier output, once the new is whole.
         on_error: "skip" leaves out bad episodes, and lists them in the report.
@@ -167,6 +177,7 @@ def convert(
         raise UsageError(f"the format {target.name!r} cannot be read, so it cannot be verified")
     if on_error not in ("raise", "skip"):
         raise unknown_name("on_error", on_error, ("raise", "skip"))
+    require_executor(executor)
     require_options(target.writer, options, f"{target.name} writer", skip=0)
     each, path = as_splits(data), destination.resolve_destination(dest)
     writer = target.writer(**options)

@@ -241,3 +241,15 @@ def test_no_kernel_reads_out_of_bounds_when_shapes_lie(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
     (tmp_path / "root").mkdir()
     assert python(_WITH_BOUNDS_CHECKED, tmp_path / "root") == "['refused', 'right']\n"
+
+
+def test_tokens_that_their_mask_leaves_out_may_hold_nan(tmp_path):
+    mask, tokens = np.tile([True, True, False], (4, 1)), np.ones((4, 3, 2), np.float16)
+    tokens[:, 2] = np.nan
+    spoilt = tokens.copy()
+    spoilt[3, 1, 0] = np.inf
+    episodes = [{"language": values, "language_mask": mask} for values in (tokens, spoilt)]
+    rr.convert(rr.from_episodes(episodes), tmp_path / "out", "npz")
+    assert [(f.episode, f.field, f.message) for f in rr.check(tmp_path / "out", deep=True)] == [
+        ("1", "language", "NaN or infinity in 1 steps, first in step 3")
+    ]

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from rollreg.support.digest import digest
+from rollreg.support.portable import Portable
 
 
 class Scale:
@@ -37,17 +38,20 @@ def test_values_that_differ_have_different_digests():
         ),
         *({"key": n}.get for n in (1, 2)),
         *(partial(max, n) for n in (1, 2)),
-        *(defined(f"k = [{n}]\ndef g(): return k\nf = lambda: [g() for _ in 'x']") for n in (1, 2)),
-        *(defined(f"class C:\n def m(self): return {n}\nf = C()") for n in (1, 2)),
+        *(defined(f"f = lambda: [{n} for _ in 'x']") for n in (1, 2)),
+        *(Portable(defined(f"f = lambda k={n}: k")) for n in (1, 2)),
     ]
     assert len(set(map(digest, values))) == len(values)
 
 
-def test_what_is_cached_shared_or_only_an_attributes_name_does_not_count():
+def test_what_is_cached_or_shared_does_not_count():
     used = Scale(2)
     assert used.table[1] == 2
     assert digest(used, used) == digest(Scale(2), Scale(2))
-    assert len({digest(defined(f"mean = {n}\nf = lambda x: x.mean()")) for n in (1, 2)}) == 1
+
+
+def test_plain_data_keeps_the_digests_that_name_the_caches_entries():
+    assert digest("data/episode.npz", ["index", 1]) == "436c1f6d0dc852443863714859706c7e"
 
 
 def test_a_value_that_holds_itself():

@@ -8,6 +8,7 @@ import click
 import numpy as np
 
 from rollreg import api
+from rollreg.cli.cluster import executor_at, scheduler_option
 from rollreg.cli.options import fields_option, json_option, reader_options
 from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.conversion.planning import values_size
@@ -102,12 +103,19 @@ def _brief(value: object) -> str:
 @click.argument("source")
 @click.option("--deep", is_flag=True, help="Also read all the data, for checksums and NaN.")
 @reader_options
+@scheduler_option
 @json_option
 def check(
-    source: str, deep: bool, format: str | None, options: dict[str, Any], as_json: bool
+    source: str,
+    deep: bool,
+    format: str | None,
+    options: dict[str, Any],
+    scheduler: str | None,
+    as_json: bool,
 ) -> None:
     """List every fault of a source, and exit with 1 if there is one."""
-    faults = api.check(source, format, deep=deep, **options)
+    with executor_at(scheduler) as executor:
+        faults = api.check(source, format, deep=deep, executor=executor, **options)
     if as_json:
         say_json([asdict(fault) for fault in faults])
     else:

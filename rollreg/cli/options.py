@@ -2,9 +2,13 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextlib import nullcontext
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import click
+
+from rollreg.cli.output import diverted_stdout
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,7 +38,7 @@ def _parse_reader_pairs(
     context: click.Context, parameter: click.Parameter, pairs: list[str]
 ) -> dict[str, Any]:
     options = parse_pairs(context, parameter, pairs)
-    if taken := sorted(options.keys() & {"self", "source", "format", "deep"}):
+    if taken := sorted(options.keys() & {"self", "source", "format", "deep", "executor"}):
         raise click.BadParameter(f"{taken[0]} is not an option of the reader")
     return options
 
@@ -67,7 +71,18 @@ def reader_options(command: F) -> F:
     )(command)
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def json_option(command: F) -> F:
+    """Add `--json`, which the command receives as `as_json`. Only `say_json` then has stdout."""
+
+    @wraps(command)
+    def run(*arguments: Any, **options: Any) -> Any:
+        with diverted_stdout() if options["as_json"] else nullcontext():
+            return command(*arguments, **options)
+
+    flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    return cast(F, flag(run))
+
+
 fields_option = click.option(
     "--fields", multiple=True, metavar="A,B", callback=parse_names, help="Only these fields."
 )

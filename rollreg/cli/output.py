@@ -2,13 +2,19 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 import click
 import numpy as np
 
 from rollreg.support.text import printable
+
+_STDOUT, _STDERR = 1, 2
+_DIVERSION = "rollreg.diversion"
 
 
 def say(line: object = "") -> None:
@@ -29,8 +35,23 @@ def say_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
         click.echo(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+@contextmanager
+def diverted_stdout() -> Iterator[None]:
+    """Send to stderr what plugins and their libraries print, until a command calls `say_json`."""
+    with ExitStack() as diversion:
+        sys.stdout.flush()
+        diversion.callback(os.close, original := os.dup(_STDOUT))
+        diversion.callback(os.dup2, original, _STDOUT)
+        os.dup2(_STDERR, _STDOUT)
+        diversion.enter_context(redirect_stdout(sys.stderr))
+        click.get_current_context().meta[_DIVERSION] = diversion
+        yield
+
+
 def say_json(value: object) -> None:
-    """Print strict JSON: NaN and infinity become null."""
+    """Print strict JSON: NaN and infinity become null. This ends `diverted_stdout`."""
+    if (context := click.get_current_context(silent=True)) and _DIVERSION in context.meta:
+        context.meta[_DIVERSION].close()
     click.echo(json.dumps(_plain(value), indent=2))
 
 

@@ -2,15 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from rollreg import api
+from rollreg.cli.cluster import executor_at, scheduler_option
 from rollreg.cli.options import (
     F,
     json_option,
@@ -19,8 +18,7 @@ from rollreg.cli.options import (
 from rollreg.cli.output import say, say_json, tell
 from rollreg.conversion.report import Report
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import OutputError, UsageError
-from rollreg.support.extras import require
+from rollreg.errors import UsageError
 from rollreg.support.values import size_text
 
 Data = Dataset | Mapping[str, Dataset]
@@ -51,7 +49,7 @@ _OPTIONS = [
         metavar="N",
         help="Threads. By default, one for each CPU.",
     ),
-    click.option("--scheduler", metavar="ADDRESS", help="Run the parts on this Dask scheduler."),
+    scheduler_option,
     json_option,
 ]
 
@@ -95,7 +93,7 @@ def run_conversion(
         data = each_split(
             data, lambda split: split.subset(_positions(episodes, len(split.episodes)))
         )
-    with _cluster(scheduler) as executor:
+    with executor_at(scheduler) as executor:
         report = api.convert(data, dest, format, executor=executor, **settings, **options)
     if as_json:
         say_json(asdict(report))
@@ -126,28 +124,6 @@ def _positions(choices: list[str], count: int) -> list[int]:
     if not positions:
         raise UsageError(f"--episodes chooses none of the {count} episodes, which count from 0")
     return list(dict.fromkeys(positions))
-
-
-@contextmanager
-def _cluster(address: str | None) -> Iterator[Executor | None]:
-    if address is None:
-        yield None
-        return
-    distributed = require("distributed", "dask")
-    try:
-        client = distributed.Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise OutputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
-    with client:
-        if not client.nthreads():
-            tell(f"Note: waiting for a worker to join {address}")
-        try:
-            yield client.get_executor(pure=False)
-        except distributed.KilledWorker as error:
-            raise OutputError(
-                "one part killed several workers, which may have too little memory. "
-                "Run the same command again to resume"
-            ) from error
 
 
 def _say_report(report: Report, dest: str, dry_run: bool) -> None:

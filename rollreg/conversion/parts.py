@@ -10,8 +10,11 @@ import numpy as np
 
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import samples_of, view_of
-from rollreg.errors import DataError
+from rollreg.errors import FaultList
 from rollreg.sources.source import Source
+from rollreg.spec import Rows
+from rollreg.steps.view import StepView
+from rollreg.storage.ranges import Ranges
 from rollreg.support.digest import digest
 from rollreg.writer import Plan, Splits
 
@@ -19,11 +22,19 @@ from rollreg.writer import Plan, Splits
 # The output is bounded more tightly, since nothing is left to do while the last parts are synced.
 PART_INPUT, PART_OUTPUT = 256 << 20, 64 << 20
 MIN_PARTS, MAX_PARTS = 4, 4096
+_ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
 class Task:
-    """The episodes that one part is made of, with the fields that are written."""
+    """The episodes that one part is made of.
+
+    Attributes:
+        number: The part's position among all the parts of the conversion.
+        split: The name of the episodes' split, or None.
+        dataset: The episodes, with the fields that are written.
+        positions: Where each episode stands in its split.
+    """
 
     number: int
     split: str | None
@@ -31,31 +42,34 @@ class Task:
     positions: list[int]
 
     def fingerprint(self) -> str:
-        """Changes with the episodes, the view, or any file that they are read from."""
+        """Return a hash that changes with the episodes, the view, or any file that they are in."""
         view = view_of(self.dataset)
-        table, rows = view.table, view.table.rows()
-        identities: list[object] = []
-        files: dict[Source, None] = {}
-        for field in view.fields.values():
-            try:
-                files |= dict.fromkeys(field.column.files(rows))
-                identities.append(digest(field.lineage, field.column.fingerprint(rows)))
-            except DataError as error:  # Writing will meet it too, and knows what to do.
-                identities.append(str(error))
-        stamps = "\n".join(map(_stamp, files))
+        table, steps, runs = view.table, Ranges(view.table.lengths), []
+        for start in range(0, max(steps.total, 1), _ROWS_AT_ONCE):
+            episodes, within = steps.locate(
+                np.arange(start, min(start + _ROWS_AT_ONCE, steps.total))
+            )
+            runs.append(_rows_fingerprint(view, table.starts[episodes] + within))
         order = table.starts.argsort(kind="stable")  # After `concat`, ids may repeat.
-        return digest(table.ids, order, table.lengths, table.metas, identities, stamps)
+        return digest(table.ids, order, table.lengths, table.metas, runs)
 
 
-def _stamp(file: Source) -> str:
-    try:
-        return f"{file} {file.stamp()}"
-    except DataError as error:
-        return str(error)
+def _rows_fingerprint(view: StepView, rows: Rows) -> str:
+    # Faults are hashed, not raised: writing will meet them too, and knows what to do.
+    faults, columns, stamps = FaultList(), [], []
+    files: dict[Source, None] = {}
+    for field in view.fields.values():
+        with faults.catch():
+            files |= dict.fromkeys(field.column.files(rows))
+            columns.append(digest(field.lineage, field.column.fingerprint(rows)))
+    for file in files:
+        with faults.catch():
+            stamps.append(f"{file} {file.stamp()}")
+    return digest(columns, "\n".join(stamps), list(map(str, faults)))
 
 
 def divide(splits: Splits, plan: Plan) -> list[Task]:
-    """The parts depend on the data alone, never on the number of workers."""
+    """Divide the splits into parts, which depend on the data and not on the number of workers."""
     tasks: list[Task] = []
     for split, whole in splits.items():
         dataset = whole if plan.fields is None else whole.select(*plan.fields)
@@ -65,11 +79,17 @@ def divide(splits: Splits, plan: Plan) -> list[Task]:
 
 
 def _groups(dataset: Dataset, any_order: bool) -> Iterator[list[int]]:
+    """Yield the positions of the episodes of each part of one split."""
     table = view_of(dataset).table
     order = table.on_one_line().argsort(kind="stable") if any_order else np.arange(len(table))
     written = sum(spec.nbytes for spec in dataset.specs.values())
     share_of_a_step = max(samples_of(dataset).cost().bytes / PART_INPUT, written / PART_OUTPUT)
     wanted = math.ceil(int(table.lengths.sum()) * share_of_a_step)
     # A power of two shares out evenly among workers, and stays put when a bad file is mended.
-    count = min(max(1 << max(wanted - 1, 0).bit_length(), MIN_PARTS), MAX_PARTS, len(table))
+    count = min(max(power_of_two_from(wanted), MIN_PARTS), MAX_PARTS, len(table))
     return (group.tolist() for group in np.array_split(order, count))
+
+
+def power_of_two_from(least: int) -> int:
+    """Return the smallest power of two that is at least `least`."""
+    return 1 << max(least - 1, 0).bit_length()

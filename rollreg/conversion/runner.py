@@ -14,11 +14,14 @@ from rollreg.conversion import destination
 from rollreg.conversion.parts import Task, divide
 from rollreg.conversion.receipt import Receipt, sizes_match
 from rollreg.conversion.report import Report
+from rollreg.conversion.sampling import fields_to_sample, runs_user_code, sample_digests
 from rollreg.conversion.scheduling import write_on_threads
 from rollreg.conversion.staging import Staging
-from rollreg.conversion.verifying import require_equal
+from rollreg.conversion.user_code import code_digest, pieces_of
+from rollreg.conversion.verifying import BadOutputError, reading_output, require_equal
 from rollreg.conversion.worker import Job, Record, draft_part, part_of, write_part
-from rollreg.errors import DataError, FaultList, FetchError, OutputError, RollregError
+from rollreg.dataset.internals import view_of
+from rollreg.errors import DataError, FaultList, FetchError, MachineError, OutputError, RollregError
 from rollreg.format import Format
 from rollreg.registry.resolved import Resolved
 from rollreg.sources.locating import locate
@@ -29,7 +32,7 @@ from rollreg.support.tasks import Shared, map_tasks
 from rollreg.support.threads import ordered_map
 from rollreg.writer import Plan, Splits, Writer
 
-_JOB_VERSION = 1  # Raise this when parts of an older release could not be resumed.
+_JOB_VERSION = 2  # Raise this when parts of an older release could not be resumed.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,15 +57,21 @@ class Conversion:
 
     @cached_property
     def _job(self) -> str:
-        """The fingerprint of all but the episodes themselves, which each part has of its own."""
+        """A hash of the format, options and code. Each part has its own for its episodes."""
         views = [
             (name, data.origin and sorted(data.origin.options.items()), data.meta)
             for name, data in self.splits.items()
         ]
         parts = [(task.split, task.positions) for task in self._tasks]
         specs = {task.split: task.dataset.specs for task in self._tasks}
+        columns = [c for data in self.splits.values() for c in view_of(data).columns.values()]
+        code = code_digest([self.writer, *pieces_of(columns)])
         # The writer holds its options, and what its plan made of the data as a whole.
-        return digest(_JOB_VERSION, self.format.name, self.writer, views, specs, parts)
+        return digest(_JOB_VERSION, self.format.name, self.writer, views, specs, parts, code)
+
+    @cached_property
+    def _sampled(self) -> list[list[str]]:
+        return fields_to_sample(self._tasks)
 
     @cached_property
     def _first_numbers(self) -> dict[str | None, int]:
@@ -76,7 +85,7 @@ class Conversion:
         try:
             with staging.claimed():
                 return self._already_done(staging) or self._convert(staging)
-        except (KeyboardInterrupt, FetchError, MemoryError) as error:
+        except (KeyboardInterrupt, FetchError, MachineError, MemoryError) as error:
             error.add_note(self._how_to_go_on(staging))
             raise
         except RollregError:
@@ -102,25 +111,36 @@ class Conversion:
         )
 
     def _already_done(self, staging: Staging) -> Report | None:
-        found = Receipt.read(self.dest)
-        if self.overwrite or found is None or (found.faults and not self.skip_bad):
+        """Return the report if the destination holds this conversion's output, and else None."""
+        receipt = Receipt.read(self.dest)
+        if self.overwrite or receipt is None or (receipt.faults and not self.skip_bad):
             return None
-        current = digest(self._job, list(ordered_map(Task.fingerprint, self._tasks)))
-        if found.fingerprint != current or not sizes_match(self.dest, found.sizes):
+        if not sizes_match(self.dest, receipt.sizes):
+            return None
+        skipped = set(receipt.skipped)
+
+        def current_state(task: Task) -> tuple[str, dict[str, str]]:
+            first = self._first_numbers[task.split]
+            kept = [
+                i for i, position in enumerate(task.positions) if first + position not in skipped
+            ]
+            return task.fingerprint(), sample_digests(task, kept, self._sampled[task.number])
+
+        if receipt.fingerprint != digest(self._job, list(ordered_map(current_state, self._tasks))):
             return None
         staging.is_published = True
         if self.verify:
-            self._verify(self.dest, found)
+            self._verify(self.dest, receipt, staging)
         if not staging.has_other_job():
             staging.discard()
-        return self._report(found, written=0)
+        return self._report(receipt, written=0)
 
     def _convert(self, staging: Staging) -> Report:
         destination.require_replaceable(self.dest, self.overwrite)
         records = self._reusable_parts(staging)
         resumed = set(records)
         self._write_missing_parts(staging, records)
-        note = self._receipt(records)
+        receipt = self._receipt(records)
         if not staging.is_assembled:
             parts = [
                 part_of(task, record.kept, staging.part(task.number), record.summary)
@@ -130,54 +150,84 @@ class Conversion:
             if self.splits.keys() - {part.split for part in parts}:
                 if not parts:
                     staging.discard()
-                FaultList(note.faults).raise_if_any()
+                FaultList(receipt.faults).raise_if_any()
             with syncing_meanwhile(scratch := staging.fresh_scratch()):
                 layout = self.writer.assemble(parts, scratch)
-            staging.commit_layout(layout, note, self.plan.single_file)
+            staging.commit_layout(layout, receipt, self.plan.single_file)
         staging.gather_output()
         if self.verify:
             try:
-                self._verify(staging.output, note)
-            except DataError:
+                self._verify(staging.output, receipt, staging)
+            except BadOutputError:
                 staging.discard()
+                raise
+            except DataError as error:
+                error.add_note(self._how_to_go_on(staging))
                 raise
         destination.require_replaceable(self.dest, self.overwrite)  # Hours may have passed.
         staging.publish()
         written = sum(len(r.kept) for number, r in records.items() if number not in resumed)
-        return self._report(note, written)
+        return self._report(receipt, written)
 
     def _reusable_parts(self, staging: Staging) -> dict[int, Record]:
-        found = {t.number: r for t in self._tasks if (r := Record.read(staging.part(t.number)))}
-        now = ordered_map(lambda number: self._tasks[number].fingerprint(), found)
-        changed = {
-            n for n, current in zip(found, now, strict=True) if found[n].fingerprint != current
+        """Return the records of the committed parts that this run need not write again."""
+        records = {t.number: r for t in self._tasks if (r := Record.read(staging.part(t.number)))}
+        now = ordered_map(lambda number: self._tasks[number].fingerprint(), records)
+        unchanged = {
+            number: record
+            for (number, record), fingerprint in zip(records.items(), now, strict=True)
+            if record.fingerprint == fingerprint
         }
         # A part with bad episodes is expected to change: that is what mending them does.
-        if staging.has_other_job() or any(not found[number].faults for number in changed):
+        changed = any(not records[number].faults for number in records.keys() - unchanged.keys())
+        if changed or staging.has_other_job() or not self._samples_match(unchanged):
             if not self.overwrite:
                 raise OutputError(
                     f"an unfinished conversion to {self.dest} was made from other input: the "
-                    "source, view or options have changed. Pass --overwrite (overwrite=True) to "
-                    "start again"
+                    "source, the options, the view or its code have changed. Pass --overwrite "
+                    "(overwrite=True) to start again"
                 )
             staging.discard()
             return {}
         usable = {
             number: record
-            for number, record in found.items()
-            if number not in changed
-            and (self.skip_bad or not record.faults)
+            for number, record in unchanged.items()
+            if (self.skip_bad or not record.faults)
             and (staging.is_assembled or sizes_match(staging.part(number), record.sizes))
         }
-        if staging.is_assembled and len(usable) < len(self._tasks):
+        is_incomplete = staging.is_assembled and len(usable) < len(self._tasks)
+        if is_incomplete or not self._samples_cover(unchanged):
             staging.discard()
             return {}
         return usable
 
+    def _samples_match(self, records: Mapping[int, Record]) -> bool:
+        """Return whether the view still gives the values that were sampled in these parts."""
+
+        def matches(number: int) -> bool:
+            record = records[number]
+            return record.samples == sample_digests(
+                self._tasks[number], record.kept, record.samples
+            )
+
+        return all(list(ordered_map(matches, records)))
+
+    def _samples_cover(self, records: Mapping[int, Record]) -> bool:
+        """Return whether each field of theirs that runs a user's code is sampled in some part."""
+        sampled: dict[str | None, set[str]] = {}
+        for number, record in records.items():
+            if view_of(self._tasks[number].dataset).table.lengths[record.kept].any():
+                sampled.setdefault(self._tasks[number].split, set()).update(record.samples)
+        return not any(
+            runs_user_code(view_of(self.splits[split]).fields[name].column)
+            for split, names in sampled.items()
+            for name in set(self.plan.fields or self.splits[split].specs) - names
+        )
+
     def _write_missing_parts(self, staging: Staging, records: dict[int, Record]) -> None:
         staging.prepare()
         folders = [staging.part(task.number) for task in self._tasks]
-        job = Job(self.writer, self._tasks, folders, self.skip_bad)
+        job = Job(self.writer, self._tasks, folders, self._sampled, self.skip_bad)
         missing = [task.number for task in self._tasks if task.number not in records]
         for number in missing:
             staging.drop(folders[number])
@@ -209,27 +259,41 @@ class Conversion:
             for task, record in zip(self._tasks, ordered, strict=True)
             for index in set(range(len(task.positions))) - set(record.kept)
         ]
-        fingerprint = digest(self._job, [record.fingerprint for record in ordered])
+        fingerprint = digest(
+            self._job, [(record.fingerprint, record.samples) for record in ordered]
+        )
         return Receipt(fingerprint, sorted(skipped), [f for r in ordered for f in r.faults], {})
 
-    def _verify(self, output: Path, note: Receipt) -> None:
-        written, skipped = Resolved(locate(output), self.format, {}), set(note.skipped)
+    def _verify(self, output: Path, receipt: Receipt, staging: Staging) -> None:
+        written, skipped = Resolved(locate(output), self.format, {}), set(receipt.skipped)
         for split, data in self.splits.items():
             first = self._first_numbers[split]
             kept = data.subset([i for i in range(len(data.episodes)) if first + i not in skipped])
             name = split and (self.plan.splits or {}).get(split, split)
-            copy = replace(written, options={"split": name}).open()
-            require_equal(kept, copy, self.plan, self.progress)
+            with reading_output():
+                copy = replace(written, options={"split": name}).open()
+            require_equal(
+                kept,
+                copy,
+                self.plan,
+                executor=self.executor,
+                shared_file=staging.job_file,
+                progress=self.progress,
+            )
 
-    def _report(self, note: Receipt, written: int) -> Report:
+    def _report(self, receipt: Receipt, written: int) -> Report:
         total = sum(len(data.episodes) for data in self.splits.values())
-        found = Receipt.read(self.dest)
-        size = sum(found.sizes.values()) if found and found.sizes else self.dest.stat().st_size
+        published = Receipt.read(self.dest)
+        size = (
+            sum(published.sizes.values())
+            if published and published.sizes
+            else self.dest.stat().st_size
+        )
         return Report(
             written=written,
-            resumed=total - len(note.skipped) - written,
-            skipped=len(note.skipped),
-            faults=note.faults,
+            resumed=total - len(receipt.skipped) - written,
+            skipped=len(receipt.skipped),
+            faults=receipt.faults,
             size=size,
             notes=list(self.plan.notes),
             next_step=self.plan.next_step,

@@ -2,7 +2,7 @@
 
     lock            held by the run that is at work
     parts-<job>/    a folder for each committed part, and drafts
-    job.pickle      the writer and the datasets' indexes, if other processes write the parts
+    job.pickle      the writer and the datasets' indexes, if other processes write or verify
     scratch/        what the writer adds in assembling them
     moves.json      which file goes where; once this exists, the output is as good as whole
     output          the files, moved into place
@@ -46,7 +46,9 @@ class Staging:
     def __init__(self, dest: Path, job: str) -> None:
         short = len(os.fsencode(dest.name)) < _LONGEST_NAME
         self.root = dest.with_name(f".{dest.name if short else digest(dest.name)}.rollreg")
-        self.output, self.job_file = self.root / "output", self.root / "job.pickle"
+        # A file is opened as an archive only under such a name, and verifying has to open it.
+        self.output = self.root / ("output.zip" if dest.suffix.lower() == ".zip" else "output")
+        self.job_file = self.root / "job.pickle"
         self._scratch = self.root / "scratch"
         self._dest, self._parts = dest, self.root / f"parts-{job}"
         self._moves, self._old = self.root / "moves.json", self.root / "old"

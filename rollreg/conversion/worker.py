@@ -12,8 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from rollreg.conversion.parts import Task
+from rollreg.conversion.sampling import sample_digests
+from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import view_of, with_context
-from rollreg.errors import DataError, Fault, FaultList
+from rollreg.errors import DataError, Fault, FaultList, MissingFileError
+from rollreg.sources.blame import is_data_fault
 from rollreg.storage.cache import DecodedCache
 from rollreg.support.durable import sync, sync_all
 from rollreg.writer import Part, Writer
@@ -27,14 +30,16 @@ class Record:
     """What is known of a committed part.
 
     Attributes:
-        fingerprint: Of its input.
+        fingerprint: A hash of its episodes, their files and the view.
+        samples: For some fields, a digest of the values of a few steps.
         kept: Which of its task's episodes it holds.
         faults: Why it lacks the others.
         summary: What the writer returned.
-        sizes: Of its files.
+        sizes: The bytes of each of its files, by relative path.
     """
 
     fingerprint: str
+    samples: dict[str, str]
     kept: list[int]
     faults: list[Fault]
     summary: Any
@@ -42,7 +47,7 @@ class Record:
 
     @classmethod
     def read(cls, folder: Path) -> Record | None:
-        """The record in a part's folder, or None if there is no sound one."""
+        """Return the record in a part's folder, or None if there is no sound one."""
         try:
             fields = json.loads((folder / _RECORD).read_bytes())
             return cls(**fields | {"faults": [Fault(**fault) for fault in fields["faults"]]})
@@ -51,7 +56,7 @@ class Record:
 
 
 def part_of(task: Task, kept: list[int], folder: Path, summary: Any = None) -> Part:
-    """What a writer sees of a task."""
+    """Return what a writer sees of a task, with only the episodes that are kept."""
     positions = [task.positions[i] for i in kept]
     return Part(task.split, task.dataset.subset(kept), positions, folder / FILES, summary)
 
@@ -64,12 +69,14 @@ class Job:
         writer: The format's writer, after its plan.
         tasks: The episodes of each part.
         folders: Where each part goes once it is whole.
+        sampled: For each part, the fields whose values are sampled.
         skip_bad: Whether to leave out bad episodes, rather than raise.
     """
 
     writer: Writer
     tasks: Sequence[Task]
     folders: Sequence[Path]
+    sampled: Sequence[Sequence[str]]
     skip_bad: bool
 
 
@@ -104,14 +111,16 @@ def _write_draft(job: Job, task: Task, draft: Path) -> Record:
     kept, faults = list(range(len(task.positions))), FaultList()
     try:
         summary = _attempt(job.writer, task, kept, draft)
-    except DataError:
-        if not job.skip_bad:
+    except DataError as error:
+        if not job.skip_bad or not is_data_fault(error):
             raise
         kept = [i for i in kept if _is_sound(job.writer, task, i, draft, faults)]
+        _require_source(task.dataset)
         summary = _attempt(job.writer, task, kept, draft)
     files = sorted(path for path in (draft / FILES).rglob("*") if path.is_file())
     sizes = {str(path.relative_to(draft)): path.stat().st_size for path in files}
-    return Record(fingerprint, kept, list(faults), summary, sizes)
+    samples = sample_digests(task, kept, job.sampled[task.number])
+    return Record(fingerprint, samples, kept, list(faults), summary, sizes)
 
 
 def _commit(draft: Path, record: Record, target: Path) -> None:
@@ -131,6 +140,7 @@ def _commit(draft: Path, record: Record, target: Path) -> None:
 
 
 def _attempt(writer: Writer, task: Task, kept: list[int], draft: Path) -> Any:
+    """Write the kept episodes into an emptied draft, and return the writer's summary."""
     part = part_of(task, kept, draft)
     shutil.rmtree(part.folder, ignore_errors=True)
     part.folder.mkdir()
@@ -143,8 +153,26 @@ def _attempt(writer: Writer, task: Task, kept: list[int], draft: Path) -> Any:
 
 
 def _is_sound(writer: Writer, task: Task, index: int, draft: Path, faults: FaultList) -> bool:
-    """Write an episode alone, since the writer may be what objects to it."""
-    with faults.catch(episode=task.dataset.episodes[index].id):
+    """Return whether an episode can be written alone, and else add the cause to `faults`.
+
+    Reading it would not tell, since the writer may be what objects to it.
+    """
+    try:
         _attempt(writer, task, [index], draft)
-        return True
-    return False
+    except DataError as error:
+        if not is_data_fault(error):
+            raise
+        error.locate(episode=task.dataset.episodes[index].id)
+        faults += error.faults
+        return False
+    return True
+
+
+def _require_source(dataset: Dataset) -> None:
+    """Stop if the source has gone as a whole, which makes every episode look like a bad one."""
+    if dataset.origin and not dataset.origin.source.exists():
+        raise MissingFileError(
+            "has gone since it was opened, so its episodes are not skipped as bad. Bring it back, "
+            "and run the same command again to resume",
+            dataset.origin.source,
+        )

@@ -170,3 +170,17 @@ def test_transforms():
     assert rows == [[name, "rollreg"] for name in listed]
     assert "Options: method='mean', mask=None" in cli("transforms", "pool").stdout
     assert "Did you mean 'pool'?" in cli("transforms", "pol", code=2).stderr
+
+
+def test_what_a_reader_prints_does_not_spoil_json(monkeypatch, capfd):
+    def open_loudly(source):
+        print("Python says hello")
+        os.write(1, b"C says hello")
+        return rr.open("one")
+
+    monkeypatch.setattr(rr.api.default_registry, "_registered", {})
+    rr.register(rr.Format("loud", "", 1, open=open_loudly))
+    result = cli("info", "one", "--format=loud", "--json")
+    assert (json.loads(result.stdout)["episodes"], result.stderr) == (2, "Python says hello\n")
+    os.write(1, b"afterwards")
+    assert capfd.readouterr() == ("afterwards", "C says hello")

@@ -1,9 +1,12 @@
+import errno
 import json
+import os
 
 import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg.errors import ChangedFileError
 from tests.conversion.cases import (
     EPISODES,
     FOLDER,
@@ -129,6 +132,60 @@ def test_a_bug_is_not_taken_for_a_bad_episode(source, place):
     data = rr.open(source).map({"action": rr.transforms.Apply(broken)})
     with pytest.raises(ZeroDivisionError):
         rr.convert(data, place / "out", "npz", on_error="skip")
+
+
+class Failing(rr.Column):
+    """A plugin's column whose rows from 6 on fail, for as long as `failure` is set."""
+
+    spec, failure = rr.Spec((), np.int64), None
+
+    def __len__(self):
+        return 8
+
+    def files(self, rows):
+        return [rr.locate(__file__)]
+
+    def blocks(self, rows):
+        if self.failure and rows.max() >= 6:
+            try:
+                raise self.failure
+            except OSError as error:  # As careless plugins do.
+                raise rr.DataError("cannot be read", __file__) from error
+        yield rr.columns.Block(rows, np.arange(len(rows)), np.arange(len(rows)))
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        *(OSError(code, os.strerror(code)) for code in (errno.EMFILE, errno.EIO, errno.EACCES)),
+        TimeoutError(),
+        MemoryError(),
+        rr.FetchError("503"),
+        ChangedFileError("was rewritten"),
+        NameError("name 'slip' is not defined"),
+    ],
+    ids=repr,
+)
+def test_only_a_fault_of_the_data_is_skipped(place, failure, monkeypatch):
+    data = rr.Dataset({"x": Failing()}, [2] * 4)
+    monkeypatch.setattr(Failing, "failure", failure)
+    with pytest.raises((rr.RollregError, type(failure))):
+        rr.convert(data, place / "out", "packed", on_error="skip", workers=0)
+    assert not (place / "out").exists()
+    monkeypatch.setattr(Failing, "failure", None)
+    report = rr.convert(data, place / "out", "packed", on_error="skip", verify=True)
+    assert (report.resumed, report.written, report.skipped) == (3, 1, 0)
+
+
+def test_a_source_that_is_unmounted_midway_is_not_skipped(source, place, tmp_path):
+    def unmount(done, total):
+        if source.exists():
+            source.rename(tmp_path / "away")
+
+    with pytest.raises(rr.DataError, match="has gone since it was opened"):
+        FOLDER.convert(source, place, on_error="skip", workers=0, progress=unmount)
+    (tmp_path / "away").rename(source)
+    assert FOLDER.convert(source, place, on_error="skip").written == 6
 
 
 def test_an_episode_that_only_the_writer_objects_to(place):

@@ -1,12 +1,17 @@
 """`--verify`, `--dry-run`, `--fields` and `--episodes`, and `rollreg pool`, which shares them."""
 
+import errno
 import json
+import shutil
+import traceback
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg.conversion import verifying
+from rollreg.dataset.internals import view_of
 from rollreg.transforms import Apply
 from rollreg_pooling import pool_features, pool_rollout
 from tests.conversion.cases import EPISODES, FOLDER, each_target, names
@@ -39,6 +44,47 @@ class TestVerify:
         cli(*command)
         flip_bit(next(place.glob("out/*rgb_gripper.npy")), -1)
         assert "episode '0000007', field 'rgb_gripper'" in cli(*command, code=1).stderr
+
+    @pytest.mark.parametrize(
+        "failure",
+        [rr.DataError("is gone"), rr.FetchError("503"), OSError(errno.EIO, "Input/output error")],
+        ids=["missing", "server", "disk"],
+    )
+    def test_a_source_that_drops_out_costs_no_work(self, source, place, failure, monkeypatch):
+        def drop_out(done, total):
+            if done == total:
+                monkeypatch.setattr(type(group), "blocks", fail)
+
+        def fail(*arguments):
+            if arguments[0] is group:
+                raise failure
+            return blocks(*arguments)
+
+        data = rr.open(source)
+        group = view_of(data).columns["action"].group
+        blocks = type(group).blocks
+        with pytest.raises(rr.RollregError) as caught:
+            rr.convert(data, place / "out", "npz", verify=True, progress=drop_out)
+        assert "8 of 8 episodes is kept" in "".join(traceback.format_exception_only(caught.value))
+        assert names(place) == [".out.rollreg"]
+        monkeypatch.setattr(type(group), "blocks", blocks)
+        shutil.copytree(place, damaged := place.with_name("damaged"))
+        assert rr.convert(data, place / "out", "npz", verify=True).resumed == EPISODES
+        truncate(damaged / ".out.rollreg/output/0000003.npz")
+        with pytest.raises(rr.DataError, match="truncated"):
+            rr.convert(data, damaged / "out", "npz", verify=True)
+        assert names(damaged) == []
+
+    def test_a_long_compressed_episode_is_compared_by_block(self, place, monkeypatch):
+        monkeypatch.setattr(verifying, "_HELD_WHOLE", 0)
+        npz, values = rr.formats()["npz"], np.arange(400_000.0)
+        data = rr.from_episodes([{"x": values, "text": values[::-1].astype("U2")}])
+        assert rr.convert(data, place / "out", npz, compress=True, verify=True).written == 1
+        lossy = replace(
+            npz, open=lambda s: npz.open(s).map({"x": Apply(lambda x: x.clip(0, 399_998))})
+        )
+        with pytest.raises(rr.DataError, match="to 399999"):
+            rr.convert(data, place / "other", lossy, compress=True, verify=True)
 
     def test_nan_equals_itself(self, place):
         data = rr.from_episodes([{"x": np.array([np.nan, -0.0, np.inf])}])
