@@ -81,8 +81,8 @@ def _find_nonfinite(episode: Episode, names: list[str], by_field: dict[str, Faul
     counts, firsts, start = dict.fromkeys(names, 0), dict[str, int](), 0
     for chunk in episode.chunks(dict.fromkeys([*names, *masks.values()])) if names else ():
         for name in names:
-            mask = chunk[masks[name]] if name in masks else None
-            if len(bad := _nonfinite_steps(chunk[name], mask)):
+            is_real = chunk[masks[name]] if name in masks else None
+            if len(bad := _nonfinite_steps(chunk[name], is_real)):
                 counts[name] += len(bad)
                 firsts.setdefault(name, start + int(bad[0]))
         start += len(chunk[names[0]])

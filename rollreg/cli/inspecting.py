@@ -140,6 +140,7 @@ def check(
     help="Also this quantile, such as 0.99. It reads the data again.",
 )
 @reader_options
+@scheduler_option
 @json_option
 def stats(
     source: str,
@@ -147,17 +148,14 @@ def stats(
     levels: list[float],
     format: str | None,
     options: dict[str, Any],
+    scheduler: str | None,
     as_json: bool,
 ) -> None:
     """Show each field's statistics, per dimension or per channel."""
-    results: dict[str, dict[str, Any]] = {}
-    for name, found in statistics.stats(
-        api.open(source, format, **options), fields or None
-    ).items():
-        results[name] = {key: getattr(found, key) for key in ("count", "mean", "std", "min", "max")}
-        if levels:
-            results[name] |= zip((f"q{q:g}" for q in levels), found.quantile(levels), strict=True)
-        results[name]["nonfinite"] = found.nonfinite
+    dataset = api.open(source, format, **options)
+    with executor_at(scheduler) as executor:
+        computed = statistics.stats(dataset, fields or None, executor=executor)
+        results = {name: _as_dict(each, levels) for name, each in computed.items()}
     if as_json:
         say_json(results)
         return
@@ -165,6 +163,13 @@ def stats(
         say(name)
         shown = ((key, np.ravel(values)) for key, values in result.items())
         say_table(((key, _numbers(v)) for key, v in shown if key != "nonfinite" or v.any()), "  ")
+
+
+def _as_dict(field: statistics.Stats, levels: list[float]) -> dict[str, Any]:
+    result = {key: getattr(field, key) for key in ("count", "mean", "std", "min", "max")}
+    if levels:
+        result |= zip((f"q{q:g}" for q in levels), field.quantile(levels), strict=True)
+    return result | {"nonfinite": field.nonfinite}
 
 
 def _numbers(values: Any) -> str:

@@ -14,8 +14,8 @@ from rollreg.steps.view import StepView
 from rollreg.storage.base import Column, ColumnGroup
 from rollreg.support.digest import PLAIN_TYPES, digest
 from rollreg.support.portable import Portable
+from rollreg.transforms import Apply
 from rollreg.transforms.base import Transform
-from rollreg.transforms.plain import Apply
 
 _PIECES = (Column, ColumnGroup, Transform, StepView, Portable)
 _CAPTURED_TYPES = (*PLAIN_TYPES, np.ndarray, np.generic, tuple, list, set, dict, types.FunctionType)

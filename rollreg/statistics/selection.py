@@ -4,7 +4,7 @@ Each value has an unsigned key that sorts as it does. A pass over the data count
 the keys, which settles that digit of each wanted value.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,11 @@ from rollreg.spec import Array, is_float
 
 _MAX_COUNTERS = 1 << 21
 
-Passes = Callable[[Callable[[Array], Array]], Iterable[Array]]
-"""Runs a function on each chunk (values, dimensions) of the data."""
+SumOver = Callable[[Callable[[Array], Array]], Array]
+"""Adds up the results of a function on each chunk (values, dimensions) of the data."""
 
 
-def select(passes: Passes, dtype: np.dtype[Any], ranks: Array) -> Array:
+def select(sum_over: SumOver, dtype: np.dtype[Any], ranks: Array) -> Array:
     """Return the finite values, as float64, that have the ranks (targets, dimensions), from 0."""
     prefixes, remaining = np.zeros(ranks.shape, np.uint64), ranks.copy()
     unknown = 8 * dtype.itemsize
@@ -28,7 +28,7 @@ def select(passes: Passes, dtype: np.dtype[Any], ranks: Array) -> Array:
         distinct, owners = np.unique(prefixes, axis=0, return_inverse=True)
         bits = min(max((_MAX_COUNTERS // distinct.size).bit_length() - 1, 1), 16, unknown)
         unknown -= bits
-        counts = sum(passes(partial(_count, prefixes=distinct, shift=unknown, bits=bits)))
+        counts = sum_over(partial(_count, prefixes=distinct, shift=unknown, bits=bits))
         reached = np.cumsum(counts, axis=-1)
         for target, owner in enumerate(owners.reshape(-1)):
             passed = reached[owner] <= remaining[target, :, None]

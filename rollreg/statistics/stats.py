@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +18,15 @@ from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import context_of, samples_of
 from rollreg.errors import RollregWarning, UsageError
 from rollreg.samples.base import SampleField
-from rollreg.spec import Array, Batch, is_bfloat16
+from rollreg.spec import Array, Batch, Spec, is_bfloat16
 from rollreg.statistics.selection import select
 from rollreg.statistics.streaming import Values, as_table, dimensions
 from rollreg.support.names import NameMap
 from rollreg.support.progress import ProgressOption
+from rollreg.support.tasks import require_executor, takes_tasks
 
 _SORTED_IN_MEMORY = 1 << 20  # Values, at 8 bytes each.
+_MAX_HISTOGRAMS = 128  # One for each task of a pass, of up to 16 MB.
 
 
 class _Summary(NamedTuple):
@@ -91,20 +96,22 @@ class Stats:
             return np.zeros(ranks.shape)
         if self._value_count * len(self._finite) <= _SORTED_IN_MEMORY:
             return np.take_along_axis(self._sorted, ranks, 0)
-        return select(self._passes, self._step.dtype, ranks)
+        return select(self._sum_over_values, self._step.dtype, ranks)
 
     @cached_property
     def _sorted(self) -> Array:
-        values = np.concatenate(list(self._passes(lambda table: table)), dtype=np.float64)
+        values = np.concatenate(self._sum_over_values(_in_a_list), dtype=np.float64)
         values[np.isinf(values)] = np.nan  # Which sorts last.
         values.sort(axis=0)
         return values
 
-    def _passes(self, function: Callable[[Array], Array]) -> Iterator[Array]:
-        def visit(batch: Batch) -> Array:
-            return function(as_table(batch[self.field], self._step))
-
-        return self._source.each_chunk(visit, f"Quantiles of {self.field}")
+    def _sum_over_values(self, function: Callable[[Array], Any]) -> Any:
+        """Go through the values again, and add up what `function` makes of each table of them."""
+        if self._source.executor and not takes_tasks(self._source.executor):
+            self._source = replace(self._source, executor=None)
+        visit = partial(_on_table, function, self.field, self._step)
+        label = f"Quantiles of {self.field}"
+        return self._source.reduce(visit, operator.iadd, label, max_tasks=_MAX_HISTOGRAMS)
 
     def __repr__(self) -> str:
         return f"<Stats of {self.field!r}: {self.count} samples, mean {self.mean}, std {self.std}>"
@@ -115,6 +122,7 @@ def stats(
     fields: Iterable[str] | None = None,
     *,
     pooled: bool = False,
+    executor: Executor | None = None,
     progress: ProgressOption = None,
 ) -> Mapping[str, Stats]:
     """Compute statistics of a dataset's samples as they are, after transforms and windows.
@@ -126,6 +134,8 @@ def stats(
         fields: By default, every field of real numbers whose dimensions do not vary.
         pooled: Count each step of a window for itself and leave padding out, so that the result
             fits one step. By default each position in a window has statistics of its own.
+        executor: Reads the data, also for `Stats.quantile` for as long as it runs, and gives the
+            same results as threads do. Its workers need the source at the same path.
         progress: Whether to draw a bar, or a function to call with (done, total).
 
     Returns:
@@ -142,6 +152,7 @@ def stats(
     """
     if not isinstance(ds, Dataset):
         raise UsageError(f"stats takes a Dataset, not {type(ds).__name__}: use rr.open first")
+    require_executor(executor)
     if fields is None:
         fields = [name for name, field in samples_of(ds).fields.items() if not _obstacle(field)]
     samples = samples_of(ds.select(*([fields] if isinstance(fields, str) else fields)))
@@ -151,19 +162,32 @@ def stats(
     if not len(samples):
         raise UsageError("an empty dataset has no statistics")
 
-    def summarise(batch: Batch) -> dict[str, _Summary]:
-        tables = {name: as_table(batch[name], field.step) for name, field in samples.fields.items()}
-        return {n: _Summary(kernels.moments(t), len(batch[n]), len(t)) for n, t in tables.items()}
-
-    source, totals = Values(samples, context_of(ds), bool(pooled), progress), dict[str, _Summary]()
-    for chunk in source.each_chunk(summarise, "Statistics"):
-        totals = {name: totals[name].merge(own) if totals else own for name, own in chunk.items()}
+    source = Values(samples, context_of(ds), bool(pooled), progress, executor)
+    steps = {name: field.step for name, field in samples.fields.items()}
+    totals = source.reduce(partial(_summarise, steps), _merge, "Statistics")
     results = {name: Stats(source, name, summary) for name, summary in totals.items()}
     for name, result in results.items():
         if count := int(result.nonfinite.sum()):
             message = f"{name!r} has {count} NaN or infinite values, which its statistics leave out"
             warnings.warn(message, RollregWarning, stacklevel=2)
     return NameMap("field", results)
+
+
+def _summarise(steps: Mapping[str, Spec], batch: Batch) -> dict[str, _Summary]:
+    tables = {name: as_table(batch[name], step) for name, step in steps.items()}
+    return {n: _Summary(kernels.moments(t), len(batch[n]), len(t)) for n, t in tables.items()}
+
+
+def _merge(earlier: Mapping[str, _Summary], later: Mapping[str, _Summary]) -> dict[str, _Summary]:
+    return {name: summary.merge(later[name]) for name, summary in earlier.items()}
+
+
+def _on_table(function: Callable[[Array], Any], field: str, step: Spec, batch: Batch) -> Any:
+    return function(as_table(batch[field], step))
+
+
+def _in_a_list(table: Array) -> list[Array]:
+    return [table]
 
 
 def _obstacle(field: SampleField) -> str | None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,7 +18,7 @@ from rollreg.samples.operations import select
 from rollreg.spec import Array, Batch, Rows, Spec
 from rollreg.storage.context import ReadContext
 from rollreg.support.progress import ProgressOption, progress_bar
-from rollreg.support.threads import ordered_map
+from rollreg.support.tasks import MAX_TASKS, Shared, map_tasks, task_spans
 
 R = TypeVar("R")
 
@@ -40,27 +43,57 @@ class Values:
         context: For the reads. Random views draw with a fixed seed.
         pooled: Whether each real step of a window counts for itself, and padding not at all.
         progress: Whether to draw a bar, or a function to call with (done, total).
+        executor: Reads and summarises the chunks. None does that on threads, as does a pickle.
     """
 
     samples: Samples
     context: ReadContext
     pooled: bool
     progress: ProgressOption
+    executor: Executor | None = None
 
     def only(self, field: str) -> Values:
         """Return the values of one field."""
         return replace(self, samples=select(self.samples, [field]))
 
-    def each_chunk(self, summarise: Callable[[Batch], R], label: str) -> Iterator[R]:
-        """Yield `summarise({field: steps or samples})` for each chunk, always in the same order."""
+    def reduce(
+        self,
+        summarise: Callable[[Batch], R],
+        merge: Callable[[R, R], R],
+        label: str,
+        *,
+        max_tasks: int = MAX_TASKS,
+    ) -> R:
+        """Summarise each chunk of the values, and merge the summaries into one.
 
-        def visit(chunk: range) -> tuple[int, R]:
-            return len(chunk), summarise(self._read(np.arange(chunk.start, chunk.stop)))
+        The order of the merges depends on the data alone, so any executor gives the same bits.
 
-        with progress_bar(label, len(self.samples), self.progress) as advance:
-            for count, result in ordered_map(visit, self._chunks()):
-                yield result
-                advance(count)
+        Args:
+            summarise: Takes {field: steps or samples}. It has to pickle, as does `merge`.
+            merge: Takes the summaries of earlier and of later values.
+            label: For the progress bar.
+            max_tasks: Bounds how many summaries may wait in memory for their turn.
+        """
+        chunks = list(self._chunks())
+        tasks = [chunks[span.start : span.stop] for span in task_spans(len(chunks), max_tasks)]
+        function = partial(_reduce_chunks, summarise, merge)
+        with (
+            progress_bar(label, len(self.samples), self.progress) as advance,
+            closing(map_tasks(function, self._shared, tasks, self.executor)) as summaries,
+        ):
+            total = None
+            for task, summary in zip(tasks, summaries, strict=True):
+                total = summary if total is None else merge(total, summary)
+                advance(sum(map(len, task)))
+        return cast(R, total)
+
+    @cached_property
+    def _shared(self) -> Shared[Values]:
+        """The values as workers get them, once for all the passes."""
+        return Shared(replace(self, progress=None, executor=None))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Values, (self.samples, self.context, self.pooled, self.progress)
 
     def _read(self, indices: Rows) -> Batch:
         context = replace(self.context, seed=0, positions=indices, cpus=1)
@@ -91,6 +124,13 @@ class Values:
                 own = max(size, sum(values.nbytes for values in first.values()), 1)
                 step = min(max(_CHUNK_BYTES // own, 1), _MAX_CHUNK_SAMPLES)
             yield from (range(at, min(at + step, stop)) for at in range(start, stop, step))
+
+
+def _reduce_chunks(
+    summarise: Callable[[Batch], R], merge: Callable[[R, R], R], values: Values, chunks: list[range]
+) -> R:
+    batches = (values._read(np.arange(chunk.start, chunk.stop)) for chunk in chunks)
+    return reduce(merge, map(summarise, batches))
 
 
 def as_table(values: Array, step: Spec) -> Array:

@@ -25,7 +25,7 @@ Item = TypeVar("Item")
 R = TypeVar("R")
 
 _SUBMITTED_AHEAD = 512  # Keeps a large cluster busy without flooding its scheduler.
-_MAX_SPANS = 1024
+MAX_TASKS = 1024
 
 # The values that this process was sent last, each with its key.
 _received: deque[tuple[str, Any]] = deque(maxlen=2)
@@ -99,9 +99,18 @@ def require_executor(executor: object) -> None:
         raise UsageError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
 
 
-def task_spans(count: int) -> list[range]:
-    """Divide `range(count)` into consecutive spans, few enough to make a task of each."""
-    size = max(1, -(-count // _MAX_SPANS))
+def takes_tasks(executor: Executor) -> bool:
+    """Return whether an executor still takes tasks, or has been shut down."""
+    try:
+        executor.submit(int).cancel()
+    except Exception:  # Each kind of executor has an error of its own for this.
+        return False
+    return True
+
+
+def task_spans(count: int, most: int = MAX_TASKS) -> list[range]:
+    """Divide `range(count)` into at most `most` consecutive spans, to make a task of each."""
+    size = max(1, -(-count // most))
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
@@ -117,7 +126,7 @@ def map_tasks(
     not begun, and waits for the others.
 
     Args:
-        function: A function at the top level of a module. A cluster may call it twice for an item.
+        function: It has to pickle. A cluster may call it twice for an item.
         shared: Holds the value that every call gets.
         items: Small values, since each is sent with its task.
         executor: Runs the calls. None runs them on a thread for each CPU.

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -22,7 +23,7 @@ from tests.conversion.cases import (
     write_episode,
     write_source,
 )
-from tests.helpers import cli, contents, sample, truncate
+from tests.helpers import cli, contents, flip_bit, sample, truncate
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +105,67 @@ def test_a_dask_worker_that_is_killed_midway(source, place, tmp_path, cluster):
     assert report.written == EPISODES
     assert contents(place) == contents(tmp_path / "clean")
     assert names(place) == ["out"]
+
+
+def loses_a_worker(cluster, marker, work):
+    """Return the result of `work(executor)`, during which one of the cluster's workers dies."""
+    marker.write_text(str(os.getpid()))
+    with cluster.get_client() as client:
+        client.wait_for_workers(2)
+        result = work(client.get_executor())
+    assert not marker.exists()
+    return result
+
+
+def test_statistics_survive_a_killed_worker(source, tmp_path, cluster, monkeypatch):
+    monkeypatch.setattr(sys.modules["rollreg.statistics.stats"], "_SORTED_IN_MEMORY", 100)
+    data = deadly(source, marker := tmp_path / "marker").select("action", "rgb_gripper")
+
+    def described(executor=None):
+        found = rr.stats(data, executor=executor).values()
+        return [np.stack([s.mean, s.std, s.max, *s.quantile([0.1, 0.5])]).tobytes() for s in found]
+
+    assert loses_a_worker(cluster, marker, described) == described()
+
+
+def test_checking_survives_a_killed_worker(source, tmp_path, cluster, monkeypatch):
+    truncate(source / "0000003.npz")
+    flip_bit(source / "0000006.npz", 3000)
+    marker, npz = tmp_path / "marker", rr.formats()["npz"]
+    monkeypatch.setattr(rr.api.default_registry, "_registered", {})
+    dying = {"action": rr.transforms.Apply(partial(die_once, marker))}
+    rr.register(rr.Format("deadly", "", 1, open=lambda source: npz.open(source).map(dying)))
+    check = partial(rr.check, source, "deadly", deep=True)
+    faults = loses_a_worker(cluster, marker, lambda executor: check(executor=executor))
+    assert [fault.episode for fault in faults] == ["0000003", "0000006"]
+    assert faults == check()
+
+
+def test_verifying_survives_a_killed_worker(source, place, tmp_path, cluster):
+    data = deadly(source, marker := tmp_path / "marker")
+    rr.convert(data, place, "packed")
+    flip_bit(next(place.glob("*rgb_gripper.npy")), -1)
+
+    def verify(executor):
+        with pytest.raises(rr.DataError, match="episode '0000007', field 'rgb_gripper'"):
+            rr.convert(data, place, "packed", verify=True, executor=executor)
+
+    loses_a_worker(cluster, marker, verify)
+
+
+@pytest.mark.parametrize("command", ["stats -q 0.3 --json", "check --deep --json"])
+def test_commands_give_the_same_on_a_cluster(source, cluster, command):
+    arguments = [*command.split(), source]
+    there = cli(*arguments, "--scheduler", cluster.scheduler_address)
+    assert there.stdout == cli(*arguments).stdout
+
+
+def test_statistics_outlast_their_executor(source):
+    with ThreadPoolExecutor(1) as pool:
+        found = rr.stats(data := rr.open(source), ["action"], executor=pool)["action"]
+        copy = pickle.loads(pickle.dumps(found))
+    for each in (found, copy):
+        assert np.array_equal(each.quantile(0.5), np.quantile(data[:]["action"], 0.5, axis=0))
 
 
 def test_dask_reports_bad_episodes_as_a_local_run_does(place, tmp_path, cluster):
