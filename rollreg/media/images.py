@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rollreg.errors import DataError, UsageError
+from rollreg.errors import DataError, UsageError, machine_failure
 from rollreg.media import jpeg
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array, Rows
@@ -75,6 +75,8 @@ def decode_image(data: Bytes, file: object, channels: int | None = None) -> Arra
     try:
         return (_decode_png if kind == "png" else jpeg.decode)(data, channels or stored)
     except Exception as error:  # Pillow raises SyntaxError, among others.
+        if machine_failure(error):
+            raise
         raise DataError(f"cannot decode a {kind.upper()} image: {error}", file) from error
 
 
@@ -135,7 +137,8 @@ def _runs_of_equals(images: Sequence[Bytes]) -> list[int]:
 
     Datasets fill the place of a camera that they lack with one blank picture.
     """
-    return [*(n for n, data in enumerate(images) if not n or data != images[n - 1]), len(images)]
+    changes = (n for n, (a, b) in enumerate(pairwise(images), 1) if a is not b and a != b)
+    return [0, *changes, len(images)] if len(images) else []
 
 
 def _decode_into(data: Bytes, pixels: Array, file: object) -> None:

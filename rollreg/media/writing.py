@@ -35,6 +35,11 @@ def jpeg_quality(images: str | None, quality: int | None) -> int | None:
     return chosen
 
 
+def lossy_jpeg_note(fields: Iterable[str], quality: int | None) -> str:
+    """Return the note for a conversion's report which says that these fields become JPEG."""
+    return f"lossy: JPEG at quality {quality} changes the pixels of {', '.join(map(repr, fields))}"
+
+
 def fits_jpeg(spec: Spec) -> bool:
     """Return whether a field is colour frames, uint8 (H, W, 3), which JPEG can hold."""
     sides_fit = all(side is None or side <= LARGEST_SIDE for side in spec.shape)

@@ -126,7 +126,7 @@ def test_a_deep_check_finds_a_flipped_bit(store, name):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "upgrade rollreg"),
+        ('"version": 1', '"version": 3', "upgrade rollreg"),
         ('"length": 6', '"length": -6', "damaged"),
         ('"length": 6', '"length": 5', "expected"),
         ('"float64"', '"int64"', "expected"),
