@@ -18,7 +18,7 @@ def _write_sample(folder: Path) -> None:
 
 @rr.hookimpl
 def rollreg_formats() -> list[rr.Format]:
-    """The `rlds` format."""
+    """Return the `rlds` format."""
     return [
         rr.Format(
             name="rlds",
@@ -28,7 +28,7 @@ def rollreg_formats() -> list[rr.Format]:
             sniff=info.is_rlds,
             splits=reader.list_splits,
             open=reader.open_rlds,
-            check=reader.stray_shards,
+            check=reader.check_rlds,
             writer=writer.RldsWriter,
             sample=_write_sample,
         )

@@ -2,23 +2,60 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 import rollreg as rr
 from rollreg import codecs
 from rollreg.columns import Access, Block, EpisodeGroup, Survey
+from rollreg.storage.ranges import Ranges
 from rollreg_rlds.index import LARGEST_PADDED, Record, list_keys
-from rollreg_rlds.records import Entry, Records
+from rollreg_rlds.records import Entry, Records, Span
 from rollreg_rlds.schema import Leaf
-from rollreg_rlds.values import Lookup, Place, Values, mask_rank
+from rollreg_rlds.values import Shape, Values, mask_rank
 
 MASK = "{}_mask"
-_BLOCK_BYTES = 1 << 18  # A block is still in the CPU's cache when it is copied into the batch.
+
+
+class _Request(NamedTuple):
+    """The steps that are wanted of some fields, sorted, and where each stood in the request."""
+
+    fields: list[str]
+    episodes: rr.Rows
+    steps: rr.Rows
+    put: rr.Rows
+
+    def within(self, first: int, last: int) -> Self:
+        """Return the part of it that lies in the episodes from `first` to `last`."""
+        own = slice(*self.episodes.searchsorted([first, last + 1]))
+        return self._replace(episodes=self.episodes[own], steps=self.steps[own], put=self.put[own])
+
+    def cover(
+        self, in_parts: rr.Array, lengths: rr.Rows
+    ) -> tuple[list[tuple[int, int, int]], rr.Rows]:
+        """Choose the runs of steps to read.
+
+        Args:
+            in_parts: For each wanted step, whether it can be read without the rest of its episode.
+            lengths: The length of every episode.
+
+        Returns:
+            Each run's episode, first step and stop, and the place of each wanted step among the
+            steps of all the runs.
+        """
+        episodes, steps = self.episodes, self.steps
+        breaks = (episodes[1:] != episodes[:-1]) | (in_parts[1:] & (steps[1:] > steps[:-1] + 1))
+        begins, ends = np.concatenate([[True], breaks]), np.concatenate([breaks, [True]])
+        owners, partial = episodes[begins], in_parts[begins]
+        firsts, stops = steps[begins] * partial, np.where(partial, steps[ends] + 1, lengths[owners])
+        shifts = (stops - firsts).cumsum() - stops
+        runs = list(zip(owners.tolist(), firsts.tolist(), stops.tolist(), strict=True))
+        return runs, steps + shifts[begins.cumsum() - 1]
 
 
 class Fields(EpisodeGroup):
-    """A record is read once for all the fields of a read, and only the wanted steps are decoded.
+    """The fields of a split. A read takes only the lists and steps that it needs from each record.
 
     A field whose shape varies within an episode is padded to its largest, and gets a mask.
 
@@ -37,20 +74,18 @@ class Fields(EpisodeGroup):
         pad: bool,
     ) -> None:
         sound = {i: record for i, (_, record) in enumerate(entries) if isinstance(record, Record)}
-        self._records = Records(entries, list_keys(leaves))
-        self._steps = np.array(
-            [sound[i].steps if i in sound else 0 for i in range(len(entries))], int
-        )
-        self._ends = self._steps.cumsum()
+        self._keys = {key: number for number, key in enumerate(list_keys(leaves))}
+        self._records = Records(entries, len(self._keys))
+        self._episodes_at = Ranges(self._records.steps)
         self._leaves = {leaf.name: leaf for leaf in leaves}
-        self._shapes: dict[str, dict[int, Place]] = {}
+        self._shapes: dict[str, dict[int, Shape]] = {}
         self._padded: set[str] = set()
         self._masks: dict[str, str] = {}
         specs: dict[str, rr.Spec] = {}
         for leaf in leaves:
             shape = leaf.row_shape
             if None in shape:
-                shape = self._settle(leaf, {i: r for i, r in sound.items() if r.steps}, pad)
+                shape = self._find_shape(leaf, {i: r for i, r in sound.items() if r.steps}, pad)
             like = kinds.get(leaf.name) or _default_kind(leaf, shape)
             specs[leaf.name] = rr.Spec(shape, leaf.dtype, like.kind, like.channels_first)
             if leaf.name in self._padded:
@@ -58,10 +93,10 @@ class Fields(EpisodeGroup):
         lengths = [r.steps if isinstance(r, Record) else r for _, r in entries]
         super().__init__(Survey(specs, lengths))
 
-    def _settle(
+    def _find_shape(
         self, leaf: Leaf, records: Mapping[int, Record], pad: bool
     ) -> tuple[int | None, ...]:
-        """Find the shape of a field that the features leave open."""
+        """Return the shape of a field that the features leave open, and note how to read it."""
         extents = {i: record.extents[leaf.name] for i, record in records.items()}
         if not extents:
             return leaf.row_shape
@@ -90,35 +125,27 @@ class Fields(EpisodeGroup):
     def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
         return [self._records.files[episode]]
 
+    def check_episode(self, episode: int, field: str, *, deep: bool) -> None:
+        super().check_episode(episode, field, deep=deep)
+        self._records.check(episode, deep=deep)
+
     def blocks(self, wanted: Mapping[str, rr.Rows]) -> Iterator[tuple[str, Block]]:
-        """Short episodes are decoded several at a time, as if they were one."""
+        """Yield the wanted rows. Several episodes are read and decoded as if they were one."""
         if any(self.specs[field].varies for field in wanted):
             yield from super().blocks(wanted)
             return
-        alike: dict[bytes, list[str]] = {}
-        for field, rows in wanted.items():
-            alike.setdefault(rows.tobytes(), []).append(field)
-        requests = [(fields, wanted[fields[0]]) for fields in alike.values()]
-        owners = [self._ends.searchsorted(rows, "right") for _, rows in requests]
-        for bunch in self._records.bunches(sorted(set(np.concatenate(owners).tolist()))):
-            features = self._records.read(bunch)
-            shifts = self._ends[bunch] - self._steps[bunch].cumsum()
-            for (fields, rows), own in zip(requests, owners, strict=True):
-                put = np.flatnonzero((own >= bunch[0]) & (own <= bunch[-1]))
-                steps = rows[put] - shifts[np.searchsorted(bunch, own[put])]
-                try:
-                    yield from self._decode(bunch[0], features, fields, steps, put)
-                except rr.DataError:
-                    for _ in super().blocks(wanted):  # One by one, it names the right shard.
-                        pass
-                    raise
+        try:
+            yield from self._blocks(wanted)
+        except rr.DataError:
+            for _ in super().blocks(wanted):  # An episode at a time, it names the right shard.
+                pass
+            raise
 
     def episode_blocks(
         self, episode: int, wanted: Mapping[str, rr.Rows]
     ) -> Iterator[tuple[str, Block]]:
-        features = self._records.read([episode])
-        for field, steps in wanted.items():
-            yield from self._decode(episode, features, [field], steps, np.arange(len(steps)))
+        start = self._episodes_at.bounds[episode]
+        return self._blocks({field: start + steps for field, steps in wanted.items()})
 
     def episode_encoded(
         self, episode: int, field: str, steps: rr.Rows
@@ -126,40 +153,69 @@ class Fields(EpisodeGroup):
         leaf = self._leaves.get(field)
         if leaf is None or leaf.encoding != "image" or field in self._padded:
             return None
-        values = Values(leaf, self._records.read([episode]), str(self._records.files[episode]))
-        return values.encoded(steps, self._shape(episode, field))
+        request = self._request([field], self._episodes_at.bounds[episode] + steps)
+        ((_, values, rows, _),) = self._read([request])
+        return values.encoded(rows[request.put.argsort()], self._shape(episode, field))
 
-    def _decode(
-        self, episode: int, features: Lookup, fields: list[str], steps: rr.Rows, put: rr.Rows
-    ) -> Iterator[tuple[str, Block]]:
-        """Decode steps that count through a bunch of episodes, of which this is the first."""
-        distinct, take = steps, np.arange(len(steps))
-        if len(set(steps.tolist())) < len(steps):  # Windows repeat steps.
-            distinct, take = np.unique(steps, return_inverse=True)
-        file = str(self._records.files[episode])
-        for field in fields:
-            name = self._masks.get(field, field)
-            values, shape = Values(self._leaves[name], features, file), self._shape(episode, name)
-            count = max(
-                1, _BLOCK_BYTES // max(math.prod(shape) * self.specs[name].dtype.itemsize, 1)
-            )
-            for first in range(0, len(distinct), count):
-                rows = distinct[first : first + count]
+    def _request(self, fields: list[str], rows: rr.Rows) -> _Request:
+        put = rows.argsort(kind="stable")
+        return _Request(fields, *self._episodes_at.locate(rows[put]), put)
+
+    def _blocks(self, wanted: Mapping[str, rr.Rows]) -> Iterator[tuple[str, Block]]:
+        alike: dict[bytes, list[str]] = {}
+        for field, rows in wanted.items():
+            alike.setdefault(rows.tobytes(), []).append(field)
+        requests = [self._request(fields, wanted[fields[0]]) for fields in alike.values()]
+        owners = np.concatenate([request.episodes for request in requests])
+        for group in self._records.groups(*np.unique(owners, return_counts=True)):
+            own = [request.within(group[0], group[-1]) for request in requests]
+            for field, values, rows, put in self._read([r for r in own if len(r.put)]):
+                name = self._masks.get(field, field)
+                shape = self._shape(int(group[0]), name)
                 try:
                     if name in self._padded:
-                        data = values.padded(rows, shape)[field != name]
+                        blocks = values.padded_blocks(rows, shape, mask=field != name)
                     else:
-                        data = values.rows(rows, shape)
+                        blocks = values.blocks(rows, shape)
+                    for data, take, positions in blocks:
+                        yield field, Block(data, take, put[positions])
                 except rr.DataError as error:
                     error.locate(field=name)
                     raise
-                if distinct is steps:
-                    yield field, Block(data, take[: len(rows)], put[first : first + count])
-                else:
-                    own = (take >= first) & (take < first + count)
-                    yield field, Block(data, take[own] - first, put[own])
 
-    def _shape(self, episode: int, field: str) -> Place:
+    def _read(self, requests: list[_Request]) -> Iterator[tuple[str, Values, rr.Rows, rr.Rows]]:
+        """Read all that is requested at once.
+
+        Yields:
+            Each field, what was read of it, the wanted rows of that, and their `put`.
+        """
+        spans: list[Span] = []
+        fields = []
+        for request in requests:
+            covers: dict[bytes, tuple[list[tuple[int, int, int]], rr.Rows]] = {}
+            for field in request.fields:
+                leaf = self._leaves[self._masks.get(field, field)]
+                in_parts = self._records.has_table[request.episodes, self._keys[leaf.keys.items]]
+                if (alike := in_parts.tobytes()) not in covers:
+                    covers[alike] = request.cover(in_parts, self._records.steps)
+                runs, rows = covers[alike]
+                places = {}
+                for key in leaf.keys.all:
+                    places[key], number = slice(len(spans), len(spans) + len(runs)), self._keys[key]
+                    spans += [(episode, number, first, stop) for episode, first, stop in runs]
+                fields.append((field, leaf, places, rows, request))
+        contents = self._records.read(spans)
+        for field, leaf, places, rows, request in fields:
+            file = str(self._records.files[request.episodes[0]])
+            features = {
+                key: codecs.Feature(
+                    key, self._records.kind(request.episodes, self._keys[key]), contents[own], file
+                )
+                for key, own in places.items()
+            }
+            yield field, Values(leaf, features.__getitem__, file), rows, request.put
+
+    def _shape(self, episode: int, field: str) -> Shape:
         own = self._shapes.get(field)
         return own[episode] if own else self.specs[field].fixed_shape
 

@@ -1,6 +1,7 @@
-"""Turning an episode into the Example that holds it."""
+"""Turning an episode into the record that holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,92 +9,106 @@ from zlib_ng import zlib_ng
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg_rlds.schema import STEPS, TEXT, Leaf
+from rollreg.codecs.long_examples import LARGEST_EXAMPLE, ExampleWriter
+from rollreg.media.writing import runs_to_write
+from rollreg_rlds.schema import TEXT, Leaf
 
-LARGEST_RECORD = (1 << 31) - 1  # Protocol Buffers' limit.
+LARGEST_RECORD = LARGEST_EXAMPLE
 _ZLIB_LEVEL = 2
+_ITEMS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 14, 1 << 18  # Encoding takes many times their memory.
 
 
-class ExampleBuilder:
-    """Collects an Example's features, a run of items at a time.
+class RecordBuilder:
+    """Collects an episode's features, a run of items at a time. Close it afterwards.
+
+    Args:
+        folder: Where the values of a long episode wait.
 
     Attributes:
         image_formats: The kinds of file that each image feature holds.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
         self.image_formats: dict[str, set[str]] = {}
-        self._strings: dict[str, list[codecs.Bytes]] = {}
-        self._numbers: dict[str, list[rr.Array]] = {}
-        self._size = 0
+        self._example = ExampleWriter(folder)
 
-    def add_episode(self, episode: rr.Episode, leaves: Mapping[str, Leaf]) -> None:
-        """Add these fields. Images that are stored as files are passed through."""
-        decoded = []
-        for name, leaf in leaves.items():
-            self.add(leaf, np.empty((0,) * (len(leaf.shape) + 1), leaf.dtype))  # It may be empty.
-            if leaf.encoding == "image" and (files := episode.encoded(name)) is not None:
-                self._add_images(leaf, list(files))
-            else:
-                decoded.append(name)
-        for chunk in episode.chunks(decoded) if decoded else ():
-            for name, steps in chunk.items():
-                try:
-                    self.add(leaves[name], steps)
-                except (UnicodeError, rr.UsageError) as error:
-                    raise rr.DataError(f"RLDS cannot hold this: {error}", field=name) from error
+    def add_fields(
+        self,
+        episode: rr.Episode,
+        specs: Mapping[str, rr.Spec],
+        leaves: Mapping[str, Sequence[Leaf]],
+        qualities: Mapping[str, int | None],
+    ) -> None:
+        """Add an episode's fields.
 
-    def add_flags(self, length: int, present: Mapping[str, Leaf]) -> None:
-        """Add whichever of `is_first` and `is_last` the fields lack."""
-        for name, step in (("is_first", 0), ("is_last", length - 1)):
-            if name not in present:
-                self._numbers[STEPS + name] = [np.arange(length) == step]
+        Args:
+            episode: What to read.
+            specs: Its fields.
+            leaves: The features that get each field's values.
+            qualities: The JPEG quality of each field of images, or None to lose nothing.
+        """
+        for leaf in (leaf for own in leaves.values() for leaf in own):
+            self._add_run(leaf, np.empty((0,) * (len(leaf.shape) + 1), leaf.dtype))  # For no steps.
+        for name, steps in runs_to_write(episode, specs, qualities):
+            try:
+                for leaf in leaves[name]:
+                    if isinstance(steps, list):
+                        self._add_images(leaf, steps)
+                    else:
+                        self.add(leaf, steps)
+            except (UnicodeError, FloatingPointError) as error:
+                raise rr.DataError(f"RLDS cannot hold this: {error}", field=name) from error
 
-    def add_value(self, leaf: Leaf, value: Any) -> None:
-        """Add a feature of the whole episode."""
-        self.add(leaf, np.asarray(value, leaf.dtype)[None])
+    def add_value(self, leaf: Leaf, value: Any, times: int = 1) -> None:
+        """Add a feature of the whole episode, or one value for each of so many steps."""
+        item = np.asarray(value, leaf.dtype)
+        self.add(leaf, np.broadcast_to(item, (times, *item.shape)))
 
     def add(self, leaf: Leaf, items: rr.Array) -> None:
-        """Add a feature's next items (items, ...)."""
+        """Add a feature's next items (items, ...), as the feature's dtype."""
+        count = max(1, min(_ITEMS_AT_ONCE, _NUMBERS_AT_ONCE // max(items[:1].size, 1)))
+        for first in range(0, max(len(items), 1), count):
+            run = items[first : first + count]
+            with np.errstate(over="raise", invalid="ignore"):
+                self._add_run(leaf, run.astype(leaf.dtype, copy=False))
+
+    def finish(self) -> list[codecs.Bytes]:
+        """Return the pieces of the TFRecord."""
+        payload = self._example.finish()
+        _require_fit(sum(map(len, payload)))
+        return codecs.frame_record(payload)
+
+    def close(self) -> None:
+        """Release the temporary files."""
+        self._example.close()
+
+    def _add_run(self, leaf: Leaf, items: rr.Array) -> None:
         key = leaf.key
         if leaf.stores_shapes:
-            shapes = np.tile(items.shape[1:], len(items))
-            self._numbers.setdefault(f"{key}/shape", []).append(shapes)
+            self._extend(f"{key}/shape", np.tile(items.shape[1:], len(items)))
             key = f"{key}/value"
-        if leaf.encoding == "image":
-            self._add_images(leaf, [codecs.encode_png(pixels) for pixels in items])
-        elif leaf.dtype == TEXT:
-            self._add_strings(key, [text.encode("utf-8", "surrogateescape") for text in items.flat])
+        if leaf.dtype == TEXT:
+            self._extend(key, [text.encode("utf-8", "surrogateescape") for text in items.flat])
         elif leaf.encoding == "none":
-            self._numbers.setdefault(key, []).append(items.reshape(-1))
-            self._grow(items.size * (4 if items.dtype.kind == "f" else 1))
+            self._extend(key, items.reshape(-1))
+        elif leaf.encoding == "zlib":
+            self._extend(key, [zlib_ng.compress(codecs.array_bytes(i), _ZLIB_LEVEL) for i in items])
         else:
-            raw: list[codecs.Bytes] = list(map(codecs.array_bytes, items))
-            if leaf.encoding == "zlib":
-                raw = [zlib_ng.compress(data, _ZLIB_LEVEL) for data in raw]
-            self._add_strings(key, raw)
-
-    def record(self) -> list[codecs.Bytes]:
-        """The pieces of the TFRecord."""
-        features = self._strings | {k: np.concatenate(runs) for k, runs in self._numbers.items()}
-        payload = codecs.encode_example(dict(sorted(features.items())))
-        self._size = 0
-        self._grow(sum(map(len, payload)))
-        return codecs.frame_record(payload)
+            self._extend(key, list(map(codecs.array_bytes, items)))
 
     def _add_images(self, leaf: Leaf, files: list[codecs.Bytes]) -> None:
         formats = self.image_formats.setdefault(leaf.key, set())
         formats.update(str(codecs.image_format(data)) for data in files)
-        self._add_strings(leaf.key, files)
+        self._extend(leaf.key, files)
 
-    def _add_strings(self, key: str, strings: list[codecs.Bytes]) -> None:
-        self._strings.setdefault(key, []).extend(strings)
-        self._grow(sum(map(len, strings)))
+    def _extend(self, key: str, values: rr.Array | Sequence[codecs.Bytes]) -> None:
+        self._example.extend(key, values)
+        _require_fit(self._example.size)
 
-    def _grow(self, size: int) -> None:
-        self._size += size
-        if self._size > LARGEST_RECORD:
-            raise rr.DataError(
-                "RLDS holds an episode in one record of at most 2 GB, and this one is larger: "
-                "leave fields out with --fields, or the episode with --episodes"
-            )
+
+def _require_fit(size: int) -> None:
+    if size > LARGEST_RECORD:
+        raise rr.DataError(
+            "RLDS holds an episode in one record of at most 2 GB, and this one is larger: "
+            "leave fields out with --fields, or the episode with --episodes"
+        )

@@ -1,34 +1,53 @@
-"""Where each episode of a shard is, and what it holds. That takes one pass, so it is cached."""
+"""Where each episode of a shard is, and what it holds."""
 
-import hashlib
-import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from crc32c import crc32c
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg_rlds.info import FILE, Shard
+from rollreg.codecs.long_examples import item_table
 from rollreg_rlds.schema import TEXT, Leaf
-from rollreg_rlds.values import Place, Values
+from rollreg_rlds.values import Shape, Values
 
-VERSION = 2
 PLAIN_DTYPES = {bool: np.dtype(bool), int: np.dtype("i8"), float: np.dtype("f8"), str: TEXT}
 LARGEST_PADDED = 1 << 31
+READ_WHOLE = 1 << 16  # A smaller record is read and verified whole, which is quicker than in parts.
+NO_TABLE = -1
+
+
+class StoredList(NamedTuple):
+    """One key's list in a record. The checksums are CRC-32C, and 0 in a record that is read whole.
+
+    Attributes:
+        kind: Which kind of list it is, or 0 if it is empty.
+        start: Where its content starts in the record.
+        stop: Where that ends.
+        checksum: The checksum of the content.
+        table_at: Where its `item_table` is among the shard's tables, or `NO_TABLE`.
+        table_checksum: The checksum of that table.
+    """
+
+    kind: int = 0
+    start: int = 0
+    stop: int = 0
+    checksum: int = 0
+    table_at: int = NO_TABLE
+    table_checksum: int = 0
 
 
 class Record(NamedTuple):
     """One episode.
 
     Attributes:
-        offset: In its shard.
+        offset: Where it starts in its shard.
         size: Its bytes, with their framing.
         checksum: Its last bytes, which tell it from another record in its place.
-        lists: For each of `list_keys`, the list's kind, and its start and stop in the record.
+        lists: A `StoredList` for each of `list_keys`, as the rows of an array.
         steps: Its length.
         meta: The features outside `steps`.
         extents: `Values.extent` of each field whose stated shape has an unknown dimension.
@@ -40,110 +59,95 @@ class Record(NamedTuple):
     lists: rr.Rows
     steps: int
     meta: dict[str, Any]
-    extents: dict[str, tuple[Place, bool]]
-
-
-class ShardIndex(NamedTuple):
-    """A shard's episodes, and why any that should follow them cannot be found."""
-
-    records: list[Record | rr.DataError]
-    cut_short: rr.DataError | None = None
-
-
-class _UnsoundError(Exception):
-    """Keeps an index out of the cache: its faults may pass, as a network's do."""
-
-    def __init__(self, index: ShardIndex) -> None:
-        self.index = index
-
-
-def index_shard(shard: Shard, leaves: Sequence[Leaf]) -> ShardIndex:
-    """The index of a shard, which has been checked against the length that is stated for it."""
-    try:
-        _ = shard.file.size
-        found = _cached(shard.file, leaves)
-    except _UnsoundError as error:
-        found = error.index
-    except rr.DataError as error:
-        found = ShardIndex([], rr.DataError.of(*error.faults))
-    count = len(found.records)
-    problem = f"holds {count} episodes, but {FILE} says {shard.episodes}"
-    if count > shard.episodes or (found.cut_short and count == shard.episodes):
-        raise found.cut_short or rr.DataError(problem, shard.file)
-    if count < shard.episodes and not found.cut_short:
-        return ShardIndex(found.records, rr.DataError(f"truncated: {problem}", shard.file))
-    return found
-
-
-def _cached(file: rr.Source, leaves: Sequence[Leaf]) -> ShardIndex:
-    def build(draft: Path) -> None:
-        found = _scan(file, leaves)
-        if found.cut_short or not all(isinstance(r, Record) for r in found.records):
-            raise _UnsoundError(found)
-        draft.write_text(json.dumps(codecs.to_json(found.records)))
-
-    features = hashlib.sha256(ascii(list(leaves)).encode()).hexdigest()[:16]
-    path = codecs.cached_file(file, f"RLDS index v{VERSION} of features {features}", build)
-    return ShardIndex([Record(*r) for r in codecs.from_json(codecs.read_json(rr.locate(path)))])
-
-
-def _scan(source: rr.Source, leaves: Sequence[Leaf]) -> ShardIndex:
-    records: list[Record | rr.DataError] = []
-    try:
-        with source.reader() as file:
-            for offset, size in codecs.walk_records(file):
-                try:
-                    records.append(_record(file, offset, size, leaves))
-                except rr.DataError as error:
-                    records.append(rr.DataError.of(*error.faults))  # Its frames hold the record.
-    except rr.DataError as error:
-        return ShardIndex(records, rr.DataError.of(*error.faults))
-    return ShardIndex(records)
+    extents: dict[str, tuple[Shape, bool]]
 
 
 def list_keys(leaves: Iterable[Leaf]) -> list[str]:
-    """The keys of an Example that hold the fields."""
-    keys = (leaf.keys for leaf in leaves if leaf.in_steps)
-    return [key for items, lengths, shapes in keys for key in (items, *lengths, *shapes)]
+    """Return the keys of an Example that hold the fields."""
+    return [key for leaf in leaves if leaf.in_steps for key in leaf.keys.all]
 
 
-def _record(file: codecs.RangeReader, offset: int, size: int, leaves: Sequence[Leaf]) -> Record:
-    record = file.read(offset, size)
-    example = codecs.parse_example(codecs.record_payload(record, offset, file.name), file.name)
+def index_record(
+    record: memoryview, offset: int, file: str, leaves: Sequence[Leaf], tables: IO[bytes]
+) -> Record:
+    """Verify a whole record against its CRC and the features, and return its index.
 
-    def feature(key: str) -> codecs.Feature:
-        if key not in example:
-            raise rr.DataError(f"the record lacks the key {key!r}", file.name)
-        return example[key]
-
-    keys = {leaf.key for leaf in leaves}
-    counts, meta, extents = {}, {}, {}
+    Args:
+        record: Its bytes, with their framing.
+        offset: Where it starts in its shard.
+        file: The shard, which errors name.
+        leaves: The features that it has to hold.
+        tables: Gets the `item_table` of each list that has a string for each step.
+    """
+    example = _Example(codecs.parse_example(codecs.record_payload(record, offset, file), file))
+    example.file = file
+    in_parts, keys = len(record) >= READ_WHOLE, {leaf.key for leaf in leaves}
+    counts, meta, extents, lists = {}, {}, {}, []
     for leaf in leaves:
         try:
             if leaf.in_steps:
-                values = Values(leaf, feature, file.name)
-                counts[leaf.name], extent = len(values), values.extent()
+                table = _table_of(example[leaf.key]) if in_parts and leaf.has_step_strings else None
+                counts[leaf.name], extent = _measure(leaf, example, table)
                 if None in leaf.row_shape:
                     extents[leaf.name] = extent
+                for key in leaf.keys.all:
+                    lists.append(_stored_list(example[key], record, table, tables))
             elif not leaf.optional or leaf.keys.items in example:
                 name = leaf.key if leaf.name in keys else leaf.name
-                meta[name] = _metadata(leaf, Values(leaf, feature, file.name), file.name)
+                meta[name] = _metadata(leaf, Values(leaf, example.__getitem__, file), file)
         except rr.DataError as error:
-            raise rr.DataError(error.faults[0].message, file.name, field=leaf.name) from error
+            raise rr.DataError(error.faults[0].message, file, field=leaf.name) from error
     steps = Counter(counts.values()).most_common(1)[0][0]
     for name in (name for name, count in counts.items() if count != steps):
-        raise rr.DataError(f"expected {steps} steps, found {counts[name]}", file.name, field=name)
-    lists = np.array([_locate(example[key], record) for key in list_keys(leaves)], np.int64)
-    return Record(offset, size, record[-4:], lists, steps, meta, extents)
+        raise rr.DataError(f"expected {steps} steps, found {counts[name]}", file, field=name)
+    checksum = bytes(record[-4:])
+    return Record(offset, len(record), checksum, np.array(lists, np.int64), steps, meta, extents)
 
 
-def _locate(feature: codecs.Feature, record: bytes) -> tuple[int, int, int]:
-    if not (lists := list(filter(None, feature.lists))):
-        return 0, 0, 0
+class _Example(dict[str, codecs.Feature]):
+    """A record's features, where a key that it lacks is a fault of the file."""
+
+    file: str
+
+    def __missing__(self, key: str) -> codecs.Feature:
+        raise rr.DataError(f"the record lacks the key {key!r}", self.file)
+
+
+def _content(feature: codecs.Feature) -> memoryview:
+    lists = list(filter(None, feature.lists))
     if len(lists) > 1:
         raise rr.DataError(f"the list of {feature.key!r} is stored in pieces", feature.file)
-    start, origin = (np.frombuffer(data, np.uint8).ctypes.data for data in (lists[0], record))
-    return feature.kind, start - origin, start - origin + len(lists[0])
+    return lists[0] if lists else memoryview(b"")
+
+
+def _table_of(feature: codecs.Feature) -> rr.Array | None:
+    return item_table(content) if (content := _content(feature)) else None
+
+
+def _measure(
+    leaf: Leaf, example: _Example, table: rr.Array | None
+) -> tuple[int, tuple[Shape, bool]]:
+    """Return a field's number of steps, and its `Values.extent`."""
+    if table is None or None in leaf.shape:
+        values = Values(leaf, example.__getitem__, example.file)
+        return len(values), values.extent()
+    whole = example[leaf.key]
+    first = whole._replace(lists=[_content(whole)[: table[1, 0]]])
+    return len(table) - 1, Values(leaf, lambda key: first, example.file).extent()
+
+
+def _stored_list(
+    feature: codecs.Feature, record: memoryview, table: rr.Array | None, tables: IO[bytes]
+) -> StoredList:
+    if not (content := _content(feature)):
+        return StoredList()
+    address, origin = (np.frombuffer(data, np.uint8).ctypes.data for data in (content, record))
+    place = feature.kind, address - origin, address - origin + len(content)
+    if table is None:
+        return StoredList(*place, crc32c(content) if len(record) >= READ_WHOLE else 0)
+    table_at, data = tables.tell(), codecs.array_bytes(table.astype("<u4", copy=False))
+    tables.write(data)
+    return StoredList(*place, int(table[-1, 1]), table_at, crc32c(data))
 
 
 def _metadata(leaf: Leaf, values: Values, file: str) -> Any:

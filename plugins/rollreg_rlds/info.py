@@ -46,7 +46,7 @@ def _has_versions(folder: rr.Source) -> bool:
 
 
 def _configs(source: rr.Source) -> dict[str, dict[str, rr.Source]]:
-    """The folder of each version of each config. What has no config or version has "" for it."""
+    """Return the folder of each version of each config, with "" for a level that is absent."""
     if _is_dataset(source):
         return {"": {"": source}}
     if versions := _versions(source):
@@ -55,12 +55,12 @@ def _configs(source: rr.Source) -> dict[str, dict[str, rr.Source]]:
 
 
 def is_rlds(source: rr.Source) -> bool:
-    """Whether it is a TFDS folder, or has versions of one, or has no folders but configs."""
+    """Return whether a folder is a TFDS dataset, or holds versions or only configs of one."""
     return _is_dataset(source) or _has_versions(source) or source.has_only_folders(_has_versions)
 
 
 def find_folder(source: rr.Source, config: str | None, version: str | None) -> rr.Source:
-    """The folder of the chosen config and version; by default, the only and the highest."""
+    """Return the folder of a config and version: by default, the only one and the highest."""
     configs = _configs(source)
     if not configs:
         raise rr.DataError(f"expected {LAYOUT}", source)
@@ -78,7 +78,7 @@ def find_folder(source: rr.Source, config: str | None, version: str | None) -> r
 
 
 def shard_name(name: str, split: str, number: int, count: int, template: str = TEMPLATE) -> str:
-    """The name of a shard's file."""
+    """Return the file name of shard `number` of a split's `count`."""
     index, total = (str(n).zfill(max(5, len(str(count)))) for n in (number, count))
     values = {"DATASET": name, "SPLIT": split, "FILEFORMAT": "tfrecord"}
     values |= {"SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
@@ -86,7 +86,7 @@ def shard_name(name: str, split: str, number: int, count: int, template: str = T
 
 
 def read_info(folder: rr.Source) -> Info:
-    """Read a version's `dataset_info.json`."""
+    """Read the `dataset_info.json` in a version's folder."""
     content = read_json(file := folder / FILE)
     try:
         if (kind := content.get("fileFormat") or "tfrecord") != "tfrecord":

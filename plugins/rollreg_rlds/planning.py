@@ -2,22 +2,70 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import rollreg as rr
+from rollreg.support import unknown_name
 from rollreg_rlds.index import PLAIN_DTYPES
 from rollreg_rlds.schema import METADATA, NUMBERS, STEPS, TEXT, Encoding, Leaf
 
 FLAGS = ("is_first", "is_last")
+INSTRUCTION = "language_instruction"
+# Where formats keep the instruction, best first. A prefix such as `observation/` is allowed.
+_TASK_NAMES = (INSTRUCTION, "natural_language_instruction", "instruction", "task", "prompt")
 _ONLY_AS_LISTS = (TEXT, np.dtype(np.uint32))  # TensorFlow cannot make these of raw bytes.
 _WORTH_PACKING = 256  # More whole numbers than this are too slow and large as an int64_list.
 
 
-def field_names(specs: Mapping[str, rr.Spec]) -> dict[str, str]:
-    """The name under which each field is written. A `/` nests, so no name may begin another."""
-    tidy = {name: _tidy(name) for name in specs}
+class Task(NamedTuple):
+    """Where the source has the instruction: in a field, in a key of its metadata, or nowhere."""
+
+    field: str | None = None
+    key: str | None = None
+
+    def __str__(self) -> str:
+        if self.field is not None:
+            return f"a copy of the field {self.field!r}"
+        if self.key is not None:
+            return f"the episodes' metadata {self.key!r}"
+        return "empty, since no text looks like one"
+
+
+def find_task(splits: rr.Splits, chosen: str | None) -> Task:
+    """Return the text with the name `chosen`, or else the one that looks like the instruction."""
+    first = next(iter(splits.values()))
+    fields = [name for name, spec in first.specs.items() if spec == rr.Spec((), TEXT)]
+    keys = dict.fromkeys(
+        key
+        for data in splits.values()
+        for episode in data.episodes
+        for key, value in episode.meta.items()
+        if isinstance(key, str) and isinstance(value, str)
+    )
+    candidates = [(name, Task(field=name)) for name in sorted(fields, key=len)]
+    candidates += [(key, Task(key=key)) for key in sorted(keys, key=len)]
+    if chosen is not None:
+        for task in (task for name, task in candidates if name == chosen):
+            return task
+        raise unknown_name("text for the task", chosen, [*fields, *keys])
+    ranked = [
+        (task.field is None, _TASK_NAMES.index(last), task)
+        for name, task in candidates
+        if (last := name.replace("/", ".").rpartition(".")[2]) in _TASK_NAMES
+    ]
+    return min(ranked, key=lambda entry: entry[:2])[2] if ranked else Task()
+
+
+def field_names(
+    specs: Mapping[str, rr.Spec], wanted: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Return the name under which each field is written: its own, or the one that is `wanted`.
+
+    A `/` nests features, so a name that begins another gets a `_` at its end.
+    """
+    tidy = {name: _tidy((wanted or {}).get(name, name)) for name in specs}
     paths = [*tidy.values()]
     own_flags = {name for name in FLAGS if specs.get(name) == rr.Spec((), bool)}
     taken = set(FLAGS) - own_flags
@@ -43,7 +91,7 @@ def _encloses(name: str, others: Iterable[str]) -> bool:
 
 
 def field_leaf(name: str, specs: Iterable[rr.Spec]) -> Leaf | str:
-    """The feature for a field that has these specs in the splits, or why there is none."""
+    """Return the feature for a field that has these specs in the splits, or why there is none."""
     spec, *others = specs
     for other in others:
         wider = spec.widen(other)
@@ -72,8 +120,28 @@ def _encoding(spec: rr.Spec) -> Encoding:
     return "none" if size and (whole or spec.dtype == np.float32) else "bytes"
 
 
-def metadata_leaves(splits: rr.Splits) -> dict[str, Leaf]:
-    """The features for those keys that every episode has, as numbers or text of one kind."""
+def source_paths(stated: Any) -> dict[str, tuple[str, ...]]:
+    """Return the place of each feature that an RLDS source had in an unusual one, by its key.
+
+    Args:
+        stated: The source's metadata `feature_paths`, of which only sound entries count.
+    """
+    return {
+        key: tuple(path)
+        for key, path in (stated.items() if isinstance(stated, Mapping) else ())
+        if isinstance(path, list)
+        and all(isinstance(name, str) for name in path)
+        and "/".join(path) == key
+        and f"{key}/" not in (STEPS, METADATA)
+        and key.startswith(STEPS) == (path[0] == "steps")
+    }
+
+
+def metadata_leaves(splits: rr.Splits, paths: Mapping[str, tuple[str, ...]]) -> dict[str, Leaf]:
+    """Return the features for the keys that every episode has, as numbers or text of one kind.
+
+    They go below `episode_metadata`, but for those that `paths` has elsewhere.
+    """
     common: dict[str, rr.Spec | None] | None = None
     for data in splits.values():
         for episode in (episode for episode in data.episodes if episode.readable):
@@ -84,11 +152,20 @@ def metadata_leaves(splits: rr.Splits) -> dict[str, Leaf]:
         for key, spec in (common or {}).items()
         if spec and isinstance(key, str) and key == _tidy(key)
     }
-    return {
-        key: Leaf(METADATA + key, spec.dtype, spec.shape, _encoding(spec))
-        for key, spec in specs.items()
-        if not _encloses(key, specs) and not key.startswith((STEPS, METADATA))
-    }
+    specs = {key: spec for key, spec in specs.items() if not _encloses(key, specs)}
+    outside = {key for key in specs if key in paths and not key.startswith((STEPS, METADATA))}
+    leaves = {}
+    for name, spec in specs.items():
+        # The reader keeps the prefix only where a feature outside has the same name.
+        is_whole_key = name in outside or (
+            name.startswith(METADATA) and name.removeprefix(METADATA) in outside
+        )
+        if is_whole_key or not name.startswith((STEPS, METADATA)):
+            key = name if is_whole_key else METADATA + name
+            leaves[name] = Leaf(
+                key, spec.dtype, spec.shape, _encoding(spec), path=paths.get(key, ())
+            )
+    return leaves
 
 
 def _metadata_spec(value: Any) -> rr.Spec | None:
@@ -103,5 +180,5 @@ def _metadata_spec(value: Any) -> rr.Spec | None:
 
 
 def as_utf8(text: str) -> str:
-    """Text with `?` for each character that UTF-8, and so a protobuf string, cannot hold."""
+    """Return text with `?` for each character that UTF-8, and so a protobuf string, cannot hold."""
     return text.encode(errors="replace").decode()

@@ -8,18 +8,21 @@ import rollreg as rr
 from rollreg.support import ordered_map, progress_bar, whole_number
 from rollreg_rlds import info, schema
 from rollreg_rlds.columns import Fields
-from rollreg_rlds.index import Record, ShardIndex, index_shard
+from rollreg_rlds.index import Record
+from rollreg_rlds.index_file import IndexFile, index_name
 from rollreg_rlds.records import Entry
+from rollreg_rlds.shards import ShardFile, ShardIndex, index_beside, index_shard, stored_file
 from rollreg_rlds.sidecar import read_sidecar
 
-DESCRIPTIONS = "field_descriptions"
+DESCRIPTIONS, PATHS = "field_descriptions", "feature_paths"  # Keys of a dataset's metadata.
+_REMOTE_THREADS = 16
 _MOST_MISSING = 10**6  # Each missing episode takes memory, and their number is only a claim.
 
 
 def list_splits(
     source: rr.Source, *, config: str | None = None, version: str | None = None
 ) -> list[str]:
-    """The splits that `dataset_info.json` lists."""
+    """Return the splits that `dataset_info.json` lists."""
     return list(info.read_info(info.find_folder(source, config, version)).splits)
 
 
@@ -33,7 +36,7 @@ def open_rlds(
     ignore: str | Sequence[str] | None = None,
     pad: bool = False,
 ) -> rr.Dataset:
-    """Open one split. The first time, this reads its shards through, to index them.
+    """Open one split. Unless rollreg wrote it, the first time reads it through, to index it.
 
     Args:
         source: The folder with `dataset_info.json`, or one up to two levels above it.
@@ -53,14 +56,19 @@ def open_rlds(
     firsts = list(accumulate((shard.episodes for shard in files), initial=0))
     own = read_sidecar(folder, split, firsts[-1])
     chosen = _chosen(shards, len(files))
-    entries = _entries([files[number] for number in chosen], leaves)
+    entries = _entries(files, chosen, leaves, index_beside(folder, split, len(files), leaves))
     positions = [i for number in chosen for i in range(firsts[number], firsts[number + 1])]
     metas = [record.meta if isinstance(record, Record) else {} for _, record in entries]
     group = Fields(fields, entries, own.specs if own else {}, bool(pad))
     labels: dict[str, Any]
     if own is None:
         described = {leaf.name: leaf.description for leaf in fields if leaf.description}
-        meta = about | ({DESCRIPTIONS: described} if described else {})
+        paths = {
+            leaf.key: list(leaf.path or leaf.key.split("/"))
+            for leaf in leaves
+            if leaf.path or not leaf.key.startswith((schema.STEPS, schema.METADATA))
+        }
+        meta = about | {k: v for k, v in {DESCRIPTIONS: described, PATHS: paths}.items() if v}
         labels = {"ids": positions, "episode_meta": metas, "meta": meta}
     else:
         labels = {
@@ -83,20 +91,27 @@ def _chosen(shards: int | Sequence[int] | None, count: int) -> Sequence[int]:
     return numbers
 
 
-def _entries(shards: Sequence[info.Shard], leaves: Sequence[schema.Leaf]) -> list[Entry]:
-    """Every episode that the shards should hold. A bad one raises when it is read, not now."""
-    faults = rr.FaultList()
+def _entries(
+    split: Sequence[info.Shard],
+    chosen: Sequence[int],
+    leaves: Sequence[schema.Leaf],
+    beside: IndexFile | None,
+) -> list[Entry]:
+    """Return every episode that the chosen shards should hold. A bad one raises when it is read."""
+    shards, faults = [split[number] for number in chosen], rr.FaultList()
 
-    def index(shard: info.Shard) -> ShardIndex:
+    def index(number: int) -> ShardIndex:
         with faults.catch():
-            return index_shard(shard, leaves)
-        return ShardIndex([])
+            return index_shard(split[number], number, leaves, beside)
+        return ShardIndex(ShardFile(split[number].file))
 
+    # With an index beside it, a remote shard costs only the round trip that asks for its size.
+    threads = _REMOTE_THREADS if beside and beside.file.is_remote else None
     indexes = []
     with progress_bar(
         "Indexing shards", len(shards), None if len(shards) > 4 else False
     ) as advance:
-        for found in ordered_map(index, shards):
+        for found in ordered_map(index, chosen, threads):
             indexes.append(found)
             advance(1)
     records = [record for found in indexes for record in found.records]
@@ -106,17 +121,24 @@ def _entries(shards: Sequence[info.Shard], leaves: Sequence[schema.Leaf]) -> lis
         faults += (fault for e in errors if isinstance(e, rr.DataError) for fault in e.faults)
         rr.FaultList(sorted(set(faults), key=str)).raise_if_any()
     entries: list[Entry] = []
-    for (file, count), (own, cause) in zip(shards, indexes, strict=True):
-        entries += ((file, r) for r in own + ([cause] * (count - len(own)) if cause else []))
+    for (_, count), (file, own, cause) in zip(shards, indexes, strict=True):
+        entries += ((file, r) for r in [*own, *([cause] * (count - len(own)) if cause else [])])
     return entries
 
 
-def stray_shards(
+def check_rlds(
     source: rr.Source, *, config: str | None = None, version: str | None = None
 ) -> Iterator[rr.Fault]:
-    """The TFRecord files that no split lists."""
+    """Yield the TFRecord files that no split lists, and the faults of the indexes beside them."""
     folder = info.find_folder(source, config, version)
-    listed = {shard.file for shards in info.read_info(folder).splits.values() for shard in shards}
-    for file in folder.glob("*.tfrecord*"):
+    splits, faults = info.read_info(folder).splits, rr.FaultList()
+    for file in (folder / index_name(split) for split in splits):
+        with faults.catch():
+            if file.exists():
+                IndexFile(file)
+    yield from faults
+    files = folder.glob("*.tfrecord*")
+    listed = {stored_file(shard) for shards in splits.values() for shard in shards}
+    for file in files:
         if file not in listed:
             yield rr.Fault(str(file), None, None, f"stray: {info.FILE} does not list it")

@@ -1,17 +1,31 @@
-"""Reading records by their index, which saves parsing them."""
+"""Reading the wanted steps of records by their index, which saves reading and parsing the rest."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
+
+import numpy as np
+from crc32c import crc32c
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg_rlds.index import Record
-from rollreg_rlds.values import Lookup
+from rollreg.codecs.long_examples import item_table
+from rollreg.sources.ranged import read_scattered
+from rollreg.storage.cache import PROCESS_CACHE
+from rollreg_rlds.index import NO_TABLE, READ_WHOLE, Record, StoredList
+from rollreg_rlds.shards import ShardFile, whole_record
 
-Entry = tuple[rr.Source, Record | rr.DataError]
+Entry = tuple[ShardFile, Record | rr.DataError]
+Span = tuple[int, int, int, int]
+"""An episode, the number of one of its lists, and the first step and the stop to read of that.
 
-_BUNCH_BYTES = 4 << 20
+Unless the list has a table of its items, those have to be all its steps.
+"""
+
+# Local records are decoded while they are in the CPU's cache. Remote ones share a round trip.
+_LOCAL_BYTES_AT_ONCE, _REMOTE_BYTES_AT_ONCE = 4 << 20, 64 << 20
 _WORTH_MAPPING = 1 << 19
+_TABLE_ROW = 8
 
 
 class Records:
@@ -19,59 +33,160 @@ class Records:
 
     Args:
         entries: Each episode's shard and record.
-        keys: Those that a record's `lists` are of.
+        keys: How many lists each record has.
+
+    Attributes:
+        files: Each episode's shard.
+        steps: Each episode's length, or 0 if it is damaged.
+        has_table: bool (episodes, keys): whether a list can be read a few steps at a time.
     """
 
-    def __init__(self, entries: Sequence[Entry], keys: Sequence[str]) -> None:
-        self.files = [file for file, _ in entries]
-        self._records = {
-            episode: record._replace(meta={}, extents={})
-            for episode, (_, record) in enumerate(entries)
-            if isinstance(record, Record)
-        }
-        self._numbers = {key: number for number, key in enumerate(keys)}
-        self._verified: set[int] = set()
+    def __init__(self, entries: Sequence[Entry], keys: int) -> None:
+        self._shards = [shard for shard, _ in entries]
+        self.files = [shard.file for shard in self._shards]
+        sound = {i: record for i, (_, record) in enumerate(entries) if isinstance(record, Record)}
+        self._places = {i: (r.offset, r.size, r.checksum) for i, r in sound.items()}
+        self.steps, self._sizes = np.zeros((2, len(entries)), np.int64)
+        self._lists = np.tile(np.array(StoredList(), np.int64), (len(entries), keys, 1))
+        for i, record in sound.items():
+            self.steps[i], self._sizes[i], self._lists[i] = record.steps, record.size, record.lists
+        _, starts, stops, _, tables_at, _ = np.moveaxis(self._lists, 2, 0)
+        self.has_table = tables_at != NO_TABLE
+        self._tabled_sizes = ((stops - starts) * self.has_table).sum(axis=1)
+        self._verified_lists: set[tuple[int, int]] = set()
+        self._checked: set[int] = set()
 
-    def bunches(self, episodes: list[int]) -> Iterator[list[int]]:
-        """Runs of the episodes that are small enough to be read together."""
-        first = total = 0
-        for stop, episode in enumerate(episodes, 1):
-            total += self._records[episode].size
-            if total >= _BUNCH_BYTES or stop == len(episodes):
-                yield episodes[first:stop]
-                first, total = stop, 0
+    def groups(self, episodes: rr.Rows, counts: rr.Rows) -> Iterator[rr.Rows]:
+        """Yield runs of the episodes that can be read at once, given the steps wanted of each."""
+        unread = 1 - np.minimum(counts / self.steps[episodes], 1)
+        sizes = self._sizes[episodes] - self._tabled_sizes[episodes] * unread
+        limit = _REMOTE_BYTES_AT_ONCE if self.files[0].is_remote else _LOCAL_BYTES_AT_ONCE
+        numbers = (sizes.cumsum() - sizes) // limit
+        yield from np.split(episodes, np.flatnonzero(np.diff(numbers)) + 1)
 
-    def read(self, episodes: list[int]) -> Lookup:
-        """The features of these episodes, each with their lists in a row."""
-        records: list[memoryview] = []
-        for source, own in groupby(episodes, self.files.__getitem__):
-            with source.reader() as file:
-                records += (self._read(file, episode) for episode in own)
-        places = [self._records[episode].lists.tolist() for episode in episodes]
+    def kind(self, episodes: rr.Rows, key: int) -> int:
+        """Return the kind of list that these episodes have for a key. An empty one has none."""
+        return int(self._lists[episodes, key, 0].max())
 
-        def feature(key: str) -> codecs.Feature:
-            number = self._numbers[key]
-            spans = [own[number] for own in places]
-            lists = [
-                data[start:stop] for data, (_, start, stop) in zip(records, spans, strict=True)
-            ]
-            return codecs.Feature(key, max(spans)[0], lists, file.name)
+    def read(self, spans: Sequence[Span]) -> list[memoryview]:
+        """Return the verified content of each span, from one round of reads."""
+        episodes, keys, _, _ = zip(*spans, strict=True)
+        lists = self._lists[episodes, keys].tolist()
+        small = [e for e in dict.fromkeys(episodes) if self._places[e][1] < READ_WHOLE]
+        ranges = [(episode, 0, self._places[episode][1]) for episode in small]
+        found: list[memoryview | None] = [None] * len(spans)
+        parts = [n for n, episode in enumerate(episodes) if self._places[episode][1] >= READ_WHOLE]
+        tables = self._tables({spans[n][:2] for n in parts if lists[n][4] != NO_TABLE})
+        expected = []
+        for n in parts:
+            (episode, key, first, stop), (_, start, end, after, table_at, _) = spans[n], lists[n]
+            before = 0
+            if table_at != NO_TABLE:
+                table = tables[episode, key]
+                (low, before), (high, after) = table[first].tolist(), table[stop].tolist()
+                start, end = start + low, start + high
+            elif end - start >= _WORTH_MAPPING:
+                found[n] = self._mapped_list(episode, key)
+                continue
+            ranges.append((episode, start, end))
+            expected.append((n, before, after))
+        fetched = self._read_ranges(ranges)
+        records = dict(zip(small, map(self._verified_record, small, fetched), strict=True))
+        for (n, before, after), data in zip(expected, fetched[len(small) :], strict=True):
+            if crc32c(data, before) != after:
+                raise self._corrupt(episodes[n])
+            found[n] = data
+        return [
+            records[episode][stored[1] : stored[2]] if data is None else data
+            for episode, stored, data in zip(episodes, lists, found, strict=True)
+        ]
 
-        return feature
+    def check(self, episode: int, *, deep: bool) -> None:
+        """Verify a whole record against its CRC, if opening did not.
 
-    def _read(self, file: codecs.RangeReader, episode: int) -> memoryview:
-        """A large record is verified at its first read, so a few steps need not cost all of it."""
-        offset, size, checksum, *_ = self._records[episode]
-        trusted = episode in self._verified
-        data = file.map(offset, size) if trusted else memoryview(file.read(offset, size))
-        if data[-len(checksum) :] != checksum:
-            problem = f"corrupt, or changed after it was opened: another CRC at offset {offset}"
-            raise rr.DataError(problem, file.name)
-        if not trusted:
-            codecs.record_payload(data, offset, file.name)
-            if size >= _WORTH_MAPPING:
-                self._verified.add(episode)
+        A remote record is fetched for that only with `deep`.
+        """
+        shard, (offset, size, _) = self._shards[episode], self._places[episode]
+        if episode not in self._checked and (deep or not (shard.scanned or shard.file.is_remote)):
+            with shard.content().reader() as file:
+                file.name = str(shard.file)
+                record = self._verified_record(episode, whole_record(file, offset, size))
+            if record[:12] != codecs.frame_record([record[12:-4]])[0]:
+                raise self._corrupt(episode)
+            self._checked.add(episode)
+
+    def _read_ranges(self, ranges: list[tuple[int, int, int]]) -> list[memoryview]:
+        """Return the bytes of each (episode, start, stop), which count from its record's start."""
+        shards = [self._shards[episode] for episode, _, _ in ranges]
+        places = [
+            (self._places[episode][0] + start, stop - start) for episode, start, stop in ranges
+        ]
+        if self.files[0].is_remote:
+            contents = {shard: shard.content() for shard in set(shards)}
+            return read_scattered(
+                [(contents[s], *at) for s, at in zip(shards, places, strict=True)]
+            )
+        # Local ranges come a few to a shard, for which plain reads are the quickest.
+        found = [memoryview(b"")] * len(ranges)
+        by_episode = sorted(range(len(ranges)), key=ranges.__getitem__)
+        for shard, own in groupby(by_episode, shards.__getitem__):
+            with shard.content().reader() as file:
+                for position in own:
+                    found[position] = memoryview(file.read(*places[position]))
+        return found
+
+    def _verified_record(self, episode: int, record: memoryview) -> memoryview:
+        offset, _, checksum = self._places[episode]
+        if record[-len(checksum) :] != checksum:
+            raise self._corrupt(episode)
+        codecs.record_payload(record, offset, self.files[episode])
+        return record
+
+    def _mapped_list(self, episode: int, key: int) -> memoryview:
+        """Map a long list. Only its first read verifies it, so a few steps cost little."""
+        offset, size, checksum = self._places[episode]
+        stored = StoredList(*self._lists[episode, key].tolist())
+        with self._shards[episode].content().reader() as file:
+            if file.read(offset + size - len(checksum), len(checksum)) != checksum:
+                raise self._corrupt(episode)
+            data = file.map(offset + stored.start, stored.stop - stored.start)
+        if (episode, key) not in self._verified_lists:
+            if crc32c(data) != stored.checksum:
+                raise self._corrupt(episode)
+            self._verified_lists.add((episode, key))
         return data
 
+    def _tables(self, wanted: set[tuple[int, int]]) -> dict[tuple[int, int], rr.Array]:
+        """Return the table of items of each (episode, key).
+
+        One that the index file cannot give, as after the cache was cleared, is made anew.
+        """
+        tables = {place: PROCESS_CACHE.find(self, place) for place in wanted}
+        missing = [place for place, table in tables.items() if table is None]
+        ranges = {}
+        for episode, key in missing:
+            shard, stored = self._shards[episode], StoredList(*self._lists[episode, key].tolist())
+            if shard.index:
+                size = (int(self.steps[episode]) + 1) * _TABLE_ROW
+                ranges[episode, key] = shard.index, shard.tables_at + stored.table_at, size
+        fetched = {}
+        with suppress(rr.DataError):
+            fetched = dict(zip(ranges, read_scattered(list(ranges.values())), strict=True))
+        for place in missing:
+            data, stored = fetched.get(place), StoredList(*self._lists[place].tolist())
+            if data is not None and crc32c(data) == stored.table_checksum:
+                tables[place] = np.frombuffer(bytes(data), "<u4").reshape(-1, 2)
+            else:
+                tables[place] = item_table(self._mapped_list(*place))
+            if tables[place] is None:
+                raise self._corrupt(place[0])
+            PROCESS_CACHE.put(self, place, tables[place])
+        return tables
+
+    def _corrupt(self, episode: int) -> rr.DataError:
+        offset = self._places[episode][0]
+        problem = f"corrupt, or changed after it was opened: the record at offset {offset}"
+        return rr.DataError(f"{problem} fails its CRC", self.files[episode])
+
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_verified": set()}
+        return vars(self) | {"_verified_lists": set(), "_checked": set()}

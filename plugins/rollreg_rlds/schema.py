@@ -1,4 +1,4 @@
-"""`features.json`: the tree of features, as a flat list of leaves."""
+"""Reading and writing `features.json`, whose tree of features becomes a flat list of leaves."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -37,20 +37,26 @@ class Keys(NamedTuple):
     lengths: list[str]
     shapes: list[str]
 
+    @property
+    def all(self) -> list[str]:
+        """Every one of the keys."""
+        return [self.items, *self.lengths, *self.shapes]
+
 
 @dataclass(frozen=True)
 class Leaf:
     """A feature that holds values.
 
     Attributes:
-        key: Its path, which is its key in an Example.
-        dtype: Of one item.
-        shape: Of one item. An unknown dimension is None.
+        key: Its key in an Example, which is its path in the tree joined with `/`.
+        dtype: The dtype of one item.
+        shape: The shape of one item. An unknown dimension is None.
         encoding: How an item is stored.
         depth: How many sequences enclose it. `steps` is one.
         image_format: "png" or "jpeg", if all its images are that. Readers go by the bytes.
         optional: Whether an episode may lack it.
         description: What its authors say of it.
+        path: The names that lead to it in the tree, if those are not its key split at each `/`.
     """
 
     key: str
@@ -61,6 +67,7 @@ class Leaf:
     image_format: str = ""
     optional: bool = False
     description: str = ""
+    path: tuple[str, ...] = ()
 
     @property
     def in_steps(self) -> bool:
@@ -69,12 +76,12 @@ class Leaf:
 
     @property
     def name(self) -> str:
-        """What rollreg calls it."""
+        """The name of its field, or its key among an episode's metadata."""
         return self.key.removeprefix(STEPS if self.in_steps else METADATA)
 
     @property
     def row_shape(self) -> Shape:
-        """Of one step: a dimension for each sequence within `steps`, and then the item's."""
+        """The shape of one step: a dimension for each sequence within `steps`, then the item's."""
         return (None,) * (self.depth - 1) + self.shape
 
     @property
@@ -82,9 +89,15 @@ class Leaf:
         """Whether each item's shape is stored beside it, since its size would not tell."""
         return self.encoding != "image" and self.shape.count(None) > 1
 
+    @property
+    def has_step_strings(self) -> bool:
+        """Whether it is stored as one list with a string for each step, as images are."""
+        is_strings = self.encoding != "none" or (self.dtype == TEXT and not self.shape)
+        return is_strings and self.depth == 1 and not self.stores_shapes
+
     @cached_property
     def keys(self) -> Keys:
-        """Where an Example has its parts."""
+        """The keys under which an Example has its parts."""
         flat = "/ragged_flat_values" if self.depth > 1 else ""
         base = f"{self.key}/value" if self.stores_shapes else self.key
         lengths = [f"{base}/ragged_row_lengths_{level}" for level in range(self.depth - 1)]
@@ -92,28 +105,30 @@ class Leaf:
 
 
 def read_schema(file: rr.Source, ignore: Collection[str]) -> list[Leaf]:
-    """The leaves in the order of their keys, but for those at or below the names in `ignore`."""
+    """Return the leaves in the order of their keys, without any at or below a name in `ignore`."""
     tree, unused = read_json(file), set(ignore)
 
-    def walk(node: Any, key: str, depth: int) -> Iterator[Leaf]:
+    def walk(node: Any, path: tuple[str, ...], depth: int) -> Iterator[Leaf]:
+        key = "/".join(path)
         if names := {key, key.removeprefix(STEPS), key.removeprefix(METADATA)} & set(ignore):
             unused.difference_update(names)
             return
         kind, content = _dispatch(node)
         if kind == "featuresDict":
             for name, child in content.items():
-                yield from walk(child, f"{key}/{name}" if key else name, depth)
+                yield from walk(child, (*path, name), depth)
         elif kind == "sequence":
-            yield from walk(content["feature"], key, depth + 1)
+            yield from walk(content["feature"], path, depth + 1)
         elif kind:
             leaf = _leaf(kind, content, key, depth)
-            yield replace(leaf, description=str(node.get("description", "")))
+            unusual = path if any("/" in name for name in path) else ()
+            yield replace(leaf, description=str(node.get("description", "")), path=unusual)
         else:
             problem = f"rollreg cannot read this kind of feature: leave it out with ignore={key!r}"
             raise rr.DataError(problem, file, field=key)
 
     try:
-        leaves = sorted(walk(tree, "", 0), key=lambda leaf: leaf.key)
+        leaves = sorted(walk(tree, (), 0), key=lambda leaf: leaf.key)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise rr.DataError(f"expected a tree of TFDS features ({error!r})", file) from error
     for name in sorted(unused):
@@ -125,7 +140,7 @@ def read_schema(file: rr.Source, ignore: Collection[str]) -> list[Leaf]:
 
 
 def _dispatch(node: Any) -> tuple[str | None, Any]:
-    """A node's kind and content. The class that it names is never imported."""
+    """Return a node's kind and content. The class that it names is never imported."""
     if "type" in node:
         name, content, is_proto = node["type"], node["content"], "proto_cls" in node
     elif "jsonFeature" in node:
@@ -173,10 +188,10 @@ def _shape(stated: Any) -> Shape:
 
 
 def schema_json(leaves: Iterable[Leaf]) -> dict[str, Any]:
-    """The tree for `features.json`. No sequence but `steps` may enclose a leaf."""
+    """Return the tree for `features.json`. No sequence but `steps` may enclose a leaf."""
     root = _dictionary()
     for leaf in leaves:
-        *folders, name = leaf.key.split("/")
+        *folders, name = leaf.path or leaf.key.split("/")
         node = root
         for folder in folders:
             node = node["featuresDict"]["features"].setdefault(folder, _dictionary())

@@ -1,4 +1,4 @@
-"""Decoding one feature."""
+"""Decoding the values of one feature."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,19 +9,26 @@ from zlib_ng import zlib_ng
 
 import rollreg as rr
 from rollreg import codecs
+from rollreg.media.images import BLOCK_BYTES, decode_blocks
 from rollreg_rlds.schema import TEXT, Leaf
 
 Lookup = Callable[[str], codecs.Feature]
-Place = tuple[int, ...]
+Shape = tuple[int, ...]
 
 _LARGEST_ITEM = 1 << 31  # An Example cannot be larger.
 
 
 class Values:
-    """What Examples hold for a leaf: items, which rows of lengths group into rows.
+    """The values that one or more Examples hold for a feature.
 
-    A row is an element of the outermost sequence: for a field, a step. The rows count through
-    all the Examples.
+    An Example stores a flat list of items, and for each sequence within `steps` the lengths that
+    group them. A row is an element of the outermost sequence: for a field, a step. The rows count
+    through all the Examples.
+
+    Args:
+        leaf: The feature.
+        feature: Returns the lists that are stored under a key.
+        file: What errors name.
     """
 
     def __init__(self, leaf: Leaf, feature: Lookup, file: str) -> None:
@@ -44,8 +51,29 @@ class Values:
     def __len__(self) -> int:
         return self._count
 
-    def rows(self, rows: rr.Rows, shape: Place) -> rr.Array:
-        """These rows (rows, ...), each of which has to have `shape`."""
+    def blocks(self, rows: rr.Rows, shape: Shape) -> Iterator[tuple[rr.Array, rr.Rows, rr.Rows]]:
+        """Yield these rows as the `(data, take, put)` of blocks that fit in the CPU's cache."""
+        leaf = self._leaf
+        if leaf.encoding == "image" and leaf.dtype.kind != "f" and not self._bounds:
+            images = [self._items[row] for row in rows.tolist()]
+            yield from decode_blocks(images, shape, leaf.dtype, self._file)
+            return
+        for put in self._batches(len(rows), shape):
+            yield self.rows(rows[put], shape), put - put[0], put
+
+    def padded_blocks(
+        self, rows: rr.Rows, shape: Shape, *, mask: bool
+    ) -> Iterator[tuple[rr.Array, rr.Rows, rr.Rows]]:
+        """Like `blocks`, yield the values that `padded` gives, or else their mask."""
+        for put in self._batches(len(rows), shape):
+            yield self.padded(rows[put], shape)[mask], put - put[0], put
+
+    def _batches(self, count: int, shape: Shape) -> Iterator[rr.Rows]:
+        size = max(1, BLOCK_BYTES // max(1, math.prod(shape) * self._leaf.dtype.itemsize))
+        return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
+
+    def rows(self, rows: rr.Rows, shape: Shape) -> rr.Array:
+        """Return these rows (rows, ...), each of which has to have `shape`."""
         if self._bounds or self._shapes is not None:
             values, mask = self.padded(rows, shape)
             if not mask.all():
@@ -55,8 +83,8 @@ class Values:
             return self._items.take(rows, axis=0)
         return self._decode([self._items[row] for row in rows.tolist()], shape)
 
-    def padded(self, rows: rr.Rows, shape: Place) -> tuple[rr.Array, rr.Array]:
-        """These rows filled up to `shape`, and a mask that is true for their stored values."""
+    def padded(self, rows: rr.Rows, shape: Shape) -> tuple[rr.Array, rr.Array]:
+        """Return these rows filled up to `shape`, and a mask of their stored values."""
         dtype, masked = self._leaf.dtype, mask_rank(self._leaf)
         values = np.full((len(rows), *shape), "" if dtype == TEXT else 0, dtype)
         mask = np.zeros((len(rows), *shape[:masked]), bool)
@@ -69,15 +97,15 @@ class Values:
                 values[where], mask[where[: masked + 1]] = item, True
         return values, mask
 
-    def encoded(self, rows: rr.Rows, shape: Place) -> list[codecs.Bytes] | None:
-        """These rows as image files, if they decode to `shape` as they are."""
+    def encoded(self, rows: rr.Rows, shape: Shape) -> list[codecs.Bytes] | None:
+        """Return these rows as image files, if they decode to `shape` as they are."""
         if self._leaf.encoding != "image" or self._bounds or self._leaf.dtype.kind == "f":
             return None
         images = [bytes(self._items[row]) for row in rows.tolist()]
         return list(images) if all(self._header(i) == shape for i in images) else None
 
-    def extent(self) -> tuple[Place, bool]:
-        """The smallest shape that holds every row, and whether each row fills it.
+    def extent(self) -> tuple[Shape, bool]:
+        """Return the smallest shape that holds every row, and whether each row fills it.
 
         This decodes at least one item, or its header, so a wrong stated shape is refused.
         """
@@ -89,11 +117,11 @@ class Values:
         return tuple(max(sizes, default=0) for sizes in found), all(len(s) < 2 for s in found)
 
     def first_bytes(self) -> bytes:
-        """The first item as it is stored."""
+        """Return the first item as it is stored."""
         return bytes(self._items[0])
 
-    def _members(self, row: int, level: int = 0) -> Iterator[tuple[Place, int]]:
-        """The place of each item within a row, and its number."""
+    def _members(self, row: int, level: int = 0) -> Iterator[tuple[Shape, int]]:
+        """Yield the place of each item within a row, and its number."""
         if level == len(self._bounds):
             yield (), row
             return
@@ -101,7 +129,7 @@ class Values:
             yield from (((position, *p), index) for p, index in self._members(inner, level + 1))
 
     def _stored_items(self, feature: codecs.Feature) -> Any:
-        """An array of the items, or for those that are encoded, a list of their bytes."""
+        """Return an array of the items or, if they are encoded, a list of their bytes."""
         leaf = self._leaf
         if leaf.encoding != "none":
             return feature.strings()
@@ -129,11 +157,11 @@ class Values:
         flat = self._numbers(self._raw(stored[0], _LARGEST_ITEM))
         return self._shaped(flat, self._inferred(len(flat)))
 
-    def _item_shape(self, index: int) -> Place:
+    def _item_shape(self, index: int) -> Shape:
         leaf = self._leaf
         if leaf.encoding == "image":
             height, width, channels = self._header(self._items[index])
-            shape: Place = (height, width, leaf.shape[2] or channels)
+            shape: Shape = (height, width, leaf.shape[2] or channels)
         elif leaf.encoding == "none" or (self._shapes is None and None in leaf.shape):
             return self._item(index).shape
         else:
@@ -143,7 +171,7 @@ class Values:
             raise self._fault(f"expected items of {leaf.shape}, found {shape}")
         return shape
 
-    def _decode(self, items: Sequence[codecs.Bytes], shape: Place) -> rr.Array:
+    def _decode(self, items: Sequence[codecs.Bytes], shape: Shape) -> rr.Array:
         dtype = self._leaf.dtype
         if self._leaf.encoding == "image":
             if dtype.kind != "f":
@@ -177,21 +205,21 @@ class Values:
             raise self._fault(f"{len(raw)} bytes are not a whole number of {self._leaf.dtype}")
         return np.frombuffer(raw, self._leaf.dtype)
 
-    def _inferred(self, size: int) -> Place:
-        """The leaf's shape, with its one unknown dimension worked out from an item's size."""
+    def _inferred(self, size: int) -> Shape:
+        """Return the leaf's shape, with its one unknown dimension worked out from `size`."""
         rest = math.prod(n for n in self._leaf.shape if n is not None)
         return tuple(size // max(rest, 1) if n is None else n for n in self._leaf.shape)
 
-    def _cut(self, flat: rr.Array, shape: Place) -> rr.Array:
+    def _cut(self, flat: rr.Array, shape: Shape) -> rr.Array:
         return self._shaped(flat, (len(flat) // math.prod(shape), *shape))
 
-    def _shaped(self, flat: rr.Array, shape: Place) -> rr.Array:
+    def _shaped(self, flat: rr.Array, shape: Shape) -> rr.Array:
         try:
             return flat.reshape(shape)
         except (ValueError, OverflowError):
             raise self._fault(f"{len(flat)} values do not make {self._leaf.shape} items") from None
 
-    def _header(self, image: codecs.Bytes) -> Place:
+    def _header(self, image: codecs.Bytes) -> Shape:
         return codecs.image_shape(image, self._file)
 
     def _fault(self, problem: str) -> rr.DataError:
@@ -199,9 +227,9 @@ class Values:
 
 
 def mask_rank(leaf: Leaf) -> int:
-    """How many of a row's dimensions its mask has: up to the last that is unknown."""
+    """Return how many of a row's dimensions its mask has: up to the last that is unknown."""
     return max((axis + 1 for axis, n in enumerate(leaf.row_shape) if n is None), default=0)
 
 
-def _known(shape: Sequence[int | None]) -> Place:
+def _known(shape: Sequence[int | None]) -> Shape:
     return tuple(n or 0 for n in shape)

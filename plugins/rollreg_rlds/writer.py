@@ -3,28 +3,31 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, Literal
 
 import rollreg as rr
 from rollreg.codecs import write_pieces
-from rollreg_rlds import info, planning, schema, sidecar
-from rollreg_rlds.encoding import LARGEST_RECORD, ExampleBuilder
+from rollreg.media.writing import jpeg_quality
+from rollreg_rlds import index_file, info, openvla, planning, schema, sidecar
+from rollreg_rlds.encoding import RecordBuilder
+from rollreg_rlds.features import Features
+from rollreg_rlds.index import index_record
 from rollreg_rlds.reader import DESCRIPTIONS
 from rollreg_rlds.schema import Leaf
+from rollreg_rlds.shards import FRAMING
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
-_SPLIT = re.compile(r"(?!all$)[\w-]+")  # To TFDS, "all" means every split.
-_SHARD = "shard.part"
-_FRAMING = 16  # The bytes around each record, which TFDS does not count.
+# TFDS wants a letter or digit in a split's name, and takes "all" for every split.
+_SPLIT = re.compile(r"(?!all$)(?=.*[^\W_])[\w-]+", re.IGNORECASE)
+_SHARD, _INDEX = "shard.part", "index.part"
 
 
 class RldsWriter(rr.Writer):
-    """A TFDS folder, with a shard for each part.
+    """Writes a TFDS folder, with a shard for each part and an index for each split.
 
     The destination is the dataset's folder, and gets a folder for the version; or, if it is named
     like a version, it is that folder.
@@ -33,6 +36,13 @@ class RldsWriter(rr.Writer):
         name: What TFDS calls the dataset. By default, its folder's name.
         version: By default "1.0.0".
         split: The name for a dataset that is converted alone. By default "train".
+        images: "jpeg" turns colour frames that are not JPEG yet into JPEG, which is lossy. By
+            default, or with "keep", the source's JPEG and PNG files stay, and the rest become PNG.
+        quality: For JPEG, from 1 to 100. By default 95.
+        task: A text field, or a key of the episodes' metadata, to copy into the feature
+            `language_instruction`.
+        profile: "openvla" writes what the input pipeline of OpenVLA and Octo loads: float32, JPEG,
+            `action`, a nested `observation`, a `language_instruction` and a split `train`.
     """
 
     def __init__(
@@ -41,41 +51,45 @@ class RldsWriter(rr.Writer):
         name: str | None = None,
         version: str | None = None,
         split: str | None = None,
+        images: Literal["keep", "jpeg"] | None = None,
+        quality: int | None = None,
+        task: str | None = None,
+        profile: Literal["openvla"] | None = None,
     ) -> None:
         if name is not None and not _NAME.fullmatch(str(name)):
             raise rr.UsageError(f"a TFDS name is like my_robot_2, in lower case, not {name!r}")
         if version is not None and not info.VERSION.fullmatch(str(version)):
             raise rr.UsageError(f"a TFDS version is like 1.0.0, not {version!r}")
+        if images not in (None, "keep", "jpeg"):
+            raise rr.UsageError(f"images= is keep or jpeg, not {images!r}")
+        if profile not in (None, "openvla"):
+            raise rr.UsageError(f"profile= is openvla, not {profile!r}")
         self._name, self._version = name or "", version or ""
         self._split = None if split is None else str(split)
+        self._task = None if task is None else str(task)
+        self._for_openvla = profile is not None
+        self._quality = jpeg_quality(images or ("jpeg" if profile else None), quality)
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
-        notes, data = list(self._place(splits, dest)), next(iter(splits.values()))
-        self._names = planning.field_names(data.specs)
-        self._meta = planning.metadata_leaves(splits)
-        self._fields: dict[str, Leaf] = {}
-        refusals = self.unstorable_metadata(splits)
-        for name, written in self._names.items():
-            leaf = planning.field_leaf(written, [split.specs[name] for split in splits.values()])
-            if isinstance(leaf, str):
-                refusals.append(f"the field {name!r} {leaf}: leave it out with --fields")
-            else:
-                self._fields[name] = leaf
-            if written != name:
-                notes.append(
-                    f"{name!r} is written as {written!r}: choose another name with --rename"
-                )
-        if added := [flag for flag in planning.FLAGS if flag not in self._names.values()]:
-            notes.append(f"added {' and '.join(added)}, which RLDS requires")
+        notes = [*self._choose_folder(dest), *self._name_splits(splits)]
+        self._features = features = Features(splits, self._quality, self._task, self._for_openvla)
+        refusals = [*self.unstorable_metadata(splits), *features.refusals]
         refusals += (
             f"TFDS cannot name a split {name!r}: convert it alone, with -w split=NAME"
-            for name in map(self._split_name, splits)
+            for name in self._splits.values()
             if not _SPLIT.fullmatch(name)
         )
-        refusals += self._oversized(splits)
-        return rr.Plan(fields=self._names, refusals=refusals, notes=notes)
+        if self._for_openvla:
+            refusals += openvla.refusals(features.names.values(), self._splits.values())
+        return rr.Plan(
+            fields=features.names,
+            splits={old: new for old, new in self._splits.items() if old is not None},
+            refusals=refusals,
+            notes=[*notes, *features.notes],
+            lossy=features.lossy,
+        )
 
-    def _place(self, splits: rr.Splits, dest: Path) -> Iterator[str]:
+    def _choose_folder(self, dest: Path) -> Iterator[str]:
         """Settle the name, version and folder, and yield what the user should know of them."""
         is_version = bool(info.VERSION.fullmatch(dest.name))
         if is_version and self._version not in ("", dest.name):
@@ -86,67 +100,86 @@ class RldsWriter(rr.Writer):
         if not self._name:
             name = re.sub(r"[^a-z0-9]+", "_", folder.lower()).strip("_")
             self._name = name if _NAME.fullmatch(name) else f"dataset_{name}".strip("_")
-        if self._name != folder:
+        if self._name == folder:
+            return
+        if not self._for_openvla:
             yield f"the dataset is named {self._name!r}: tfds.load needs a folder of that name"
-        if None not in splits and self._split is not None:
+        elif is_version:
+            place = f"{self._name}/{self._version}"
+            raise rr.UsageError(
+                f"OpenVLA finds a dataset by its name: write it to a folder {place}"
+            )
+        else:
+            self._folder = self._name / self._folder
+            yield f"OpenVLA finds a dataset by its name, so it goes into the folder {self._folder}"
+
+    def _name_splits(self, splits: rr.Splits) -> Iterator[str]:
+        """Settle the name of each split, and yield a note for each that changes."""
+        self._splits: dict[str | None, str] = {}
+        if None in splits:
+            self._splits[None] = "train" if self._split is None else self._split
+            origin = splits[None].origin if self._split is None else None
+            if origin and (old := origin.options.get("split", "train")) != "train":
+                advice = "choose another name with -w split=NAME"
+                yield f"the split {old!r} is written as 'train': {advice}"
+            return
+        if self._split is not None:
             raise rr.UsageError("the writer's split= names a lone dataset, but these have names")
-        origin = splits[None].origin if None in splits and self._split is None else None
-        if origin and (old := origin.options.get("split", "train")) != "train":
-            yield f"the split {old!r} is written as 'train': choose another name with -w split=NAME"
-
-    def _split_name(self, split: str | None) -> str:
-        return split or self._split or "train"
-
-    def _oversized(self, splits: rr.Splits) -> Iterator[str]:
-        """The episodes whose uncompressed fields alone are too much for a record."""
-        step = sum(
-            rr.Spec(leaf.shape, leaf.dtype).nbytes
-            for leaf in self._fields.values()
-            if leaf.encoding == "bytes" or (leaf.encoding == "none" and leaf.dtype.kind == "f")
-        )
-        for data in splits.values():
-            large = [e.id for e in data.episodes if e.readable and len(e) * step > LARGEST_RECORD]
-            if large:
-                yield (
-                    f"a record holds 2 GB, less than the episodes {rr.support.abridged(large)}: "
-                    "leave fields out with --fields, or those with --episodes"
-                )
+        names = [str(split) for split in splits]
+        renamed = openvla.split_names(names) if self._for_openvla else {}
+        for old in names:
+            self._splits[old] = new = renamed.get(old, old)
+            if new != old:
+                yield f"the split {old!r} is written as {new!r}, which OpenVLA looks for"
 
     def write_part(self, part: rr.Part) -> dict[str, Any]:
-        """Write a shard. Return the keys of metadata, and the kinds of image, that it holds."""
+        """Write a shard and its index. Return the keys of metadata and kinds of image it holds."""
         formats: dict[str, set[str]] = {}
-        present = {leaf.name: leaf for leaf in self._fields.values()}
+        offsets = [0]
         with (part.folder / _SHARD).open("wb") as file:
             for episode in part.dataset.episodes:
-                example = ExampleBuilder()
-                try:
-                    example.add_episode(episode, self._fields)
-                    example.add_flags(len(episode), present)
-                    for key, leaf in self._meta.items():
-                        example.add_value(leaf, episode.meta[key])
-                    write_pieces(file, example.record())
-                except rr.DataError as error:
-                    error.locate(episode=episode.id)
-                    raise
-                for key, found in example.image_formats.items():
+                with _naming(episode), closing(RecordBuilder(part.folder)) as record:
+                    self._features.fill(record, episode, part.dataset)
+                    write_pieces(file, pieces := record.finish())
+                offsets.append(offsets[-1] + sum(map(len, pieces)))
+                for key, found in record.image_formats.items():
                     formats.setdefault(key, set()).update(found)
-        return {"meta": list(self._meta), "images": {k: sorted(v) for k, v in formats.items()}}
+        self._write_index(part, offsets)
+        images = {key: sorted(found) for key, found in formats.items()}
+        return {"meta": list(self._features.meta), "images": images}
+
+    def _write_index(self, part: rr.Part, offsets: list[int]) -> None:
+        shard, records = rr.locate(part.folder / _SHARD).map(), []
+        leaves = sorted(self._features.leaves(), key=lambda leaf: leaf.key)
+        with (part.folder / _INDEX).open("wb") as out:
+            for episode, (start, stop) in zip(
+                part.dataset.episodes, pairwise(offsets), strict=True
+            ):
+                with _naming(episode):
+                    records.append(index_record(shard[start:stop], start, "RLDS", leaves, out))
+            index_file.finish_index(out, leaves, len(shard), records)
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
+        features = self._features
         # Mending a bad episode can add a key that parts from before the repair do not hold.
-        keys = [key for key in self._meta if all(key in part.summary["meta"] for part in parts)]
-        layout, splits, labels = {}, [], {}
-        for split, group in groupby(parts, lambda part: self._split_name(part.split)):
+        keys = [key for key in features.meta if all(key in part.summary["meta"] for part in parts)]
+        layout, labels = {}, {}
+        splits: list[dict[str, Any]] = []
+        for split, group in groupby(parts, lambda part: self._splits[part.split]):
             own = list(group)
             for number, part in enumerate(own):
                 layout[info.shard_name(self._name, split, number, len(own))] = part.folder / _SHARD
+            layout[index_file.index_name(split)] = index_file.join_indexes(
+                (part.folder / _INDEX for part in own), scratch / f"{len(splits)}.{_INDEX}"
+            )
             splits.append(_split_info(split, own))
             data = rr.concat(part.dataset for part in own)
-            labels[split] = sidecar.describe(data, self._names, keys)
+            labels[split] = sidecar.describe(data, features.names, keys)
         meta = parts[0].dataset.meta
         about = {key: meta[key] for key in info.ABOUT if _is_text(meta.get(key))}
         about |= {"name": self._name, "version": self._version, "fileFormat": "tfrecord"}
-        leaves = [*self._step_leaves(parts, meta.get(DESCRIPTIONS)), *(self._meta[k] for k in keys)]
+        leaves = [*self._described_fields(parts), *features.added.values()]
+        leaves += (features.meta[key] for key in keys)
         documents = {
             info.FILE: json.dumps(about | {"splits": splits}, indent=2),
             schema.FILE: json.dumps(schema.schema_json(leaves), indent=2),
@@ -157,8 +190,10 @@ class RldsWriter(rr.Writer):
             layout[name].write_text(text)
         return {str(self._folder / name): path for name, path in layout.items()}
 
-    def _step_leaves(self, parts: Sequence[rr.Part], descriptions: Any) -> Iterator[Leaf]:
-        for name, leaf in self._fields.items():
+    def _described_fields(self, parts: Sequence[rr.Part]) -> Iterator[Leaf]:
+        """Yield each field's feature, with its kind of image and the source's description of it."""
+        descriptions = parts[0].dataset.meta.get(DESCRIPTIONS)
+        for name, leaf in self._features.fields.items():
             formats = {kind for part in parts for kind in part.summary["images"].get(leaf.key, ())}
             text = descriptions.get(name) if isinstance(descriptions, Mapping) else None
             yield replace(
@@ -166,9 +201,16 @@ class RldsWriter(rr.Writer):
                 image_format=formats.pop() if len(formats) == 1 else "",
                 description=str(text) if _is_text(text) else "",
             )
-        for flag in planning.FLAGS:
-            if flag not in self._names.values():
-                yield Leaf(schema.STEPS + flag, np.dtype(bool), depth=1)
+
+
+@contextmanager
+def _naming(episode: rr.Episode) -> Iterator[None]:
+    """Name an episode in any `DataError` from the block."""
+    try:
+        yield
+    except rr.DataError as error:
+        error.locate(episode=episode.id)
+        raise
 
 
 def _is_text(value: Any) -> bool:
@@ -177,7 +219,7 @@ def _is_text(value: Any) -> bool:
 
 def _split_info(name: str, parts: Sequence[rr.Part]) -> dict[str, Any]:
     lengths = [len(part.positions) for part in parts]
-    size = sum((part.folder / _SHARD).stat().st_size for part in parts) - _FRAMING * sum(lengths)
+    size = sum((part.folder / _SHARD).stat().st_size for part in parts) - FRAMING * sum(lengths)
     return {
         "name": name,
         "shardLengths": list(map(str, lengths)),

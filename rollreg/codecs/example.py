@@ -1,4 +1,4 @@
-"""`tf.train.Example` messages."""
+"""Parsing and serialising `tf.train.Example` messages."""
 
 from __future__ import annotations
 
@@ -12,18 +12,19 @@ from rollreg.errors import DataError
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array
 
-_BYTES, _FLOATS, _INTS = 1, 2, 3
+BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
 _KEY_TAG = 1 << 3 | wire.DELIMITED
-_LIST_NAMES = {_BYTES: "bytes_list", _FLOATS: "float_list", _INTS: "int64_list"}
+_LIST_NAMES = {BYTES_LIST: "bytes_list", FLOAT_LIST: "float_list", INT64_LIST: "int64_list"}
 
 
 class Feature(NamedTuple):
     """One key of an Example, which is decoded only when asked. Lists may be packed or not.
 
     Attributes:
-        key: Its name.
-        kind: Which kind of list it has, or 0 for none.
-        lists: Undecoded views. With those of several Examples, it has their items in a row.
+        key: Its name in the Example.
+        kind: 1 for a bytes_list, 2 for a float_list, 3 for an int64_list, or 0 for none.
+        lists: The list's undecoded bytes, in pieces. Given the pieces of several Examples, the
+            methods return all their items in a row.
         file: What errors name.
     """
 
@@ -33,19 +34,19 @@ class Feature(NamedTuple):
     file: object
 
     def strings(self) -> list[memoryview]:
-        """The items of a bytes_list, as views of the record."""
-        return self._items(_BYTES, None)
+        """Return a bytes_list's items as views of the record. Another kind is a `DataError`."""
+        return self._items(BYTES_LIST, None)
 
     def floats(self) -> Array:
-        """The items of a float_list, as float32. They may be a view of the record."""
-        runs = self._items(_FLOATS, wire.FIXED32)
+        """Return a float_list as float32, perhaps a view. Another kind is a `DataError`."""
+        runs = self._items(FLOAT_LIST, wire.FIXED32)
         if any(len(run) % 4 for run in runs):
             raise _invalid("a float is cut short", self.file, self.key)
         return np.frombuffer(runs[0] if len(runs) == 1 else b"".join(runs), "<f4")
 
     def ints(self) -> Array:
-        """The items of an int64_list."""
-        runs = self._items(_INTS, wire.VARINT)
+        """Return an int64_list as an array. Another kind is a `DataError`."""
+        runs = self._items(INT64_LIST, wire.VARINT)
         try:
             if any(run and run[-1] >= 0x80 for run in runs):
                 raise ValueError("a number does not end")
@@ -70,7 +71,11 @@ def _invalid(cause: object, file: object, key: str | None = None) -> DataError:
 
 
 def parse_example(record: Bytes, file: object) -> dict[str, Feature]:
-    """The features of a serialised Example. Errors name `file`."""
+    """Return the features of a serialised Example by key, without decoding or copying them.
+
+    Raises:
+        DataError: `record` is not an Example. The error names `file`.
+    """
     features = {}
     try:
         for entries in wire.repeated(memoryview(record), 1):
@@ -88,7 +93,7 @@ def parse_example(record: Bytes, file: object) -> dict[str, Feature]:
 
 
 def _split_entry(entry: memoryview) -> tuple[Bytes, list[memoryview]]:
-    """The key and the value of an entry of the map. Writers put a short key first."""
+    """Return the key and the value of an entry of the map. Writers put a short key first."""
     if len(entry) > 2 and entry[0] == _KEY_TAG and (end := 2 + entry[1]) < min(len(entry), 0x82):
         return entry[2:end], wire.repeated(entry[end:], 2)
     parts = [(number, content) for number, _, content in wire.fields(entry)]
@@ -106,21 +111,38 @@ def encode_example(features: Mapping[str, Array | Sequence[Bytes | list[Bytes]]]
     Returns:
         Pieces to be joined. The strings are among them as they were given, not copied.
     """
+    return example_of_lists({key: _encode_list(values) for key, values in features.items()})
+
+
+def example_of_lists(lists: Mapping[str, list[Bytes]]) -> list[Bytes]:
+    """Return the pieces of an Example, given the pieces of each key's serialised list."""
     entries: list[Bytes] = []
-    for key, values in features.items():
-        entry = wire.delimited(1, [key.encode()]) + wire.delimited(2, _encode_list(values))
-        entries += wire.delimited(1, entry)
+    for key, pieces in lists.items():
+        entries += wire.delimited(1, wire.delimited(1, [key.encode()]) + wire.delimited(2, pieces))
     return wire.delimited(1, entries)
 
 
+def list_kind(numbers: Array) -> int:
+    """Return the kind of list that holds these numbers."""
+    return INT64_LIST if numbers.dtype.kind in "biu" else FLOAT_LIST
+
+
+def packed(numbers: Array) -> bytes:
+    """Return numbers as their kind of list stores them."""
+    if list_kind(numbers) == INT64_LIST:
+        return wire.encode_varints(numbers)
+    return numbers.astype("<f4", copy=False).tobytes()
+
+
+def list_of_numbers(kind: int, runs: Sequence[Bytes]) -> list[Bytes]:
+    """Return the pieces of a serialised list, given runs of `packed` numbers."""
+    return wire.delimited(kind, wire.delimited(1, runs) if any(map(len, runs)) else [])
+
+
 def _encode_list(values: Array | Sequence[Bytes | list[Bytes]]) -> list[Bytes]:
-    if not isinstance(values, np.ndarray):
-        items: list[Bytes] = []
-        for value in values:
-            items += wire.delimited(1, value if isinstance(value, list) else [value])
-        return wire.delimited(_BYTES, items)
-    if values.dtype.kind in "biu":
-        kind, packed = _INTS, wire.encode_varints(values)
-    else:
-        kind, packed = _FLOATS, values.astype("<f4").tobytes()
-    return wire.delimited(kind, wire.delimited(1, [packed]) if packed else [])
+    if isinstance(values, np.ndarray):
+        return list_of_numbers(list_kind(values), [packed(values)])
+    items: list[Bytes] = []
+    for value in values:
+        items += wire.delimited(1, value if isinstance(value, list) else [value])
+    return wire.delimited(BYTES_LIST, items)

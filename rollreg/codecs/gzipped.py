@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rollreg.codecs.npy import NpyHeader, npy_header, parse_header
+from rollreg.codecs.tfrecord import GZIP_MARK, is_record_head
 from rollreg.errors import DataError
 from rollreg.sources.cache import cache_path, cached_file
 from rollreg.sources.files import RangeReader
@@ -17,12 +18,20 @@ _WHOLE = "inflated"
 
 
 def is_gzipped(file: RangeReader) -> bool:
-    """Whether a file starts as gzip does."""
-    return file.size >= 18 and file.read(0, 3) == b"\x1f\x8b\x08"
+    """Return whether an open file starts as gzip does.
+
+    A TFRecord file whose first length happens to be gzip's mark is told apart by its checksum.
+    """
+    head = file.read(0, 12) if file.size >= 18 else b""
+    return head.startswith(GZIP_MARK) and not is_record_head(head)
 
 
 def gunzipped(source: Source) -> Source:
-    """The verified content of a gzipped file, in the cache."""
+    """Return a gzipped file's content as a file in the cache, inflating it if it is not there.
+
+    Raises:
+        DataError: The file is not gzip, is truncated, or fails its CRC.
+    """
 
     def inflate(draft: Path) -> None:
         with source.reader() as file, draft.open("wb") as out:
@@ -34,13 +43,13 @@ def gunzipped(source: Source) -> Source:
 
 
 def gzipped_npy_header(source: Source) -> NpyHeader:
-    """The header of a gzipped npy file."""
+    """Return the header of a gzipped npy file."""
     with source.reader() as file:
         return _start(file)[0]
 
 
 def gunzipped_npy(source: Source, first_row: int = 0) -> tuple[Source, int]:
-    """A verified npy file in the cache that has the rows from `first_row` on.
+    """Return a verified npy file in the cache that has the rows from `first_row` on.
 
     Returns:
         The file, and the number that its first row has in the source.

@@ -17,7 +17,7 @@ _TAG = "$type"
 
 
 def read_json(source: Source) -> Any:
-    """Parse a JSON file."""
+    """Return the content of a JSON file, or raise a `DataError` if it is missing or not JSON."""
     try:
         return json.loads(source.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -25,14 +25,23 @@ def read_json(source: Source) -> Any:
 
 
 def require_version(found: object, known: int, file: Source) -> None:
-    """Refuse a file of rollreg's or of a plugin's whose layout this release does not know."""
+    """Raise a `DataError` that asks for an upgrade unless a file's format version is `known`.
+
+    Args:
+        found: The version that the file states.
+        known: The version that the caller can read.
+        file: What the error names.
+    """
     if found != known:
         raise DataError(f"has format version {found!r}: upgrade rollreg to read it", file)
 
 
 @contextmanager
 def interpreting(file: Source) -> Iterator[None]:
-    """Blame a parsed file for an entry that is missing, or of the wrong type."""
+    """Turn the errors of a `with` block that picks a parsed file apart into a `DataError`.
+
+    A missing entry, or one of the wrong type or value, is then reported as damage to `file`.
+    """
     try:
         yield
     except (DataError, FetchError):
@@ -81,7 +90,10 @@ def _array_to_json(value: Any) -> dict[str, Any]:
 
 
 def from_json(data: Any) -> Any:
-    """The inverse of `to_json`. Data that it did not make may raise ValueError or LookupError."""
+    """Restore the value that `to_json` made this data of.
+
+    Other data may raise ValueError or LookupError, which `interpreting` turns into a `DataError`.
+    """
     if isinstance(data, list):
         return [from_json(item) for item in data]
     if not isinstance(data, dict):

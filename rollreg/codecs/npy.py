@@ -22,7 +22,14 @@ OPAQUE_HALF = np.dtype("V2")  # What numpy writes for bfloat16.
 
 
 class NpyHeader(NamedTuple):
-    """What an npy file holds. `offset` is where its data starts."""
+    """What an npy file's header says.
+
+    Attributes:
+        shape: The array's shape.
+        dtype: Its dtype, in the stored byte order.
+        fortran_order: Whether its first axis varies fastest.
+        offset: Where its data starts in the file.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -31,15 +38,20 @@ class NpyHeader(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """The size of the data."""
+        """The number of bytes that the array's data takes."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def view(self, data: Bytes) -> Array:
-        """The array over `data`, which starts after the header. Nothing is copied."""
+        """Return the array as a view of `data`, the bytes that follow the header."""
         return np.ndarray(self.shape, self.dtype, data, order="F" if self.fortran_order else "C")
 
     def require_plain(self, file: object, size: int | None) -> None:
-        """Refuse pickled objects, and a file whose `size` is not what this header needs."""
+        """Raise a `DataError` unless the file holds a whole array of plain values.
+
+        Args:
+            file: What the error names.
+            size: The file's length, which has to be what this header needs. None skips that check.
+        """
         if self.dtype.hasobject:
             raise DataError("holds pickled Python objects; expected a plain array", file)
         if size is not None and size != self.offset + self.nbytes:
@@ -53,7 +65,7 @@ class NpyHeader(NamedTuple):
 def parse_header(read: Callable[[int], Bytes], file: object) -> NpyHeader:
     """Parse the header at the start of a stream. `read(n)` gives its next n bytes."""
     head = bytes(read(12))
-    if len(head) < 12 or head[:6] != _MAGIC or head[6] not in (1, 2, 3):
+    if len(head) < 12 or head[:6] != _MAGIC or head[6] not in (1, 2, 3) or head[7]:
         raise DataError("truncated, or not an npy array of version 1, 2 or 3", file)
     prefix = 10 if head[6] == 1 else 12
     size = int.from_bytes(head[8:prefix], "little")
@@ -68,7 +80,7 @@ def parse_header(read: Callable[[int], Bytes], file: object) -> NpyHeader:
 
 @lru_cache(maxsize=256)
 def _interpret(text: bytes) -> NpyHeader:
-    """numpy's parser is slow beside a small read, and the files of a dataset share headers."""
+    """Parse a header once: numpy's parser is slow, and the files of a dataset share headers."""
     formats = np.lib.format
     parse = formats.read_array_header_1_0 if text[6] == 1 else formats.read_array_header_2_0
     shape, fortran_order, dtype = parse(io.BytesIO(text[8:]))
@@ -79,7 +91,12 @@ def _interpret(text: bytes) -> NpyHeader:
 
 
 def read_npy_header(source: Source) -> NpyHeader:
-    """Read only a file's header, and check it against the file's size."""
+    """Read an npy file's header, and nothing of its data.
+
+    Raises:
+        DataError: The header is damaged, the file holds pickled objects, or its size is not what
+            the header needs.
+    """
     with source.reader() as file:
         start = file.read(0, min(file.size, _MAX_HEADER + 12))
     header = parse_header(io.BytesIO(start).read, source)
@@ -88,21 +105,24 @@ def read_npy_header(source: Source) -> NpyHeader:
 
 
 def map_npy(source: Source) -> Array:
-    """A file's array, read-only and mapped, in the order and byte order that it is stored in."""
+    """Map an npy file, and return its array, read-only and in the stored order and byte order.
+
+    The errors are those of `read_npy_header`.
+    """
     data = source.map()
     header = header_of(data, source)
     return header.view(data[header.offset :])
 
 
 def header_of(npy: memoryview, file: object) -> NpyHeader:
-    """The header of a whole file in memory, checked against its size."""
+    """Return the header of a whole file in memory, checked against its size."""
     header = parse_header(io.BytesIO(npy[: _MAX_HEADER + 12]).read, file)
     header.require_plain(file, len(npy))
     return header
 
 
 def npy_header(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:
-    """The header to write before the `array_bytes` of an array."""
+    """Return the header of an npy file. Write the array's `array_bytes` after it."""
     descr = np.lib.format.dtype_to_descr(OPAQUE_HALF if is_bfloat16(dtype) else dtype)
     fields = {"descr": descr, "fortran_order": False, "shape": tuple(map(int, shape))}
     np.lib.format.write_array_header_1_0(stream := io.BytesIO(), fields)
@@ -110,5 +130,5 @@ def npy_header(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:
 
 
 def array_bytes(array: Array) -> memoryview:
-    """An array's bytes in C order, without a copy if it is contiguous."""
+    """Return an array's bytes in C order, without a copy if it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -20,7 +20,11 @@ _CODES = {name: code for code, name in _DTYPES.items()}
 
 
 def tensor_prefix(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:
-    """What stands before the raw bytes of a tensor."""
+    """Return what `tf.io.serialize_tensor` puts before the raw bytes of such an array.
+
+    Raises:
+        UsageError: TensorFlow lacks the dtype, or it is not in this machine's byte order.
+    """
     if dtype.name not in _CODES or not dtype.isnative:
         raise UsageError(f"TensorFlow has no tensor of {dtype}")
     dimensions: list[Bytes] = []
@@ -32,7 +36,11 @@ def tensor_prefix(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:
 
 
 def parse_tensor(data: Bytes, file: object) -> Array:
-    """A serialised tensor, as a view of `data`. Errors name `file`."""
+    """Return the array that `tf.io.serialize_tensor` made `data` of, as a view of it.
+
+    Raises:
+        DataError: It is no numeric tensor, or is cut short. The error names `file`.
+    """
     try:
         parts = {number: content for number, _, content in wire.fields(memoryview(data))}
         dtype = as_dtype(_DTYPES[wire.read_varint(parts[_DTYPE], 0)[0]])

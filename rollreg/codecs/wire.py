@@ -13,6 +13,7 @@ from rollreg.spec import Array
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 _MAX_VARINT = 10
+_DECODED_AT_ONCE = 1 << 17  # Decoding takes about 50 times the memory of the bytes.
 
 
 def varint(value: int) -> bytes:
@@ -27,12 +28,12 @@ def varint(value: int) -> bytes:
 
 
 def delimited(number: int, pieces: Sequence[Bytes]) -> list[Bytes]:
-    """The pieces of field `number`, whose content is the joined `pieces`."""
+    """Return the pieces of field `number`, whose content is the joined `pieces`."""
     return [varint(number << 3 | DELIMITED) + varint(sum(map(len, pieces))), *pieces]
 
 
 def read_varint(data: memoryview, at: int) -> tuple[int, int]:
-    """The number at `at`, and the position after it."""
+    """Return the number at `at`, and the position after it."""
     if at < len(data) and data[at] < 0x80:
         return data[at], at + 1
     value = 0
@@ -64,7 +65,7 @@ def fields(message: memoryview) -> Iterator[tuple[int, int, memoryview]]:
 
 
 def repeated(message: memoryview, number: int, scalar: int | None = None) -> list[memoryview]:
-    """The contents of a message that has only field `number`, any number of times.
+    """Return the contents of a message that has only field `number`, any number of times.
 
     It is delimited or, where a list of numbers is not packed, has the wire type `scalar`.
     This loop runs for every image, and so reads short lengths itself.
@@ -91,10 +92,21 @@ def repeated(message: memoryview, number: int, scalar: int | None = None) -> lis
 
 
 def decode_varints(data: bytes) -> Array:
-    """Consecutive numbers, as int64."""
+    """Decode numbers that follow one another, as int64."""
     raw = np.frombuffer(data, np.uint8)
     if data.isascii():
         return raw.astype(np.int64)
+    runs, start = [], 0
+    while start < len(data):
+        stop = min(start + _DECODED_AT_ONCE, len(data))
+        if stop < len(data):
+            stop = read_varint(memoryview(data), stop - 1)[1]
+        runs.append(_decode_run(raw[start:stop]))
+        start = stop
+    return runs[0] if len(runs) == 1 else np.concatenate(runs)
+
+
+def _decode_run(raw: Array) -> Array:
     ends = np.flatnonzero(raw < 0x80) + 1
     sizes = np.diff(ends, prepend=0)
     if raw[-1] >= 0x80 or sizes.max() > _MAX_VARINT:
@@ -107,7 +119,7 @@ def decode_varints(data: bytes) -> Array:
 
 
 def encode_varints(values: Array) -> bytes:
-    """The inverse of `decode_varints`."""
+    """Encode whole numbers one after another, as `decode_varints` reads them."""
     unsigned = values.astype(np.int64).reshape(-1, 1).view(np.uint64)
     width = max(1, -(-int(unsigned.max(initial=0)).bit_length() // 7))
     rests = unsigned >> np.arange(0, 7 * width, 7, dtype=np.uint64)

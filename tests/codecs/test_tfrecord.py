@@ -1,3 +1,4 @@
+import gzip
 import struct
 
 import pytest
@@ -76,3 +77,15 @@ def test_damage_gives_whole_records_or_an_error(tmp_path, data):
         return
     assert framed(found) == data
     assert set(found) <= set(PAYLOADS)
+
+
+def test_a_gzipped_file_is_named_as_such(tmp_path):
+    with pytest.raises(rr.DataError, match="records: is gzipped"):
+        read_all(rewrite(tmp_path / "records", gzip.compress(framed(PAYLOADS))))
+
+
+def test_a_length_that_looks_like_gzip_is_not_taken_for_it(tmp_path):
+    path = rewrite(tmp_path / "records", framed([bytes(0x088B1F)]))
+    assert path.read_bytes()[:3] == gzip.compress(b"")[:3]
+    with rr.locate(path).reader() as file:
+        assert not codecs.is_gzipped(file)
