@@ -57,8 +57,8 @@ class ArrayFile:
     def take(self, rows: rr.Rows) -> rr.Array:
         """Return these rows as a new array."""
         if self.is_mapped:
-            return self.mapped().take(rows, axis=0)
-        return self.fetch(rows, rows + 1).reshape(len(rows), *self.column.spec.fixed_shape)
+            return np.asarray(self.mapped().take(rows, axis=0))
+        return self.fetch(rows, rows + 1).reshape((len(rows), *self.column.spec.fixed_shape))
 
     def slices(self, starts: rr.Rows, stops: rr.Rows) -> list[memoryview]:
         """Return the bytes from each start to its stop, of a file that is a flat uint8 array."""
