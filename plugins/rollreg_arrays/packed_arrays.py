@@ -57,7 +57,7 @@ class ArrayFile:
     def take(self, rows: rr.Rows) -> rr.Array:
         """Return these rows as a new array."""
         if self.is_mapped:
-            return np.asarray(self.mapped().take(rows, axis=0))
+            return self.mapped().take(rows, axis=0)
         return self.fetch(rows, rows + 1).reshape((len(rows), *self.column.spec.fixed_shape))
 
     def slices(self, starts: rr.Rows, stops: rr.Rows) -> list[memoryview]:
@@ -77,7 +77,7 @@ class ArrayFile:
         size = self.column.spec.nbytes
         offsets = (self._data_start or 0) + starts * size
         data: rr.Array = read_ranges(self.file, offsets, (stops - starts) * size)
-        return data.view(self._dtype)
+        return np.asarray(data.view(self._dtype))
 
 
 class EpisodeShapes:
