@@ -9,6 +9,16 @@ import pyarrow.parquet as pq
 
 CAMERA, FPS = "observation.images.top", 30
 BITS = 8
+LISTING = "meta/episodes/chunk-000/file-000.parquet"
+OPEN_GROUPS = "keyint=12:min-keyint=12:scenecut=0:bframes=3:b-adapt=0:open-gop=1"
+ENCODINGS = {
+    "short groups": {"g": "2"},
+    "one group": {"g": "250", "sc_threshold": "0"},
+    "open groups": {"x264-params": OPEN_GROUPS},
+    "hevc": {"encoder": "libx265", "x265-params": "keyint=12:bframes=4:open-gop=1:log-level=none"},
+    "av1": {"encoder": "libsvtav1", "g": "30"},
+    "mpeg4": {"encoder": "mpeg4", "bf": "2"},
+}
 
 
 def numbered_frames(numbers, size=64):
@@ -23,15 +33,25 @@ def shown_numbers(frames):
     return ((bars > 127) @ (1 << np.arange(BITS)[::-1])).tolist()
 
 
-def write_video(path, frames, encoder="libx264", fps=FPS, **options):
+def write_video(path, frames, encoder="libx264", fps=FPS, ticks=None, muxer=None, **options):
+    """`ticks` gives each frame's time in units of 1 / fps, and `muxer` the mp4's options."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", options=muxer) as container:
         stream = container.add_stream(encoder, fps, options)
         stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         stream.codec_context.pix_fmt = "yuv420p"
-        for pixels in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        for tick, pixels in zip(ticks or range(len(frames)), frames, strict=True):
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame.pts = tick
+            container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
+    return path
+
+
+def played(path):
+    """A video's frames as PyAV gives them in order."""
+    with av.open(str(path)) as container:
+        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
 
 
 def write_dataset(root, version="v2.1", lengths=(5, 9, 4), **video_options):
@@ -85,9 +105,7 @@ def write_dataset(root, version="v2.1", lengths=(5, 9, 4), **video_options):
             row[f"videos/{CAMERA}/from_timestamp"] = float(np.float32(start / FPS))
             for prefix in ("data", f"videos/{CAMERA}"):
                 row |= {f"{prefix}/chunk_index": 0, f"{prefix}/file_index": 0}
-        _write_table(
-            root / "meta/episodes/chunk-000/file-000.parquet", pa.Table.from_pylist(listed)
-        )
+        _write_table(root / LISTING, pa.Table.from_pylist(listed))
         _write_table(root / "meta/tasks.parquet", pa.Table.from_pylist(tasks))
         files = {"0/0": index}
     else:
@@ -120,3 +138,12 @@ def change_column(path, name, values):
     table = pq.read_table(path)
     columns = dict(zip(table.column_names, table.columns, strict=True)) | {name: values}
     pq.write_table(pa.table({n: c for n, c in columns.items() if c is not None}), path)
+
+
+def drop_feature(root, name):
+    """Remove a feature from `info.json` and from every table."""
+    info = read_info(root)
+    del info["features"][name]
+    (root / "meta/info.json").write_text(json.dumps(info))
+    for table in root.glob("data/*/*"):
+        change_column(table, name, None)

@@ -1,0 +1,114 @@
+"""Copying runs of frames from videos into a new one, without decoding them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from rollreg.media.mp4 import exact_rate, open_video, pyav
+from rollreg.media.packet_index import PacketIndex
+from rollreg.spec import Rows
+
+# H.264 and HEVC have packets of typed units. These types make a decoder forget all earlier frames,
+# which a mere key frame does not, and these hold parameters.
+_RESETS = {"h264": {5}, "hevc": {19, 20}}
+_PARAMETERS = {"h264": {7, 8}, "hevc": {32, 33, 34}}
+
+
+class Clip:
+    """Consecutive frames of a video.
+
+    Args:
+        index: The video.
+        frames: Their numbers. By default, all.
+    """
+
+    def __init__(self, index: PacketIndex, frames: range | None = None) -> None:
+        self.index, self.frames = index, frames or range(len(index))
+        first = index.packet_of.item(self.frames.start)
+        self.packets = range(first, first + len(self.frames))
+
+    @classmethod
+    def runs(cls, index: PacketIndex, frames: Rows) -> list[Clip]:
+        """Divide some frames of a video, which keep their order, into as few clips as possible."""
+        cuts = [0, *(np.flatnonzero(np.diff(frames) != 1) + 1).tolist(), len(frames)]
+        return [cls(index, range(frames[a], frames[b - 1] + 1)) for a, b in pairwise(cuts)]
+
+    def obstacle(self) -> str | None:
+        """Say why its packets would not decode to the same frames elsewhere, if they would not."""
+        resets = _RESETS.get(self.index.format.codec)
+        if not self.index.closed[self.packets.start] or (
+            resets and resets.isdisjoint(kind for kind, _ in self._first_units)
+        ):
+            return "does not start on a key frame"
+        if not np.array_equal(np.sort(self.order()), np.arange(len(self.frames))):
+            return "ends on frames that refer to later ones"
+        if len(set(self.index.headers.values())) > 1:
+            return "is in a file whose encoder's settings change midway"
+        return None
+
+    def settings(self) -> Hashable:
+        """Return a value that is equal for clips that can follow one another in a file."""
+        format = self.index.format
+        kinds = _PARAMETERS.get(format.codec, ())
+        # Parameters within a packet replace the header's, also for the clips that follow.
+        units = (unit for kind, unit in self._first_units if kind in kinds)
+        return format, tuple(unit for unit in units if unit not in format.header)
+
+    def order(self) -> Rows:
+        """Return which of the clip's frames each of its packets is, counting from its first."""
+        frames = self.index.frame_of[self.packets.start : self.packets.stop]
+        return frames.astype(np.int64) - self.frames.start
+
+    @cached_property
+    def _first_units(self) -> list[tuple[int, bytes]]:
+        """The type of each unit in the first packet, with its bytes if they are parameters."""
+        codec, header = self.index.format.codec, self.index.format.header
+        if codec not in _RESETS:
+            return []
+        with self.index.file.reader() as reader:
+            packet = self.index.read_data(reader, self.packets.start)
+        units = _typed_units(packet, codec, header)
+        return [(kind, unit if kind in _PARAMETERS[codec] else b"") for kind, unit in units]
+
+
+def _typed_units(packet: bytes, codec: str, header: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the type and bytes of each unit. Each follows its length, whose width a header has."""
+    place = 4 if codec == "h264" else 21
+    width, at = (int.from_bytes(header[place : place + 1]) & 3) + 1, 0
+    while at + width < len(packet):
+        start = at + width
+        at = start + int.from_bytes(packet[at:start])
+        kind = packet[start] & 31 if codec == "h264" else packet[start] >> 1 & 63
+        yield kind, packet[start:at]
+
+
+def write_clips(path: Path, clips: Sequence[Clip], fps: float) -> None:
+    """Write clips end to end as an mp4 file, whose frame n is at n / fps seconds.
+
+    Args:
+        path: The new file.
+        clips: They have equal `settings`, and none has an `obstacle`.
+        fps: The new file's frame rate, whatever the clips' files have.
+    """
+    period = 1 / exact_rate(fps)
+    # No packet may be shown before it is decoded, so decoding runs this many frames ahead.
+    lead = max(int((np.arange(len(clip.frames)) - clip.order()).max()) for clip in clips)
+    with pyav().open(str(path), "w", format="mp4") as container:
+        with open_video(clips[0].index.file) as template:
+            stream = container.add_stream_from_template(template, opaque=True)
+        stream.time_base, written = period, 0
+        for clip in clips:
+            index, shift = clip.index, written - clip.frames.start
+            with index.file.reader() as reader:
+                for number in clip.packets:
+                    packet, frame = index.read_packet(reader, number), index.frame_of.item(number)
+                    packet.stream, packet.time_base, packet.duration = stream, period, 1
+                    packet.pts, packet.dts = frame + shift, written - lead
+                    packet.is_keyframe = index.start_of.item(frame) == number
+                    container.mux_one(packet)
+                    written += 1

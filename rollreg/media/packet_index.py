@@ -1,0 +1,107 @@
+"""Where each frame of a video is in its file, when it is shown, and where decoding it starts."""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any
+
+import numpy as np
+
+from rollreg.errors import DataError
+from rollreg.media.mp4 import open_video, pyav, stream_format
+from rollreg.media.sample_table import Packets, read_sample_table
+from rollreg.sources.files import RangeReader
+from rollreg.sources.source import Source
+from rollreg.spec import Array, Rows
+
+HIDDEN = -1
+
+
+class PacketIndex:
+    """The packets of an mp4 file's video. Making one decodes nothing, and leaves no file open.
+
+    Packets are numbered in the order in which they are decoded, and frames in the order in which
+    they are shown. The two differ in a video with B-frames.
+
+    Args:
+        file: The mp4 file.
+
+    Attributes:
+        file: As given.
+        format: How the video is encoded.
+        headers: The codec's parameters, by the first packet that they apply to.
+        times: When each frame is shown, in seconds after the first.
+        period: The usual time between frames, or None if there is only one.
+        packet_of: Each frame's packet.
+        frame_of: Each packet's frame, or `HIDDEN` if the file's edits hide it.
+        start_of: For each frame, the packet at which decoding has to start.
+        closed: Whether each packet is a key frame that is shown before all later packets.
+        nbytes: About the memory that all this takes.
+
+    Raises:
+        DataError: The file is missing, damaged, or has no frames.
+    """
+
+    def __init__(self, file: Source) -> None:
+        self.file = file
+        with open_video(file) as stream, file.reader() as reader:
+            self.format = stream_format(stream, file)
+            self.headers = {0: self.format.header}
+            packets = read_sample_table(reader, stream.index) or _demux(stream, self.headers)
+            tick = float(stream.time_base)
+        self._offsets, self._sizes, ticks, keys, shown = packets
+        if not shown.any():
+            raise DataError("has a video stream without frames", file)
+        in_order = np.flatnonzero(shown)[ticks[shown].argsort(kind="stable")]
+        self.packet_of = in_order.astype(np.int32)
+        self.frame_of = np.full(len(ticks), HIDDEN, np.int32)
+        self.frame_of[in_order] = np.arange(len(in_order))
+        self.times: Array = (ticks[in_order] - ticks[in_order[0]]) * tick
+        self.period = float(np.median(np.diff(self.times))) if len(in_order) > 1 else None
+        self.start_of = _decoding_starts(ticks, keys)[in_order].astype(np.int32)
+        self.closed: Array = keys & (ticks == np.minimum.accumulate(ticks[::-1])[::-1])
+        self.nbytes = sum(getattr(value, "nbytes", 0) for value in vars(self).values())
+
+    def __len__(self) -> int:
+        """Return the number of frames."""
+        return len(self.times)
+
+    def read_data(self, reader: RangeReader, packet: int) -> bytes:
+        """Return a packet's bytes, from the open file."""
+        return reader.read(self._offsets.item(packet), self._sizes.item(packet))
+
+    def read_packet(self, reader: RangeReader, packet: int) -> Any:
+        """Return a packet as PyAV's object, with the padding that FFmpeg may read into."""
+        data = self.read_data(reader, packet)
+        padded = pyav().Packet(len(data))
+        padded.update(data)
+        return padded
+
+    def require_stored(self, frames: Rows) -> None:
+        """Raise a `DataError` if the file ends before the packets of these frames do."""
+        packets = self.packet_of[frames]
+        if (end := (self._offsets[packets] + self._sizes[packets]).max()) > self.file.size:
+            problem = f"truncated: its frames need {end} bytes, but it has {self.file.size}"
+            raise DataError(problem, self.file)
+
+
+def _demux(stream: Any, headers: dict[int, bytes]) -> Packets:
+    """List a stream's packets by reading them all. Changes of parameters are added to `headers`."""
+    facts = array("q")
+    columns = len(Packets._fields)
+    for packet in stream.container.demux(stream):
+        if packet.size and None not in (packet.pts, packet.pos) and not packet.is_corrupt:
+            if packet.has_sidedata("new_extradata"):
+                headers[len(facts) // columns] = bytes(packet.get_sidedata("new_extradata"))
+            shown = not packet.is_discard
+            facts.extend((packet.pos, packet.size, packet.pts, packet.is_keyframe, shown))
+    offsets, sizes, ticks, keys, shown_flags = np.array(facts, np.int64).reshape(-1, columns).T
+    return Packets(offsets.copy(), sizes.copy(), ticks, keys > 0, shown_flags > 0)
+
+
+def _decoding_starts(ticks: Rows, keys: Array) -> Rows:
+    """Return the key packet from which each packet can be decoded."""
+    numbers = np.arange(len(keys))
+    latest = np.maximum.accumulate(np.where(keys, numbers, 0))
+    # A frame that is shown before its key frame refers to the group before that one too.
+    return np.where(ticks < ticks[latest], latest[np.maximum(latest - 1, 0)], latest)

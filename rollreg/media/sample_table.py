@@ -1,0 +1,149 @@
+"""The table in an mp4's header that lists each packet of a track.
+
+FFmpeg tells when a packet is shown only by reading it, so listing the packets of a file would cost
+the whole file, which may be on a server. The header has the same facts in a few bytes a frame.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rollreg.sources.files import RangeReader
+from rollreg.spec import Array, Rows
+
+_BOX = struct.Struct(">I4s")
+_EDITS = [
+    np.dtype([("duration", f">u{width}"), ("start", f">i{width}"), ("rate", ">i4")])
+    for width in (4, 8)
+]
+_NORMAL_RATE = 1 << 16
+
+
+class Packets(NamedTuple):
+    """A track's packets, in the order in which they are decoded.
+
+    Attributes:
+        offsets: Where each starts in the file.
+        sizes: The bytes of each.
+        ticks: When each is shown, in the track's own unit of time.
+        keys: Whether decoding can start at each.
+        shown: False for a packet that an edit hides, though other frames may refer to it.
+    """
+
+    offsets: Rows
+    sizes: Rows
+    ticks: Rows
+    keys: Array
+    shown: Array
+
+
+def read_sample_table(reader: RangeReader, track: int) -> Packets | None:
+    """List a track's packets from the header alone.
+
+    Returns:
+        None if the table is not the whole story: the file is fragmented, its edits hide or repeat
+        frames, its codec's parameters change midway, or the table contradicts itself.
+    """
+    try:
+        movie = _movie_box(reader)
+        if b"mvex" in (boxes := dict(_boxes(movie))):
+            return None
+        trak = dict(_boxes([box for name, box in _boxes(movie) if name == b"trak"][track]))
+        media = dict(_boxes(trak[b"mdia"]))
+        packets = _packets(dict(_boxes(dict(_boxes(media[b"minf"]))[b"stbl"])), reader.size)
+        edits = dict(_boxes(trak.get(b"edts", memoryview(b"")))).get(b"elst")
+        scale = _ticks_a_second(media[b"mdhd"]) / _ticks_a_second(boxes[b"mvhd"])
+        return packets if edits is None or _shows_all(edits, packets.ticks, scale) else None
+    except (LookupError, ValueError, ZeroDivisionError, struct.error):
+        return None
+
+
+def _box_header(data: bytes | memoryview, room: int) -> tuple[bytes, int, int]:
+    """Return the name of the box that `data` starts with, and where its content starts and ends."""
+    (size, name), start = _BOX.unpack_from(data), _BOX.size
+    if size == 1:
+        (size,), start = struct.unpack_from(">Q", data, start), start + 8
+    if not start <= (size := size or room) <= room:
+        raise ValueError("a box does not fit in the one around it")
+    return name, start, size
+
+
+def _movie_box(reader: RangeReader) -> memoryview:
+    at = 0
+    while True:
+        room = reader.size - at
+        name, start, stop = _box_header(reader.read(at, min(16, room)), room)
+        if name == b"moov":
+            return memoryview(reader.read(at + start, stop - start))
+        at += stop
+
+
+def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    """Yield the name and content of each box in `data`."""
+    while len(data) >= _BOX.size:
+        name, start, stop = _box_header(data, len(data))
+        yield name, data[start:stop]
+        data = data[stop:]
+
+
+def _ticks_a_second(header: memoryview) -> int:
+    return int(struct.unpack_from(">I", header, 20 if header[0] else 12)[0])
+
+
+def _entries(box: memoryview, columns: int, dtype: str = ">u4", skip: int = 4) -> Rows:
+    """Return a box's table as (columns, entries). Its count comes after `skip` bytes."""
+    (count,) = struct.unpack_from(">I", box, skip)
+    values = np.frombuffer(box, dtype, count * columns, skip + 4)
+    return values.astype(np.int64).reshape(count, columns).T
+
+
+def _expanded(box: memoryview, count: int) -> Rows:
+    """Return a value for each packet, from a table of (how many packets, their value)."""
+    repeats, values = _entries(box, 2, ">i4")
+    if repeats.sum() != count:
+        raise ValueError("the tables count different packets")
+    return values.repeat(repeats)  # type: ignore[no-any-return]
+
+
+def _packets(table: dict[bytes, memoryview], file_size: int) -> Packets:
+    size, count = struct.unpack_from(">II", table[b"stsz"], 4)
+    if struct.unpack_from(">I", table[b"stsd"], 4) != (1,) or size * count > file_size:
+        raise ValueError("several sets of parameters, or more packets than the file can hold")
+    sizes = np.full(count, size) if size else _entries(table[b"stsz"], 1, skip=8)[0]
+    durations = _expanded(table[b"stts"], count)
+    ticks = durations.cumsum() - durations
+    if b"ctts" in table:
+        ticks += _expanded(table[b"ctts"], count)
+    if sizes.min() == 0 or durations.min() < 0:
+        raise ValueError("a packet is empty, or time runs backwards")
+    keys = np.full(count, b"stss" not in table)
+    if b"stss" in table:
+        keys[_entries(table[b"stss"], 1)[0] - 1] = True
+    return Packets(_offsets(table, sizes), sizes, ticks, keys, np.ones(count, bool))
+
+
+def _offsets(table: dict[bytes, memoryview], sizes: Rows) -> Rows:
+    """Return where each packet starts. The file has chunks, in which packets lie end to end."""
+    (chunks,) = (
+        _entries(table[b"co64"], 1, ">i8") if b"co64" in table else _entries(table[b"stco"], 1)
+    )
+    firsts, counts, _ = _entries(table[b"stsc"], 3)
+    in_chunk = counts[firsts.searchsorted(np.arange(len(chunks)) + 1, "right") - 1]
+    if in_chunk.sum() != len(sizes):
+        raise ValueError("the chunks do not hold the packets")
+    before = sizes.cumsum() - sizes
+    offsets: Rows = (chunks - before[in_chunk.cumsum() - in_chunk]).repeat(in_chunk) + before
+    return offsets
+
+
+def _shows_all(edit_list: memoryview, ticks: Rows, scale: float) -> bool:
+    """Return whether the edits play every frame once. Their durations times `scale` are ticks."""
+    (count,) = struct.unpack_from(">I", edit_list, 4)
+    edits = np.frombuffer(edit_list, _EDITS[edit_list[0]], count, 8)
+    ((duration, start, rate),) = edits[edits["start"] >= 0].tolist()  # The others are pauses.
+    covered = start <= ticks.min() and ticks.max() < start + duration * scale
+    return bool(covered and rate == _NORMAL_RATE)
