@@ -22,7 +22,7 @@ def _write_sample(folder: Path) -> None:
 
 @rr.hookimpl
 def rollreg_formats() -> list[rr.Format]:
-    """The `lerobot` format."""
+    """Return the `lerobot` format, for the registry."""
     return [
         rr.Format(
             name="lerobot",

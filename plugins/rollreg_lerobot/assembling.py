@@ -8,14 +8,15 @@ from typing import Any
 
 import rollreg as rr
 from rollreg.support import ordered_map
-from rollreg_lerobot.encoding import Codec
 from rollreg_lerobot.info import CAMERA_AXES, INFO, Feature
 from rollreg_lerobot.layouts import Layout, Written
-from rollreg_lerobot.numbering import COUNTED, Numbering
-from rollreg_lerobot.reader import open_lerobot
+from rollreg_lerobot.modality import MODALITY
+from rollreg_lerobot.numbering import Numbering, counted_features
+from rollreg_lerobot.reader import Contents
 from rollreg_lerobot.schema import Schema
 from rollreg_lerobot.sidecar import SIDECAR, sidecar_lines
-from rollreg_lerobot.statistics import Summary, merge_into, quantiles
+from rollreg_lerobot.statistics import Summary, exact_quantiles, merge_into
+from rollreg_lerobot.texts import TEXT
 from rollreg_lerobot.values import stored_spec
 
 
@@ -26,7 +27,6 @@ class Assembly:
     parts: Sequence[rr.Part]
     schema: Schema
     layout: Layout
-    codec: Codec | None
     robot_type: str | None
 
     def run(self, scratch: Path) -> dict[str, Path]:
@@ -40,16 +40,23 @@ class Assembly:
             return job
 
         totals: dict[str, Summary] = {}
-        files: dict[str, Path] = {}
+        videos: dict[str, list[Path]] = {}
         listings = []
         for job in ordered_map(number, self._jobs(tasks, scratch)):
             merge_into(totals, job.totals)
-            files |= job.videos
+            for camera, paths in job.videos.items():
+                videos.setdefault(camera, []).extend(paths)
             listings.append(job.listing)
+        files: dict[str, Path] = {}
+        for camera, paths in videos.items():
+            files |= self.layout.place_videos(camera, paths, root)
         self.layout.write_lists(root, _listed(listings), tasks)
         _write_json(root / INFO, self._info(data, len(tasks)))
         _write_json(root / "meta/stats.json", self._statistics(totals, root))
+        if self.schema.modality:
+            _write_json(root / MODALITY, self.schema.modality)
         specs = {self.schema.names[name]: f.spec for name, f in self.schema.features.items()}
+        specs |= dict.fromkeys(self.schema.annotations.values(), TEXT)
         with (root / SIDECAR).open("w") as file:
             file.writelines(sidecar_lines(self.parts[0].split, data, specs))
         return files | {str(f.relative_to(root)): f for f in sorted(root.rglob("*")) if f.is_file()}
@@ -65,10 +72,11 @@ class Assembly:
         episodes, labels = len(data.episodes), data.meta.get("names")
         labels = labels if isinstance(labels, Mapping) else {}
         features = {
-            self.schema.names[name]: self._describe(feature, labels.get(name))
+            self.schema.columns[name]: _describe(feature, labels.get(name))
             for name, feature in self.schema.features.items()
             if feature.spec.nbytes
         }
+        features |= {n: _describe(f, None) for n, f in counted_features(self.schema).items()}
         robot = self.robot_type or data.meta.get("robot_type")
         return self.layout.info(episodes) | {
             "robot_type": robot if isinstance(robot, str) else None,
@@ -77,31 +85,31 @@ class Assembly:
             "total_frames": len(data),
             "total_tasks": tasks,
             "splits": {self.parts[0].split or "train": f"0:{episodes}"},
-            "features": features | {name: self._describe(f, None) for name, f in COUNTED.items()},
+            "features": features,
         }
 
-    def _describe(self, feature: Feature, labels: Any) -> dict[str, Any]:
-        stored = stored_spec(feature.spec)
-        shape = stored.shape or (1,)
-        if feature.storage == "values":
-            dtype = "string" if stored.kind == "text" else stored.dtype.name
-            # A transform may have changed the field since its elements were named.
-            names = labels if _count_names(labels) in (len(shape), shape[-1]) else None
-            return {"dtype": dtype, "shape": shape, "names": names}
-        entry: dict[str, Any] = {"dtype": feature.storage, "shape": shape, "names": CAMERA_AXES}
-        if feature.storage == "video" and self.codec:
-            entry["info"] = self.codec.describe(feature.spec, self.schema.fps)
-        return entry
-
     def _statistics(self, totals: Mapping[str, Summary], root: Path) -> dict[str, Any]:
-        """Quantiles take several passes, so they are made from the tables that were written."""
-        written = open_lerobot(rr.locate(root))
+        """Return the dataset's statistics. Quantiles take several passes over the new tables."""
+        written = Contents(rr.locate(root)).dataset()
         stats = {name: summary.entry() for name, summary in totals.items()}
-        for name in stats.keys() - COUNTED.keys():
+        for name in stats.keys() & {self.schema.columns[n] for n in self.schema.stored("values")}:
             spec = written.specs[name]
             if spec.kind == "array" and totals[name].shape == (spec.shape or (1,)):
-                stats[name] |= quantiles(written, name)
+                stats[name] |= exact_quantiles(written, name)
         return stats
+
+
+def _describe(feature: Feature, labels: Any) -> dict[str, Any]:
+    """Return a feature's entry in `info.json`, with the names of its elements if they fit."""
+    stored = stored_spec(feature.spec)
+    shape = stored.shape or (1,)
+    if feature.storage == "values":
+        dtype = "string" if stored.kind == "text" else stored.dtype.name
+        # A transform may have changed the field since its elements were named.
+        names = labels if _count_names(labels) in (len(shape), shape[-1]) else None
+        return {"dtype": dtype, "shape": shape, "names": names}
+    entry = {"dtype": feature.storage, "shape": shape, "names": CAMERA_AXES}
+    return entry | ({"info": feature.details} if feature.details else {})
 
 
 def _listed(listings: Sequence[Path]) -> Iterator[Written]:
@@ -111,7 +119,7 @@ def _listed(listings: Sequence[Path]) -> Iterator[Written]:
 
 
 def _count_names(labels: Any) -> float:
-    """The texts in any lists and dicts. It is NaN if they hold anything else."""
+    """Count the texts in any lists and dicts. The count is NaN if they hold anything else."""
     if isinstance(labels, list | dict):
         return sum(map(_count_names, labels.values() if isinstance(labels, dict) else labels))
     return 1 if isinstance(labels, str) else float("nan")

@@ -5,30 +5,42 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import rollreg as rr
-from rollreg_lerobot.files import open_parquet
-from rollreg_lerobot.index import Entry, Tasks, read_episodes
-from rollreg_lerobot.info import COUNTERS, TIMESTAMP, Info
-from rollreg_lerobot.reader import dataset_folder, open_lerobot
+from rollreg.support import abridged
+from rollreg_lerobot.files import lacks_footer, open_parquet
+from rollreg_lerobot.index import Entry
+from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP
+from rollreg_lerobot.reader import Contents, dataset_folder
+from rollreg_lerobot.texts import TextList, tasks_file
+
+_UNFINISHED = "was never finished, as when a recording is killed: what it holds cannot be read"
 
 
 def check_lerobot(
     source: rr.Source, *, split: str | None = None, deep: bool = False
 ) -> Iterator[rr.Fault]:
-    """Wrong totals and numbers, stray tables and columns; with `deep`, wrong step counters."""
-    info = Info(dataset_folder(source, split))
-    entries = read_episodes(info)
-    yield from _info_faults(info, entries)
-    yield from _numbering_faults(entries)
-    yield from _table_faults(info, entries)
-    if deep and {TIMESTAMP, *COUNTERS} <= info.features.keys():
-        yield from _counter_faults(info, entries)
+    """Find wrong totals and numbers, and stray tables, rows and columns.
+
+    Args:
+        source: As for opening.
+        split: Which split, if there are several.
+        deep: Also read the columns that count and time the steps.
+    """
+    contents = Contents(dataset_folder(source, split))
+    if contents.episodes.unfinished:
+        yield rr.Fault(str(contents.episodes.unfinished), None, None, _UNFINISHED)
+    yield from _info_faults(contents)
+    yield from _numbering_faults(contents.episodes.entries)
+    yield from _table_faults(contents)
+    if deep and {TIMESTAMP, *COUNTERS} <= contents.stored.features.keys():
+        yield from _counter_faults(contents)
 
 
-def _info_faults(info: Info, entries: Sequence[Entry]) -> Iterator[rr.Fault]:
+def _info_faults(contents: Contents) -> Iterator[rr.Fault]:
+    info, entries = contents.info, contents.episodes.entries
     totals = {
         "total_episodes": len(entries),
         "total_frames": sum(entry.length for entry in entries),
-        "total_tasks": len(Tasks(info)),
+        "total_tasks": len(TextList(tasks_file(info), TASK)),
     }
     for key, total in totals.items():
         if (stated := info.content.get(key)) != total:
@@ -36,10 +48,12 @@ def _info_faults(info: Info, entries: Sequence[Entry]) -> Iterator[rr.Fault]:
     for name in (TIMESTAMP, *COUNTERS):
         if name not in info.features:
             yield rr.Fault(str(info.file), None, name, "lacks a feature that LeRobot requires")
+    for name in contents.stored.without_videos:
+        yield rr.Fault(str(info.file), None, name, "declares a camera that has no videos")
 
 
 def _numbering_faults(entries: Sequence[Entry]) -> Iterator[rr.Fault]:
-    """Only the first, since all the episodes after it are out of place too."""
+    """Yield only the first, since all the episodes after it are out of place too."""
     start = 0
     for position, entry in enumerate(entries):
         rows, problem = range(start, start + entry.length), None
@@ -56,35 +70,46 @@ def _numbering_faults(entries: Sequence[Entry]) -> Iterator[rr.Fault]:
         start = rows.stop
 
 
-def _table_faults(info: Info, entries: Sequence[Entry]) -> Iterator[rr.Fault]:
-    listed = dict.fromkeys(entry.table for entry in entries)
-    for file in info.root.glob("data/**/*.parquet"):
+def _table_faults(contents: Contents) -> Iterator[rr.Fault]:
+    info, listed = contents.info, dict[rr.Source, set[int]]()
+    for entry in contents.episodes.entries:
+        listed.setdefault(contents.finder.file_of(entry), set()).add(entry.number)
+    for file in contents.finder.all_files():
         if file not in listed:
-            yield rr.Fault(str(file), None, None, "stray: LeRobot would read it as more steps")
+            stray = "stray: LeRobot would read it as more steps"
+            yield rr.Fault(str(file), None, None, _UNFINISHED if lacks_footer(file) else stray)
     declared = {name for name, feature in info.features.items() if feature.storage != "video"}
-    for file in listed:
+    for file, numbers in listed.items():
         with rr.FaultList().catch(), open_parquet(file) as table:  # The columns report this fault.
             stored = set(table.schema_arrow.names)
             for name in sorted(declared - stored):
                 yield rr.Fault(str(file), None, name, "expected this column, but the file lacks it")
             for name in sorted(stored - info.content["features"].keys()):
                 yield rr.Fault(str(file), None, name, "info.json does not declare this column")
+            held = contents.finder.table(file).runs or {}
+            if held.keys() > numbers:
+                extra = abridged(map(str, sorted(held.keys() - numbers)))
+                problem = f"has rows that no listed episode uses, with episode_index {extra}"
+                yield rr.Fault(str(file), None, None, problem)
 
 
-def _counter_faults(info: Info, entries: Sequence[Entry]) -> Iterator[rr.Fault]:
+def _counter_faults(contents: Contents) -> Iterator[rr.Fault]:
     start = 0
-    for entry, episode in zip(entries, open_lerobot(info.root).episodes, strict=True):
-        steps = np.arange(entry.length)
+    for entry, episode in zip(contents.episodes.entries, contents.dataset().episodes, strict=True):
         with rr.FaultList().catch():
-            found = episode.read([TIMESTAMP, "frame_index", "index"])
-            drift = abs(found[TIMESTAMP] * info.fps - found["frame_index"])
+            stored, steps = (
+                episode.read([TIMESTAMP, "frame_index", "index"]),
+                np.arange(len(episode)),
+            )
+            # A trimmed episode may start later than its video.
+            drift = abs((stored[TIMESTAMP] - stored[TIMESTAMP][:1]) * contents.info.fps - steps)
             tests = [
-                ("frame_index", "count the episode's steps", found["frame_index"] != steps),
-                ("index", "count the dataset's steps", found["index"] != start + steps),
-                (TIMESTAMP, "match frame_index / fps", ~(drift < 0.5)),
+                ("frame_index", "count the episode's steps", stored["frame_index"] != steps),
+                ("index", "count the dataset's steps", stored["index"] != start + steps),
+                (TIMESTAMP, "advance by 1 / fps", ~(drift < 0.5)),
             ]
             for name, rule, wrong in tests:
                 for step in np.flatnonzero(wrong)[:1]:
-                    problem = f"does not {rule}: step {step} has {found[name][step]}"
-                    yield rr.Fault(str(entry.table), episode.id, name, problem)
-        start += entry.length
+                    problem = f"does not {rule}: step {step} has {stored[name][step]}"
+                    yield rr.Fault(str(contents.finder.file_of(entry)), episode.id, name, problem)
+        start += entry.length if episode.readable else 0

@@ -7,16 +7,22 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
+from rollreg.sources.blame import blaming
 
-CODES = "gray12le"  # The pixel format of such a video.
+DEPTH_PIXEL_FORMAT = "gray12le"
 _CODE_COUNT, _MAX_MILLIMETRES = 1 << 12, 0xFFFF
 _DEFAULTS = {"depth_min": 0.01, "depth_max": 10.0, "shift": 3.5, "use_log": True}
 
 
-def millimetres(details: Mapping[str, Any]) -> rr.Array:
-    """The depth that each code stands for, as uint16, from a feature's `info`."""
+def depth_scale(details: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Return the lowest and highest depth, the shift, and whether the scale is logarithmic."""
     given = {key: details.get(f"video.{key}") for key in _DEFAULTS}
-    low, high, shift, logarithmic = (_DEFAULTS[k] if v is None else v for k, v in given.items())
+    return tuple(_DEFAULTS[key] if value is None else value for key, value in given.items())
+
+
+def millimetres(details: Mapping[str, Any]) -> rr.Array:
+    """Return the depth that each code stands for, as uint16, from a feature's `info`."""
+    low, high, shift, logarithmic = depth_scale(details)
     if not 0 <= low < high or (logarithmic and low + shift <= 0):
         raise ValueError(f"depth cannot range from {low} to {high}, with a shift of {shift}")
     if logarithmic:
@@ -27,28 +33,21 @@ def millimetres(details: Mapping[str, Any]) -> rr.Array:
     return depths
 
 
-def frame_codes(frame: Any) -> rr.Array:
-    """A decoded frame's codes (H, W, 1). A scaler would stretch them to 16 bits."""
-    plane = frame.planes[0]
-    rows = np.frombuffer(plane, "<u2").reshape(frame.height, plane.line_size // 2)
-    return rows[:, : frame.width, None]
-
-
 def is_tiff(data: bytes) -> bool:
-    """Whether an image is a TIFF, by its first bytes."""
+    """Return whether an image is a TIFF, by its first bytes."""
     return data.startswith((b"II*\0", b"MM\0*"))
 
 
 def decode_tiff(data: bytes, spec: rr.Spec, file: rr.Source) -> rr.Array:
-    """One frame, which has to fit `spec`."""
+    """Decode one frame, or raise a `DataError` if it is damaged or does not fit `spec`."""
     from PIL import Image
 
-    try:
-        with Image.open(io.BytesIO(data), formats=["TIFF"]) as image:
-            fits = (image.height, image.width) == spec.shape[:2]
-            pixels = np.atleast_3d(np.asarray(image)) if fits else None
-    except Exception as error:  # Pillow raises SyntaxError, among others.
-        raise rr.DataError(f"cannot decode a TIFF image: {error}", file) from error
+    with (
+        blaming(file, "cannot decode a TIFF image"),
+        Image.open(io.BytesIO(data), formats=["TIFF"]) as image,
+    ):
+        fits = (image.height, image.width) == spec.shape[:2]
+        pixels = np.atleast_3d(np.asarray(image)) if fits else None
     if pixels is None or not spec.holds(pixels[None]):
         raise rr.DataError(f"expected {spec}, found a TIFF of {image.mode} {image.size}", file)
     return pixels.astype(spec.dtype, copy=False)

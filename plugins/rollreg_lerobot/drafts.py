@@ -13,35 +13,51 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import encode_png
-from rollreg_lerobot.encoding import Codec, VideoEncoder, encoding
+from rollreg.codecs import Bytes, encode_png, image_format
+from rollreg.media.jpeg import encode_jpeg
+from rollreg.media.video_encoding import VideoEncoder, new_video
+from rollreg_lerobot.copying import copy_episode
 from rollreg_lerobot.files import pyarrow
-from rollreg_lerobot.info import TASK
 from rollreg_lerobot.schema import Schema
-from rollreg_lerobot.statistics import Summary, merge_into
+from rollreg_lerobot.statistics import EpisodeStatistics, Summary
 from rollreg_lerobot.values import as_stored, images_to_arrow, to_arrow
 
 _STEPS, _EPISODES = "steps.part", "episodes.part"
+_BATCH_STEPS = 1 << 16  # Small steps cost far more as Python's and Arrow's objects than as values.
 
 
 class Draft(NamedTuple):
-    """One episode of a part. Features have the names that they are written under.
+    """One episode of a part. Features have the names that LeRobot will know them by.
 
     Attributes:
         length: Its steps.
-        batches: Arrow's record batches, with the tables' columns and the text of `task`.
-        summaries: Of each feature that is numbers.
+        batches: Arrow's record batches, with the tables' columns. Those that `numbered_columns`
+            names still hold text.
+        summaries: For each feature that is numbers, what the dataset's statistics are made from.
+        statistics: For each feature, the episode's own.
         videos: Each camera's file.
     """
 
     length: int
     batches: Iterator[Any]
     summaries: dict[str, Summary]
+    statistics: dict[str, dict[str, Any]]
     videos: dict[str, Path]
 
 
-def write_drafts(part: rr.Part, schema: Schema, codec: Codec | None) -> list[str]:
-    """Write a part's episodes a chunk of steps at a time, and return their tasks."""
+def numbered_columns(schema: Schema) -> list[str]:
+    """Return the columns that are numbers into the list of tasks."""
+    return ["task_index", *schema.annotations]
+
+
+def write_drafts(part: rr.Part, schema: Schema, quantiles: bool) -> list[str]:
+    """Write a part's episodes a chunk of steps at a time, and return their tasks.
+
+    Args:
+        part: The episodes, and the folder for their files.
+        schema: What their fields become.
+        quantiles: Whether each episode's statistics have quantiles.
+    """
     tasks: dict[str, None] = {}
     ipc, stream = pyarrow().ipc, None
     options = ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -50,77 +66,122 @@ def write_drafts(part: rr.Part, schema: Schema, codec: Codec | None) -> list[str
         file = stack.enter_context((part.folder / _STEPS).open("wb"))
         for number, episode in enumerate(part.dataset.episodes):
             videos = {name: f"{number}-{i}.part" for i, name in enumerate(schema.stored("video"))}
-            summaries: dict[str, Summary] = {}
-            count = 0
+            paths = {name: part.folder / path for name, path in videos.items()}
+            drafter, count = _EpisodeDrafter(episode, schema, quantiles), 0
             with ExitStack() as open_videos:
-                encoders = {
-                    name: open_videos.enter_context(
-                        encoding(part.folder / path, codec, schema.features[name].spec, schema.fps)
-                    )
-                    for name, path in videos.items()
-                    if codec
-                }
-                for batch in _batches(episode, schema, encoders, summaries):
+                drafter.begin_videos(paths, open_videos)
+                for batch in drafter.batches():
                     if stream is None:
                         stream = ipc.new_stream(file, batch.schema, options=options)
                         stack.enter_context(stream)
                     stream.write_batch(batch)
-                    tasks |= dict.fromkeys(batch[TASK].to_pylist())
+                    for column in numbered_columns(schema):
+                        tasks |= dict.fromkeys(batch[column].unique().to_pylist())
                     count += 1
-            kept = {name: summary.to_json() for name, summary in summaries.items()}
-            files = {schema.names[name]: path for name, path in videos.items()}
-            notes.write(json.dumps([len(episode), count, kept, files]) + "\n")
+            files = {schema.columns[name]: path for name, path in videos.items()}
+            notes.write(json.dumps([len(episode), count, *drafter.statistics(), files]) + "\n")
     return list(tasks)
 
 
-def _batches(
-    episode: rr.Episode,
-    schema: Schema,
-    encoders: Mapping[str, VideoEncoder],
-    summaries: dict[str, Summary],
-) -> Iterator[Any]:
-    """Yield the episode's record batches. On the way, feed the encoders and the summaries."""
-    stop = 0
-    for chunk in episode.chunks():
-        start, stop = stop, stop + len(next(iter(chunk.values())))
+class _EpisodeDrafter:
+    """Turns one episode into record batches and videos, and gathers its statistics on the way."""
+
+    def __init__(self, episode: rr.Episode, schema: Schema, quantiles: bool) -> None:
+        self._episode, self._schema, self._quantiles = episode, schema, quantiles
+        self._statistics = EpisodeStatistics(len(episode), quantiles)
+        self._encoders: dict[str, VideoEncoder] = {}
+        self._copied: dict[str, dict[str, Any]] = {}  # The statistics of each copied camera.
+
+    def begin_videos(self, paths: Mapping[str, Path], stack: ExitStack) -> None:
+        """Copy the cameras that are copied, and open the others' files until `stack` closes."""
+        episode, fps = self._episode, self._schema.fps
+        for name, path in paths.items():
+            camera = self._schema.cameras[name]
+            if camera.codec:
+                video = new_video(path, camera.codec, camera.feature.spec, fps)
+                self._encoders[name] = stack.enter_context(video)
+            else:
+                entry = copy_episode(episode, name, camera.feature, path, fps, self._quantiles)
+                self._copied[name] = entry
+
+    def batches(self) -> Iterator[Any]:
+        """Yield the episode's record batches, and feed the encoders."""
+        fields = [name for name in self._episode if name not in self._copied]
+        done = 0
+        for chunk in self._episode.chunks(fields) if fields else [{}]:
+            length = len(chunk[fields[0]]) if fields else len(self._episode)
+            for start in range(0, length, _BATCH_STEPS):
+                steps = range(done + start, done + min(start + _BATCH_STEPS, length))
+                own = {name: values[start : start + len(steps)] for name, values in chunk.items()}
+                yield pyarrow().record_batch(
+                    self._text_columns(own, steps) | self._columns(own, steps)
+                )
+            done += length
+
+    def _text_columns(self, chunk: Mapping[str, rr.Array], steps: range) -> dict[str, Any]:
+        schema = self._schema
         if schema.task_field:
             tasks = chunk[schema.task_field]
         else:
-            tasks = np.full(stop - start, schema.episode_task(episode), object)
-        columns = {TASK: _column(tasks, episode, schema.task_field)}
-        for name, feature in schema.features.items():
-            if not feature.spec.nbytes:
+            tasks = np.full(len(steps), schema.episode_task(self._episode), object)
+        annotations = {c: self._column(chunk[name], name) for c, name in schema.annotations.items()}
+        return {"task_index": self._column(tasks, schema.task_field), **annotations}
+
+    def _columns(self, chunk: Mapping[str, rr.Array], steps: range) -> dict[str, Any]:
+        columns = {}
+        for name, feature in self._schema.features.items():
+            if not feature.spec.nbytes or name in self._copied:
                 continue
-            written, stored = schema.names[name], as_stored(chunk[name])
+            column, stored = self._schema.columns[name], as_stored(chunk[name])
             if feature.storage == "values":
-                columns[written] = _column(stored, episode, name)
+                columns[column] = self._column(stored, name)
             elif feature.storage == "image":
-                files = episode.encoded(name, start, stop) or list(map(encode_png, stored))
-                columns[written] = images_to_arrow(files)
+                columns[column] = images_to_arrow(self._image_files(name, stored, steps))
             else:
-                encoders[name].add(stored)
+                self._encoders[name].add(stored)
             if feature.spec.kind != "text":
-                merge_into(summaries, {written: Summary.of(stored, feature)})
-        yield pyarrow().record_batch(columns)
+                self._statistics.add(column, stored, feature)
+        return columns
 
+    def _column(self, stored: rr.Array, field: str | None) -> Any:
+        try:
+            return to_arrow(stored)
+        except UnicodeError as error:
+            problem = f"parquet holds only valid Unicode: {error}"
+            raise rr.DataError(problem, episode=self._episode.id, field=field) from error
 
-def _column(stored: rr.Array, episode: rr.Episode, field: str | None) -> Any:
-    try:
-        return to_arrow(stored)
-    except UnicodeError as error:
-        problem = f"parquet holds only valid Unicode: {error}"
-        raise rr.DataError(problem, episode=episode.id, field=field) from error
+    def _image_files(self, name: str, frames: rr.Array, steps: range) -> list[Bytes]:
+        """Return a file for each frame, which is the source's own wherever that will do."""
+        quality = self._schema.cameras[name].quality
+        files = self._episode.encoded(name, steps.start, steps.stop)
+        if quality is None:
+            return list(files or map(encode_png, frames))
+        return [
+            files[n] if files and image_format(files[n]) == "jpeg" else encode_jpeg(frame, quality)
+            for n, frame in enumerate(frames)
+        ]
+
+    def statistics(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the `summaries` and `statistics` of its `Draft`, as JSON data."""
+        copied = {self._schema.columns[name]: entry for name, entry in self._copied.items()}
+        summaries = self._statistics.summaries | {
+            column: Summary.from_entry(entry, len(self._episode))
+            for column, entry in copied.items()
+        }
+        as_json = {column: summary.to_json() for column, summary in summaries.items()}
+        return as_json, self._statistics.entries() | copied
 
 
 def read_drafts(part: rr.Part) -> Iterator[Draft]:
-    """A part's episodes. Each one's batches have to be used up before the next is asked for."""
+    """Yield a part's episodes. Use up each one's batches before asking for the next."""
     ipc = pyarrow().ipc
     with (part.folder / _EPISODES).open() as notes, (part.folder / _STEPS).open("rb") as file:
         stream = ipc.open_stream(file, options=ipc.IpcReadOptions(use_threads=False))
-        for length, count, summaries, videos in map(json.loads, notes):
+        for length, count, summaries, statistics, videos in map(json.loads, notes):
             yield Draft(
                 length,
                 (stream.read_next_batch() for _ in range(count)),
                 {name: Summary.from_json(data) for name, data in summaries.items()},
+                statistics,
                 {name: part.folder / path for name, path in videos.items()},
             )

@@ -1,40 +1,45 @@
-"""A dataset's lists of episodes and tasks."""
+"""A dataset's list of episodes."""
 
+import math
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
-
-import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import interpreting
 from rollreg.support import whole_number
-from rollreg_lerobot.files import json_lines, open_parquet
-from rollreg_lerobot.info import TASK, Info
+from rollreg_lerobot.files import json_lines, lacks_footer, parquet_rows
+from rollreg_lerobot.info import Info
 
-V2_EPISODES, V2_TASKS = "meta/episodes.jsonl", "meta/tasks.jsonl"
-V3_EPISODES, V3_TASKS = "meta/episodes", "meta/tasks.parquet"
+V2_EPISODES, V3_EPISODES = "meta/episodes.jsonl", "meta/episodes"
 
-_UNNAMED_INDEX = "__index_level_0__"
 _LAYOUT_KEYS = ("episode_index", "length", "dataset_from_index", "dataset_to_index")
 _LAYOUT_PREFIXES = ("data/", "videos/", "meta/")
 
 
-class Clip(NamedTuple):
-    """An episode's share of a video: its frames from number `first` on."""
+class VideoSpan(NamedTuple):
+    """An episode's share of a video, in seconds after the video's first frame.
+
+    Attributes:
+        file: The video.
+        start: Where the share begins.
+        stop: Where it ends. It is None if the list leaves that to the episode's length.
+    """
 
     file: rr.Source
-    first: int
+    start: float = 0.0
+    stop: float | None = math.inf
 
 
 class Entry(NamedTuple):
-    """One episode.
+    """What the list says of one episode.
 
     Attributes:
         number: Its `episode_index`.
         length: Its steps.
-        table: The parquet file that has its rows.
-        clips: For each camera that is a video.
+        table: The parquet file that should have its rows. In v3.0 this is often out of date.
+        videos: Its share of each camera's video.
         meta: Its `tasks`, and whatever else the list says that is not about the layout.
         listed_in: The file that all this is from.
         rows: In v3.0, the range of `index` that the list gives it.
@@ -43,29 +48,83 @@ class Entry(NamedTuple):
     number: int
     length: int
     table: rr.Source
-    clips: Mapping[str, Clip]
+    videos: Mapping[str, VideoSpan]
     meta: Mapping[str, Any]
     listed_in: rr.Source
     rows: range | None
 
 
-def read_episodes(info: Info) -> list[Entry]:
-    """The episodes, by number."""
-    place = info.root / (V3_EPISODES if info.is_v3 else V2_EPISODES)
-    entries: dict[int, Entry] = {}
-    for file in (place.glob("*/*.parquet") or _usual_files(place)) if info.is_v3 else [place]:
-        with interpreting(file):
-            for row in _rows(file) if info.is_v3 else json_lines(file):
-                entry = _entry(info, row, file)
-                if entries.setdefault(entry.number, entry) is not entry:
-                    raise rr.DataError(f"lists episode {entry.number} twice", file)
-    if not entries:
-        raise rr.DataError("expected a list of episodes, found none", place)
-    return [entries[number] for number in sorted(entries)]
+class EpisodeList:
+    """The episodes that a dataset lists.
+
+    Attributes:
+        entries: The episodes, by rising number.
+        unfinished: The list's last file, if a killed recording left it unreadable.
+
+    Raises:
+        DataError: The list is missing, damaged or empty.
+    """
+
+    def __init__(self, info: Info) -> None:
+        self._info, self._locate = info, cache(info.locate)
+        self._cameras = [name for name, f in info.features.items() if f.storage == "video"]
+        place = info.root / (V3_EPISODES if info.is_v3 else V2_EPISODES)
+        files = (place.glob("*/*.parquet") or list(usual_files(place))) if info.is_v3 else [place]
+        self.unfinished = files.pop() if len(files) > 1 and lacks_footer(files[-1]) else None
+        entries: dict[int, Entry] = {}
+        for file in files:
+            with interpreting(file):
+                for row in parquet_rows(file, _is_no_statistic) if info.is_v3 else json_lines(file):
+                    entry = self._entry(row, file)
+                    if entries.setdefault(entry.number, entry) is not entry:
+                        raise rr.DataError(f"lists episode {entry.number} twice", file)
+        if not entries:
+            raise rr.DataError("expected a list of episodes, found none", place)
+        self.entries = [entries[number] for number in sorted(entries)]
+
+    def _entry(self, row: Mapping[str, Any], file: rr.Source) -> Entry:
+        number, length = (whole_number(key, row[key]) for key in ("episode_index", "length"))
+        meta = {
+            key: value
+            for key, value in row.items()
+            if key not in _LAYOUT_KEYS and not key.startswith(_LAYOUT_PREFIXES)
+        }
+        if not self._info.is_v3:
+            return Entry(number, length, *self._v2_files(number), meta, file, None)
+        first, stop = (whole_number(key, row[key]) for key in _LAYOUT_KEYS[2:])
+        return Entry(number, length, *self._v3_files(row), meta, file, range(first, stop))
+
+    def _v2_files(self, number: int) -> tuple[rr.Source, dict[str, VideoSpan]]:
+        info = self._info
+        with interpreting(info.file):
+            chunk = number // whole_number("chunks_size", info.content["chunks_size"], 1)
+        videos = {c: VideoSpan(info.locate("video_path", chunk, number, c)) for c in self._cameras}
+        return info.locate("data_path", chunk, number), videos
+
+    def _v3_files(self, row: Mapping[str, Any]) -> tuple[rr.Source, dict[str, VideoSpan]]:
+        videos = {}
+        for camera in self._cameras:
+            if (start := row.get(f"videos/{camera}/from_timestamp")) is not None:
+                keys = (f"videos/{camera}/{key}" for key in ("chunk_index", "file_index"))
+                place = (whole_number(key, row[key]) for key in keys)
+                stop = row.get(f"videos/{camera}/to_timestamp")
+                file = self._locate("video_path", *place, camera)
+                videos[camera] = VideoSpan(file, float(start), stop and float(stop))
+        hint = (_hinted_number(row.get(f"data/{key}")) for key in ("chunk_index", "file_index"))
+        return self._locate("data_path", *hint), videos
 
 
-def _usual_files(folder: rr.Source) -> Iterator[rr.Source]:
-    """The files as LeRobot numbers them, for a web server, which cannot list a folder."""
+def _is_no_statistic(column: str) -> bool:
+    return not column.startswith("stats/")
+
+
+def _hinted_number(value: Any) -> int:
+    """Return a table's number, which pandas may have made a float or NaN. It is only a hint."""
+    return int(value) if isinstance(value, int | float) and math.isfinite(value) else 0
+
+
+def usual_files(folder: rr.Source) -> Iterator[rr.Source]:
+    """Yield a folder's parquet files as v3.0 numbers them, for a web server, which lists none."""
     for chunk in count():
         for number in count():
             if not (file := folder / f"chunk-{chunk:03d}/file-{number:03d}.parquet").exists():
@@ -73,68 +132,3 @@ def _usual_files(folder: rr.Source) -> Iterator[rr.Source]:
             yield file
         if number == 0:
             return
-
-
-def _rows(file: rr.Source) -> Iterator[dict[str, Any]]:
-    with open_parquet(file) as table:
-        wanted = [name for name in table.schema_arrow.names if not name.startswith("stats/")]
-        yield from table.read(wanted, use_threads=False).to_pylist()
-
-
-def _entry(info: Info, row: Mapping[str, Any], file: rr.Source) -> Entry:
-    number, length = (whole_number(key, row[key]) for key in ("episode_index", "length"))
-
-    def place(prefix: str) -> dict[str, int]:
-        if info.is_v3:
-            return {key: row[f"{prefix}/{key}"] for key in ("chunk_index", "file_index")}
-        with interpreting(info.file):
-            size = whole_number("chunks_size", info.content["chunks_size"], 1)
-        return {"episode_chunk": number // size, "episode_index": number}
-
-    clips = {
-        name: Clip(
-            info.locate("video_path", video_key=name, **place(f"videos/{name}")),
-            round(row[f"videos/{name}/from_timestamp"] * info.fps) if info.is_v3 else 0,
-        )
-        for name, feature in info.features.items()
-        if feature.storage == "video"
-    }
-    meta = {
-        key: value
-        for key, value in row.items()
-        if key not in _LAYOUT_KEYS and not key.startswith(_LAYOUT_PREFIXES)
-    }
-    rows = range(row["dataset_from_index"], row["dataset_to_index"]) if info.is_v3 else None
-    return Entry(number, length, info.locate("data_path", **place("data")), clips, meta, file, rows)
-
-
-class Tasks:
-    """The text of each `task_index`.
-
-    Attributes:
-        file: Where they are listed.
-    """
-
-    def __init__(self, info: Info) -> None:
-        self.file = info.root / (V3_TASKS if info.is_v3 else V2_TASKS)
-        texts: dict[int, str] = {}
-        with interpreting(self.file):
-            for row in _rows(self.file) if info.is_v3 else json_lines(self.file):
-                number = whole_number("task_index", row["task_index"])
-                text = row[_UNNAMED_INDEX if TASK not in row and _UNNAMED_INDEX in row else TASK]
-                if not isinstance(text, str):
-                    raise rr.DataError(f"expected text for task {number}, not {text!r}", self.file)
-                if texts.setdefault(number, text) != text:
-                    raise rr.DataError(f"has two texts for task {number}", self.file)
-        self._numbers = np.array(sorted(texts), np.int64)
-        self._texts = np.array([texts[number] for number in sorted(texts)], object)
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def texts(self, numbers: rr.Array) -> rr.Array:
-        """The text of each of these numbers."""
-        if len(unknown := numbers[~np.isin(numbers, self._numbers)]):
-            raise rr.DataError(f"lacks task {unknown[0]}, which a step refers to", self.file)
-        found: rr.Array = self._texts[self._numbers.searchsorted(numbers)]
-        return found

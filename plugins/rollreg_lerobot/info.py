@@ -9,8 +9,10 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import interpreting, read_json
+from rollreg.sidecar import checked_shape
+from rollreg.sources.changes import FileVersion
 from rollreg.support import whole_number
-from rollreg_lerobot.depth import CODES, millimetres
+from rollreg_lerobot.depth import DEPTH_PIXEL_FORMAT, millimetres
 
 INFO = "meta/info.json"
 TASK, TIMESTAMP = "task", "timestamp"
@@ -30,44 +32,41 @@ class Feature(NamedTuple):
 
     Attributes:
         storage: Whether it is a column of values, a column of image files, or in videos.
-        spec: Of a step, as it is read.
-        depths: For a depth camera in video, what each of its codes stands for.
+        spec: The spec of a step as it is read. A size that `info.json` leaves open is None.
+        details: For a camera in video, what `info.json` has as its `info`.
     """
 
     storage: Storage
     spec: rr.Spec
-    depths: rr.Array | None = None
+    details: Mapping[str, Any] | None = None
 
-
-class Edition(NamedTuple):
-    """`info.json` as it was on opening. Every writer replaces it, so it stands for the dataset."""
-
-    file: rr.Source
-    stamp: str
-
-    def require_unchanged(self) -> None:
-        """New files under the old list of episodes would give wrong steps."""
-        if self.file.stamp() != self.stamp:
-            raise rr.DataError("changed after it was opened: open it again", self.file)
+    @property
+    def is_depth_video(self) -> bool:
+        """Whether it is a video of codes that stand for depths."""
+        return self.storage == "video" and self.spec.dtype == np.uint16
 
 
 class Info:
     """What `meta/info.json` says.
 
-    Attributes:
+    Args:
         root: The dataset's folder.
-        file: That file.
-        edition: Tells later whether it has been replaced.
-        content: All of it, as it is.
+
+    Attributes:
+        root: As given.
+        file: Its `meta/info.json`.
+        version: Tells later whether that file was replaced, as it is by whatever changes the
+            dataset. New files under the old list of episodes would give wrong steps.
+        content: All of the file, as it is.
         is_v3: Whether files hold many episodes each.
         fps: Steps in a second.
-        features: Those that rollreg can read.
+        features: Those that rollreg can read, as they are declared.
         unreadable: Why it cannot read each of the others.
     """
 
     def __init__(self, root: rr.Source) -> None:
         self.root, self.file = root, root / INFO
-        self.edition = Edition(self.file, self.file.stamp())
+        self.version = FileVersion(self.file)
         self.content: dict[str, Any] = read_json(self.file)
         self.features: dict[str, Feature] = {}
         self.unreadable: dict[str, str] = {}
@@ -78,20 +77,29 @@ class Info:
             self.is_v3: bool = version == "v3.0"
             self.fps: float = frame_rate(self.content["fps"])
             for name, entry in self.content["features"].items():
-                if isinstance(found := _feature(entry), Feature):
-                    self.features[name] = found
+                if isinstance(feature := _declared_feature(entry), Feature):
+                    self.features[name] = feature
                 else:
-                    self.unreadable[name] = found
+                    self.unreadable[name] = feature
 
-    def locate(self, template: str, **values: object) -> rr.Source:
-        """The file that `data_path` or `video_path` gives for these values."""
+    def locate(self, template: str, chunk: int, number: int, camera: str = "") -> rr.Source:
+        """Return the file that `data_path` or `video_path` names.
+
+        Args:
+            template: Which of the two.
+            chunk: The number of the file's folder.
+            number: The number of the file in v3.0, or of its episode before that.
+            camera: The feature whose video it is.
+        """
         with interpreting(self.file):
             if not _TEMPLATE.fullmatch(pattern := self.content[template] or ""):
                 raise ValueError(f"{template} is {pattern!r}")
-            return self.root / pattern.format(**values)
+            # People's own converters mix up the names that the two layouts use.
+            names = {"chunk_index": chunk, "episode_chunk": chunk, "video_key": camera}
+            return self.root / pattern.format(**names, file_index=number, episode_index=number)
 
     def meta(self) -> dict[str, Any]:
-        """The dataset's metadata. `names` has those of each vector's elements."""
+        """Return the dataset's metadata. `names` has the names of each vector's elements."""
         names = {
             name: entry["names"]
             for name, feature in self.features.items()
@@ -101,49 +109,51 @@ class Info:
         known = {"fps": self.fps, "robot_type": self.content.get("robot_type"), "names": names}
         return {key: value for key, value in known.items() if value}
 
-    def ranges(self) -> dict[str, range]:
-        """The episode numbers of each split."""
+    def split_ranges(self) -> dict[str, range]:
+        """Return the episode numbers of each split."""
         with interpreting(self.file):
             splits = (self.content.get("splits") or {}).items()
             return {name: range(*map(int, bounds.split(":"))) for name, bounds in splits}
 
 
 def frame_rate(value: Any) -> float:
-    """A positive number, which is an int if it is whole."""
+    """Return a frame rate, as an int if it is whole. Raise a `UsageError` unless it is positive."""
     number = isinstance(value, int | float | np.integer | np.floating) and value is not True
     if not number or not 0 < value < math.inf:
         raise rr.UsageError(f"fps must be a positive number, not {value!r}")
     return int(value) if int(value) == value else float(value)
 
 
-def _feature(entry: Mapping[str, Any]) -> Feature | str:
-    dtype, shape = entry["dtype"], [whole_number("a dimension", n) for n in entry["shape"]]
+def _declared_feature(entry: Mapping[str, Any]) -> Feature | str:
+    """Return the feature that an entry declares, or why it cannot be read."""
+    dtype, sizes = entry["dtype"], [None] if entry["shape"] is None else entry["shape"]
+    shape = [None if size is None else whole_number("a dimension", size) for size in sizes]
+    checked_shape(size for size in shape if size is not None)
     if dtype in ("image", "video"):
-        return _camera(entry, shape)
+        return _declared_camera(entry, [None] * 3 if shape == [None] else shape)
     step = () if shape == [1] else shape
     if dtype in ("string", "large_string"):
         return Feature("values", rr.Spec(step, object))
     if _NUMBERS.fullmatch(dtype):
-        return Feature("values", rr.Spec.infer(step, dtype))
+        return Feature("values", rr.Spec(step, dtype))
     return f"rollreg cannot read the dtype {dtype!r}"
 
 
-def _camera(entry: Mapping[str, Any], shape: list[int]) -> Feature | str:
+def _declared_camera(entry: Mapping[str, Any], shape: list[int | None]) -> Feature | str:
     details = {**(entry.get("video_info") or {}), **(entry.get("info") or {})}
-    depth = details.get("is_depth_map") or details.get("video.is_depth_map")
     first, middle, last = [*shape, 1] if len(shape) == 2 else shape
-    if (first <= _MAX_CHANNELS) == (last <= _MAX_CHANNELS):
+    channels_first, channels_last = (n is not None and n <= _MAX_CHANNELS for n in (first, last))
+    if channels_first == channels_last:  # Else names do not count: some contradict their shapes.
         channels_first = str((entry.get("names") or [""])[0]).startswith("channel")
-    else:  # Published datasets have names that contradict their shapes.
-        channels_first = first <= _MAX_CHANNELS
     height, width, channels = (middle, last, first) if channels_first else (first, middle, last)
-    depth = depth and channels == 1
+    depth = channels == 1 and (details.get("is_depth_map") or details.get("video.is_depth_map"))
     if entry["dtype"] == "image":
         dtype = ("f4" if details.get("depth_unit") == "m" else "u2") if depth else "u1"
         return Feature("image", rr.Spec((height, width, channels), dtype, "image"))
     size = details.get("video.height", height), details.get("video.width", width)
     if not depth:
-        return Feature("video", rr.Spec((*size, 3), np.uint8, "image"))
-    if details.get("video.pix_fmt") != CODES:
-        return f"it is depth in a video, but not as {CODES}"
-    return Feature("video", rr.Spec((*size, 1), np.uint16, "image"), millimetres(details))
+        return Feature("video", rr.Spec((*size, 3), np.uint8, "image"), details)
+    if details.get("video.pix_fmt") != DEPTH_PIXEL_FORMAT:
+        return f"it is depth in a video, but not as {DEPTH_PIXEL_FORMAT}"
+    millimetres(details)  # A range that makes no sense is refused on opening.
+    return Feature("video", rr.Spec((*size, 1), np.uint16, "image"), details)

@@ -1,19 +1,27 @@
 """Where v2.1 and v3.0 put their files, and how each lists its episodes and tasks."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import islice
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rollreg.media.clips import Clip, write_clips
+from rollreg.support import ordered_map
 from rollreg_lerobot.files import parquet, pyarrow
-from rollreg_lerobot.index import V2_EPISODES, V2_TASKS, V3_EPISODES, V3_TASKS
+from rollreg_lerobot.index import V2_EPISODES, V3_EPISODES
 from rollreg_lerobot.info import TASK
+from rollreg_lerobot.joining import joinable_runs
+from rollreg_lerobot.stated_statistics import V2_STATISTICS
+from rollreg_lerobot.texts import V2_TASKS, V3_TASKS
 
 _CHUNK = 1000  # Files in a folder.
 _LISTED_AT_ONCE = 256
+_VIDEO_MEGABYTES = 200
 
 
 class Written(NamedTuple):
@@ -37,29 +45,42 @@ class Written(NamedTuple):
 
 
 class Layout(ABC):
-    """One version of the layout, for a dataset with these cameras in video."""
+    """One version of the layout, for a dataset with these cameras in video.
+
+    Attributes:
+        version: Its name in `info.json`.
+        data_path: The template for the names of tables.
+        video_path: The template for the names of videos.
+        has_quantiles: Whether an episode's statistics have to have quantiles.
+        max_seconds: An episode's timestamps have to stay below this.
+    """
 
     version: str
     data_path: str
     video_path: str
+    has_quantiles: bool
+    max_seconds: float
 
     def __init__(self, fps: float, cameras: Sequence[str]) -> None:
         self._fps, self._cameras = fps, cameras
 
     @abstractmethod
     def table(self, part: int, episode: int) -> str:
-        """The file for an episode's rows."""
+        """Return the path in the dataset of the file for an episode's rows."""
 
     @abstractmethod
-    def video(self, camera: str, episode: int) -> str:
-        """The file for an episode's frames."""
+    def place_videos(self, camera: str, videos: Sequence[Path], root: Path) -> dict[str, Path]:
+        """Return the file for each path in the dataset, given a camera's video of each episode.
+
+        Any new files are written into `root`. Call this for each camera before `write_lists`.
+        """
 
     @abstractmethod
     def write_lists(self, root: Path, episodes: Iterable[Written], tasks: Sequence[str]) -> None:
         """Write the lists of episodes and of tasks."""
 
     def info(self, episodes: int) -> dict[str, Any]:
-        """What `info.json` says of the layout."""
+        """Return what `info.json` says of the layout."""
         return {
             "codebase_version": self.version,
             "chunks_size": _CHUNK,
@@ -74,13 +95,15 @@ class V21(Layout):
     version = "v2.1"
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+    has_quantiles = False
+    max_seconds = 1024  # From there on, float32 is too coarse for LeRobot's check of timestamps.
 
     def table(self, part: int, episode: int) -> str:
         return self.data_path.format(episode_chunk=episode // _CHUNK, episode_index=episode)
 
-    def video(self, camera: str, episode: int) -> str:
-        chunk = episode // _CHUNK
-        return self.video_path.format(episode_chunk=chunk, episode_index=episode, video_key=camera)
+    def place_videos(self, camera: str, videos: Sequence[Path], root: Path) -> dict[str, Path]:
+        name = partial(self.video_path.format, video_key=camera)
+        return {name(episode_chunk=n // _CHUNK, episode_index=n): f for n, f in enumerate(videos)}
 
     def info(self, episodes: int) -> dict[str, Any]:
         videos, chunks = episodes * len(self._cameras), -(-episodes // _CHUNK)
@@ -89,7 +112,7 @@ class V21(Layout):
     def write_lists(self, root: Path, episodes: Iterable[Written], tasks: Sequence[str]) -> None:
         with (
             (root / V2_EPISODES).open("w") as listing,
-            (root / "meta/episodes_stats.jsonl").open("w") as stats,
+            (root / V2_STATISTICS).open("w") as stats,
         ):
             for episode in episodes:
                 key = {"episode_index": episode.number}
@@ -100,23 +123,44 @@ class V21(Layout):
 
 
 class V30(Layout):
-    """A table for each part. A video for each episode keeps LeRobot's float timestamps exact."""
+    """A table for each part, and videos that hold many episodes each."""
 
     version = "v3.0"
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+    has_quantiles = True  # LeRobot cannot load a list of episodes of which only some have them.
+    max_seconds = math.inf
+
+    def __init__(self, fps: float, cameras: Sequence[str]) -> None:
+        super().__init__(fps, cameras)
+        # For each camera and episode: the number of its video, and its first frame there.
+        self._starts: dict[str, list[tuple[int, int]]] = {}
 
     def table(self, part: int, episode: int) -> str:
         return self.data_path.format(**_place(part))
 
-    def video(self, camera: str, episode: int) -> str:
-        return self.video_path.format(video_key=camera, **_place(episode))
+    def place_videos(self, camera: str, videos: Sequence[Path], root: Path) -> dict[str, Path]:
+        def join(numbered: tuple[int, list[Clip]]) -> tuple[str, Path, list[int]]:
+            number, clips = numbered
+            name = self.video_path.format(video_key=camera, **_place(number))
+            if len(clips) == 1:
+                return name, clips[0].index.file.local_path(), [0]
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            write_clips(root / name, clips, self._fps)
+            return name, root / name, [0, *accumulate(len(clip.frames) for clip in clips[:-1])]
+
+        files, self._starts[camera] = {}, []
+        runs = enumerate(joinable_runs(videos, self._fps, _VIDEO_MEGABYTES * 10**6))
+        for number, (name, file, starts) in enumerate(ordered_map(join, runs)):
+            files[name] = file
+            self._starts[camera] += ((number, start) for start in starts)
+        return files
 
     def info(self, episodes: int) -> dict[str, Any]:
         # The sizes at which LeRobot starts a new file when it adds episodes.
         return super().info(episodes) | {
             "data_files_size_in_mb": 100,
-            "video_files_size_in_mb": 200,
+            "video_files_size_in_mb": _VIDEO_MEGABYTES,
         }
 
     def write_lists(self, root: Path, episodes: Iterable[Written], tasks: Sequence[str]) -> None:
@@ -141,9 +185,10 @@ class V30(Layout):
             "dataset_to_index": episode.start + episode.length,
         }
         for camera in self._cameras:
-            row |= _place(episode.number, f"videos/{camera}/")
-            row[f"videos/{camera}/from_timestamp"] = 0.0
-            row[f"videos/{camera}/to_timestamp"] = episode.length / self._fps
+            number, start = self._starts[camera][episode.number]
+            row |= _place(number, f"videos/{camera}/")
+            row[f"videos/{camera}/from_timestamp"] = start / self._fps
+            row[f"videos/{camera}/to_timestamp"] = (start + episode.length) / self._fps
         for name, entry in episode.stats.items():
             row |= {f"stats/{name}/{key}": value for key, value in entry.items()}
         return row | _place(0, "meta/episodes/")
@@ -161,7 +206,7 @@ def _line(value: Any) -> str:
 
 
 def _task_table(tasks: Sequence[str]) -> Any:
-    """LeRobot takes the text from pandas' index, and silently gives numbers if it is a column."""
+    """Return the tasks with their text as pandas' index, or LeRobot silently gives numbers."""
     columns = [
         {"name": n, "field_name": n, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
         for n, kind, dtype in (("task_index", "int64", "int64"), (TASK, "unicode", "object"))

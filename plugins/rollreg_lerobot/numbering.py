@@ -10,25 +10,27 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg_lerobot.drafts import Draft, read_drafts
+from rollreg_lerobot.drafts import Draft, numbered_columns, read_drafts
 from rollreg_lerobot.files import parquet, pyarrow
-from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP, Feature
+from rollreg_lerobot.info import COUNTERS, TIMESTAMP, Feature
 from rollreg_lerobot.layouts import Layout, Written
 from rollreg_lerobot.schema import Schema, timestamps
-from rollreg_lerobot.statistics import Summary, merge_into, suits_an_episode
-
-COUNTED = {
-    TIMESTAMP: Feature("values", rr.Spec((), np.float32)),
-    **dict.fromkeys(COUNTERS, Feature("values", rr.Spec((), np.int64))),
-}
+from rollreg_lerobot.statistics import EpisodeStatistics, Summary, merge_into
+from rollreg_lerobot.table_files import NUMBER
 
 # Reading a step decodes its whole row group, and each group adds to the file's footer.
 _GROUP_BYTES, _GROUP_BATCHES = 1 << 20, 256
 
 
+def counted_features(schema: Schema) -> dict[str, Feature]:
+    """Return the features whose values the writer works out itself."""
+    counters = dict.fromkeys([*COUNTERS, *schema.annotations], Feature("values", NUMBER))
+    return {TIMESTAMP: Feature("values", rr.Spec((), np.float32)), **counters}
+
+
 @dataclass
 class Numbering:
-    """The work on one part. It keeps one row group in memory.
+    """The numbering of one part. It keeps one row group in memory.
 
     Attributes:
         part: The part.
@@ -36,11 +38,11 @@ class Numbering:
         episode: The number of its first episode.
         step: The `index` of its first step.
         tasks: The number of each text.
-        schema: Of the split.
+        schema: What the split's fields become.
         layout: Where files go.
         listing: A new file, which gets a JSON line with each episode's `Written`.
         totals: After `run`, the summary of each feature.
-        videos: After `run`, the part's file for each path in the dataset.
+        videos: After `run`, each camera's file for each episode.
     """
 
     part: rr.Part
@@ -52,11 +54,11 @@ class Numbering:
     layout: Layout
     listing: Path
     totals: dict[str, Summary] = field(default_factory=dict)
-    videos: dict[str, Path] = field(default_factory=dict)
+    videos: dict[str, list[Path]] = field(default_factory=dict)
 
     def run(self, root: Path) -> None:
         """Write the part's tables into the dataset's folder."""
-        images = {self.schema.names[n]: {"_type": "Image"} for n in self.schema.stored("image")}
+        images = {self.schema.columns[n]: {"_type": "Image"} for n in self.schema.stored("image")}
         # Without this, LeRobot 0.3 does not decode the images.
         metadata = {"huggingface": json.dumps({"info": {"features": images}})}
         for name, batches in groupby(self._batches(), lambda pair: pair[0]):
@@ -68,36 +70,42 @@ class Numbering:
         with self.listing.open("w") as listing:
             for number, draft in enumerate(read_drafts(self.part), self.episode):
                 tasks: dict[str, None] = {}
-                for batch in self._numbered(draft, number, start, tasks):
+                counted = EpisodeStatistics(draft.length, self.layout.has_quantiles)
+                for batch in self._numbered(draft, number, start, tasks, counted):
                     yield self.layout.table(self.number, number), batch
-                stats = {
-                    name: summary.entry()
-                    for name, summary in draft.summaries.items()
-                    if suits_an_episode(name, summary.shape)
-                }
+                stats = draft.statistics | counted.entries()
                 written = Written(number, self.number, start, draft.length, list(tasks), stats)
                 listing.write(json.dumps(written) + "\n")
-                merge_into(self.totals, draft.summaries)
-                self.videos |= {self.layout.video(c, number): f for c, f in draft.videos.items()}
+                merge_into(self.totals, draft.summaries | counted.summaries)
+                for camera, path in draft.videos.items():
+                    self.videos.setdefault(camera, []).append(path)
                 start += draft.length
 
     def _numbered(
-        self, draft: Draft, number: int, start: int, tasks: dict[str, None]
+        self,
+        draft: Draft,
+        number: int,
+        start: int,
+        tasks: dict[str, None],
+        statistics: EpisodeStatistics,
     ) -> Iterator[Any]:
-        """Yield an episode's batches. On the way, add to its summaries and its `tasks`."""
-        done = 0
+        """Yield an episode's batches. On the way, add to its `tasks` and `statistics`."""
+        done, features = 0, counted_features(self.schema)
         for batch in draft.batches:
-            steps, texts = np.arange(done, done + len(batch)), batch[TASK].to_pylist()
+            steps = np.arange(done, done + len(batch))
             counters = {
                 TIMESTAMP: timestamps(steps, self.schema.fps),
                 "frame_index": steps,
                 "episode_index": np.full(len(steps), number),
                 "index": start + steps,
-                "task_index": np.array([self.tasks[text] for text in texts], np.int64),
             }
-            tasks |= dict.fromkeys(texts)
-            merge_into(draft.summaries, {n: Summary.of(v, COUNTED[n]) for n, v in counters.items()})
-            columns = {name: batch[name] for name in batch.schema.names if name != TASK}
+            for name in numbered_columns(self.schema):
+                texts = batch[name].to_pylist()
+                counters[name] = np.array([self.tasks[text] for text in texts], np.int64)
+                tasks |= dict.fromkeys(texts)
+            for name, values in counters.items():
+                statistics.add(name, values, features[name])
+            columns = {name: batch[name] for name in batch.schema.names if name not in counters}
             yield pyarrow().record_batch(columns | counters)
             done += len(steps)
 

@@ -15,7 +15,7 @@ _MAX_DIMENSIONS = 5  # LeRobot has no column type for more.
 
 
 def stored_spec(spec: rr.Spec) -> rr.Spec:
-    """What a step is in its column.
+    """Return the spec that a step has in its column.
 
     One value is a scalar, bfloat16 is float32, a complex number is two floats, several texts are
     one in JSON, and an array of too many dimensions is flat.
@@ -33,7 +33,7 @@ def stored_spec(spec: rr.Spec) -> rr.Spec:
 
 
 def as_stored(steps: rr.Array) -> rr.Array:
-    """Steps in the form of `stored_spec`."""
+    """Convert steps to the form that `stored_spec` describes."""
     shape, stored = steps.shape[1:], stored_spec(rr.Spec(steps.shape[1:], steps.dtype))
     if stored.kind == "text" and math.prod(shape) > 1:
         return np.array([json.dumps(step.tolist()) for step in steps], object)
@@ -43,7 +43,7 @@ def as_stored(steps: rr.Array) -> rr.Array:
 
 
 def to_arrow(stored: rr.Array) -> Any:
-    """The column for what `as_stored` made."""
+    """Return the Arrow column for steps that `as_stored` has converted."""
     pa = pyarrow()
     column = pa.array(stored.reshape(-1), pa.string() if stored.dtype.hasobject else None)
     for size in reversed(stored.shape[1:]):
@@ -52,8 +52,8 @@ def to_arrow(stored: rr.Array) -> Any:
 
 
 def from_arrow(column: Any, spec: rr.Spec) -> rr.Array:
-    """A chunked column as steps of `spec`. It is a ValueError if it holds anything else."""
-    parts = [_unnested(chunk) for chunk in column.chunks if len(chunk)]
+    """Return a chunked column as steps of `spec`. Raise a ValueError if it holds anything else."""
+    parts = [unnested(chunk) for chunk in column.chunks if len(chunk)]
     steps = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if spec.kind == "text" and steps.ndim == 1 and math.prod(spec.fixed_shape) > 1:
         steps = np.array([json.loads(text) for text in steps], object)
@@ -72,7 +72,8 @@ def _squeezed(spec: rr.Spec) -> list[int]:
     return [size for size in spec.fixed_shape if size != 1]
 
 
-def _unnested(array: Any) -> rr.Array:
+def unnested(array: Any) -> rr.Array:
+    """Return an Arrow array of nested lists as numpy's. Raise a ValueError if it is ragged."""
     pa, shape = pyarrow(), [len(array)]
     while True:
         if array.null_count:
@@ -98,7 +99,7 @@ def _unnested(array: Any) -> rr.Array:
 
 
 def leaf_dtype(kind: Any) -> np.dtype[Any] | None:
-    """The dtype of the values within an Arrow type, if they are numbers or text."""
+    """Return the dtype of the values within an Arrow type, if they are numbers or text."""
     types = pyarrow().types
     while inner := getattr(kind, "storage_type", None) or getattr(kind, "value_type", None):
         kind = inner
@@ -113,14 +114,14 @@ def leaf_dtype(kind: Any) -> np.dtype[Any] | None:
 
 
 def images_to_arrow(images: Sequence[Bytes]) -> Any:
-    """The column for some PNG or JPEG files."""
+    """Return the Arrow column that holds some PNG or JPEG files."""
     pa = pyarrow()
     members = [pa.array(list(map(bytes, images)), pa.binary()), pa.nulls(len(images), pa.string())]
     return pa.StructArray.from_arrays(members, ["bytes", "path"])
 
 
 def images_from_arrow(column: Any, root: rr.Source) -> rr.Array:
-    """An object array with each step's file: its bytes, or its `Source` if only a path is kept."""
+    """Return each step's image file: its bytes, or its `Source` if the table has only a path."""
     if not pyarrow().types.is_struct(column.type):
         raise ValueError(f"expected images, found {column.type}")
     images = np.empty(len(column), object)
@@ -129,3 +130,8 @@ def images_from_arrow(column: Any, root: rr.Source) -> rr.Array:
             raise ValueError("some images are missing (null)")
         images[row] = image.get("bytes") or root / image["path"]
     return images
+
+
+def image_bytes(image: bytes | rr.Source) -> bytes:
+    """Return the content of an entry from `images_from_arrow`."""
+    return image if isinstance(image, bytes) else image.read_bytes()

@@ -1,158 +1,178 @@
-"""A camera whose frames are in mp4 files."""
+"""A camera whose frames are in mp4 files, and which of them each step shows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from fractions import Fraction
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 import rollreg as rr
 from rollreg.columns import Block
-from rollreg.support import require
-from rollreg_lerobot.depth import CODES, frame_codes
+from rollreg.media.packet_index import PacketIndex
+from rollreg.media.video_decoding import decode_frames
+from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.storage.ranges import Ranges, group_by
+from rollreg.storage.stored_media import StoredVideo
+from rollreg_lerobot.depth import DEPTH_PIXEL_FORMAT, millimetres
 from rollreg_lerobot.index import Entry
-from rollreg_lerobot.info import Info
-from rollreg_lerobot.tables import partition
+from rollreg_lerobot.info import Feature, Info
+from rollreg_lerobot.stated_statistics import StatedStatistics
 
-_TOLERANCE = 0.25  # How far a frame may lie from its place, in frames.
-
-
-def exact_rate(fps: float) -> Fraction:
-    """A frame rate as the fraction that it stands for, such as 30000/1001."""
-    return Fraction(fps).limit_denominator(100_000)
+_ROUNDING = 1.001  # Timestamps are float32, so one at just half a period may seem further.
 
 
-class VideoColumn(rr.Column):
-    """A step shows frame `clip.first + frame_index`. No file stays open between reads.
+class StoredFrames(NamedTuple):
+    """Some steps of one episode, as frames of a video.
+
+    Attributes:
+        video: The video's index.
+        frames: The frame that each step shows.
+        camera: The column that they are from.
+        whole_episode: The episode's number, if these are all its steps in order.
+    """
+
+    video: PacketIndex
+    frames: rr.Rows
+    camera: VideoColumn
+    whole_episode: int | None
+
+
+class VideoColumn(rr.Column, StoredVideo):
+    """A camera in video.
+
+    An episode's clip is its share of a video. If the clip has a frame for each step, step i shows
+    its frame i, as in GR00T. Otherwise a step shows the frame at its time, as in LeRobot.
 
     Args:
         name: The camera's.
-        info: The dataset's.
-        entries: Its episodes.
-        frame_index: That column.
+        feature: What its frames are.
+        info: The dataset's `info.json`.
+        entries: The dataset's episodes.
+        timestamps: Each step's seconds since its clip began, if the tables say.
+
+    Attributes:
+        feature: As given.
+        statistics: What the dataset states of the camera in each episode.
     """
 
     access = "step"
 
     def __init__(
-        self, name: str, info: Info, entries: Sequence[Entry], frame_index: rr.Column
+        self,
+        name: str,
+        feature: Feature,
+        info: Info,
+        entries: Sequence[Entry],
+        timestamps: rr.Column | None,
     ) -> None:
-        _, self.spec, self._depths = info.features[name]
-        self._name, self._rate, self._frame_index = name, exact_rate(info.fps), frame_index
-        self._edition = info.edition
-        self._starts = np.cumsum([0, *(entry.length for entry in entries)])
+        self.feature, self.spec = feature, feature.spec
+        self._name, self._fps, self._version = name, info.fps, info.version
+        self._depths = millimetres(feature.details or {}) if feature.is_depth_video else None
+        self._entries, self._timestamps = entries, timestamps
+        self._episodes = Ranges([entry.length for entry in entries])
         self._lists = list(dict.fromkeys(entry.listed_in for entry in entries))
-        clips = [entry.clips[name] for entry in entries]
-        files: dict[rr.Source, int] = {}
-        self._file_of = np.array([files.setdefault(clip.file, len(files)) for clip in clips])
-        self._files, self._firsts = list(files), np.array([clip.first for clip in clips])
+        self.statistics = StatedStatistics(info, self._lists, name, self.spec.fixed_shape[-1])
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
-
-    def _episodes(self, rows: rr.Rows) -> rr.Rows:
-        return self._starts.searchsorted(rows, "right") - 1
+        return self._episodes.total
 
     def files(self, rows: rr.Rows) -> Iterable[rr.Source]:
-        videos = np.unique(self._file_of[self._episodes(rows)])
-        return [
-            *(self._files[file] for file in videos),
-            *self._frame_index.files(rows),
-            *self._lists,
-        ]
-
-    def _by_file(self, rows: rr.Rows) -> Iterator[tuple[rr.Source, rr.Rows, rr.Rows]]:
-        """Yield each file, the numbers of the frames in it, and their positions in `rows`."""
-        episodes = self._episodes(rows)
-        frames = self._firsts[episodes] + self._frame_index.read(rows).astype(np.int64)
-        for file, put in partition(np.arange(len(self._files)), self._file_of[episodes]):
-            yield self._files[file], frames[put], put
+        entries = (self._entries[episode] for episode, _, _ in self._episodes.partition(rows))
+        videos = [span.file for entry in entries if (span := entry.videos.get(self._name))]
+        tables = self._timestamps.files(rows) if self._timestamps is not None else ()
+        return [*dict.fromkeys(videos), *tables, *self._lists]
 
     def blocks(self, rows: rr.Rows) -> Iterator[Block]:
-        reformatter = require("av.video.reformatter", "lerobot").VideoReformatter()
-        for file, frames, positions in self._by_file(rows):
-            with self._open(file) as video:
-                for number in np.unique(frames).tolist():
-                    frame = video.frame(number)
-                    self._require_fit(frame, file)
-                    if self._depths is None:
-                        pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
-                    else:
-                        pixels = self._depths.take(frame_codes(frame), mode="clip")
-                    put = positions[frames == number]
-                    yield Block(pixels[None], np.zeros_like(put), put)
+        for episode, steps, positions in self._episodes.partition(rows):
+            with self._naming_the_camera():
+                index, frames = self._frames(episode, steps)
+                wanted = dict(group_by(frames))
+                decoded = decode_frames(index, wanted, self._name, grey16=self._depths is not None)
+                for pixels, own in zip(decoded, wanted.values(), strict=True):
+                    if self._depths is not None:
+                        pixels = self._depths.take(pixels, mode="clip")
+                    yield Block(pixels[None], np.zeros_like(own), positions[own])
 
     def check(self, rows: rr.Rows, *, deep: bool) -> None:
-        for file, frames, _ in self._by_file(rows):
-            with self._open(file) as video:
-                self._require_fit(video.frame(int(frames.max())), file)
+        for episode, steps, _ in self._episodes.partition(rows):
+            with self._naming_the_camera():
+                index, frames = self._frames(episode, steps)
+                index.require_stored(frames)
 
-    def _require_fit(self, frame: Any, file: rr.Source) -> None:
-        if (frame.height, frame.width) != self.spec.shape[:2]:
-            problem = f"expected {self.spec}, found frames of {(frame.height, frame.width)}"
-            raise rr.DataError(problem, file)
-        if self._depths is not None and frame.format.name != CODES:
-            raise rr.DataError(f"expected depth as {CODES}, found {frame.format.name}", file)
+    def video_frames(self, rows: rr.Rows) -> list[StoredFrames]:
+        episodes, steps = self._episodes.locate(rows)
+        cuts, runs = np.flatnonzero(np.diff(episodes)) + 1, []
+        for episode, own in zip(episodes[[0, *cuts]].tolist(), np.split(steps, cuts), strict=True):
+            entry = self._entries[episode]
+            whole = entry.number if np.array_equal(own, np.arange(entry.length)) else None
+            with self._naming_the_camera():
+                runs.append(StoredFrames(*self._frames(episode, own), self, whole))
+        return runs
 
     @contextmanager
-    def _open(self, file: rr.Source) -> Iterator[_Video]:
-        av = require("av", "lerobot")
-        self._edition.require_unchanged()
+    def _naming_the_camera(self) -> Iterator[None]:
         try:
-            # Left to guess the format, FFmpeg could take the file for a list of URLs to fetch.
-            with file.open("rb") as stream, av.open(stream, format="mp4") as container:
-                yield _Video(container, self._rate, file)
+            yield
         except rr.DataError as error:
             error.locate(field=self._name)
             raise
-        except (av.FFmpegError, OSError) as error:
-            problem = f"truncated, corrupt or not an mp4 video: {error.strerror or error}"
-            raise rr.DataError(problem, file, field=self._name) from error
+
+    def _frames(self, episode: int, steps: rr.Rows) -> tuple[PacketIndex, rr.Rows]:
+        """Return an episode's video, and the frame in it that each of these steps shows."""
+        entry = self._entries[episode]
+        if (span := entry.videos.get(self._name)) is None:
+            raise rr.DataError(f"gives episode {entry.number} no video", entry.listed_in)
+        index = self._index(span.file)
+        period = index.period or 1 / self._fps
+        stop = span.start + entry.length * period if span.stop is None else span.stop
+        clip = range(*index.times.searchsorted([span.start - period / 2, stop - period / 2]))
+        if len(clip) == entry.length:
+            return index, clip.start + steps
+
+        def by_time() -> rr.Rows:
+            return _frames_at(span.start + self._seconds(episode), index, clip, period)
+
+        return index, PROCESS_CACHE.get(index, episode, by_time)[steps]
+
+    def _seconds(self, episode: int) -> rr.Array:
+        rows = np.arange(*self._episodes.bounds[episode : episode + 2])
+        if self._timestamps is None:
+            return np.arange(len(rows)) / self._fps
+        return np.asarray(self._timestamps.read(rows), np.float64)
+
+    def _index(self, file: rr.Source) -> PacketIndex:
+        # The stamp is taken anew, since an index of another version would give wrong packets.
+        index = PROCESS_CACHE.get(self, (file, file.stamp()), lambda: self._new_index(file))
+        self._version.require_unchanged()
+        return index
+
+    def _new_index(self, file: rr.Source) -> PacketIndex:
+        self._version.require_unchanged(now=True)
+        index = PacketIndex(file)
+        if (size := (index.format.height, index.format.width)) != self.spec.shape[:2]:
+            raise rr.DataError(f"expected {self.spec}, found frames of {size}", file)
+        if self._depths is not None and index.format.pixel_format != DEPTH_PIXEL_FORMAT:
+            problem = f"expected depth as {DEPTH_PIXEL_FORMAT}, found {index.format.pixel_format}"
+            raise rr.DataError(problem, file)
+        return index
 
 
-class _Video:
-    """An open video, whose frames are asked for in rising order."""
+def _frames_at(times: rr.Array, index: PacketIndex, clip: range, period: float) -> rr.Rows:
+    """Return the clip's frame that is within half a period of each time.
 
-    def __init__(self, container: Any, rate: Fraction, file: rr.Source) -> None:
-        if not container.streams.video:
-            raise rr.DataError("has no video stream", file)
-        self._container, self._stream, self._file = container, container.streams.video[0], file
-        if self._stream.codec_context is None:
-            raise rr.DataError("has a video stream that FFmpeg has no decoder for", file)
-        self._stream.codec_context.thread_count = 1  # The loader's threads share out the frames.
-        self._ticks = 1 / (rate * self._stream.time_base)
-        self._origin = self._stream.start_time or 0
-        self._frames: Iterator[Any] = iter(())
-        self._position: int | None = None
-        self._run_up = 1
-
-    def frame(self, number: int) -> Any:
-        """Decode the frame that has this number."""
-        # Decoding on is cheaper than seeking, unless the gap is longer than a seek's run-up.
-        near = self._position is not None and number - self._position <= self._run_up
-        found = self._advance(number) if near else None
-        # In a stream that reorders its frames, a seek can land just past the one that is wanted.
-        for start in (number, max(0, number - 2 * self._run_up - 16), 0):
-            if found is None:
-                self._container.seek(self._origin + round(start * self._ticks), stream=self._stream)
-                self._frames, self._position = self._container.decode(self._stream), None
-                found = self._advance(number)
-        if found is None:
-            rate = float(self._stream.average_rate or 0)
-            problem = f"lacks frame {number}: it lists {self._stream.frames} at {rate:g} fps"
-            raise rr.DataError(problem, self._file)
-        self._position = number
-        return found
-
-    def _advance(self, number: int) -> Any:
-        for count, frame in enumerate(self._frames, 1):
-            place = (frame.pts - self._origin) / self._ticks
-            if frame.is_corrupt:
-                raise rr.DataError(f"frame {round(place)} is corrupt", self._file)
-            if place >= number - _TOLERANCE:
-                self._run_up = max(self._run_up, count)
-                return frame if place <= number + _TOLERANCE else None
-        return None
+    Raises:
+        DataError: Some time has none. The frames before it may be out of step too, since nothing
+            says where one was dropped.
+    """
+    shown = index.times[clip.start : clip.stop]
+    nearest = ((shown[:-1] + shown[1:]) / 2).searchsorted(times)
+    distance = abs(shown[nearest] - times) if clip else np.full(len(times), np.inf)
+    for step in np.flatnonzero(~(distance <= period / 2 * _ROUNDING))[:1]:
+        problem = (
+            f"lacks frame {step} of the episode: its clip has {len(clip)} frames for "
+            f"{len(times)} steps, and none at {times[step]:.3f} s"
+        )
+        raise rr.DataError(problem, index.file)
+    return np.asarray(clip.start + nearest, np.int64)

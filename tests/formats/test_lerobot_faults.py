@@ -57,7 +57,7 @@ ONE_EPISODE = {
     "empty video": (VIDEO, lambda path: path.write_bytes(b""), "not an mp4"),
     "text for video": (VIDEO, lambda path: path.write_text("version 1\n" * 9), "not an mp4"),
     "short video": (VIDEO, video(numbered_frames(range(8))), "lacks frame 8"),
-    "slow video": (VIDEO, video(numbered_frames(range(9)), fps=10), "9 at 10 fps"),
+    "slow video": (VIDEO, video(numbered_frames(range(2)), fps=10), "2 frames for 9 steps"),
     "small frames": (VIDEO, video(numbered_frames(range(9), 32)), r"frames of \(32, 32\)"),
 }
 
@@ -94,6 +94,10 @@ def test_a_task_that_is_not_listed(root):
         ({"data_path": "{other}"}, "an entry for 'other'"),
         ({"features": {"x": {"dtype": "int64"}}}, "an entry for 'shape'"),
         ({"features": {"x": {"dtype": "int64", "shape": [-1]}}}, "a dimension must be"),
+        ({"features": {"x": {"dtype": "int64", "shape": [10**30]}}}, "no array can have"),
+        ({"features": {"x": {"dtype": "int64", "shape": [10**10]}}}, "over the limit"),
+        ({"features": {"x": {"dtype": "image", "shape": [10**4, 10**4, 3]}}}, "over the limit"),
+        ({"features": {"action": {"dtype": "float32", "shape": [10**8]}}}, r"steps of \(2,\)"),
         ({"splits": {"a": "0:1", "b": "all"}}, "makes no sense"),
     ],
 )
@@ -126,6 +130,25 @@ def test_bad_lists(root, name, line, cause):
     assert f"{name}.jsonl" in cli("info", root, code=1).stderr
     with pytest.raises(rr.DataError, match=cause):
         rr.open(root)
+
+
+@pytest.mark.parametrize("length", [10**9, 10**15, 10**30])
+def test_a_huge_length_spoils_only_its_episode(root, tmp_path, length):
+    listing = root / "meta/episodes.jsonl"
+    listing.write_text(listing.read_text().replace('"length": 9', f'"length": {length}'))
+    data = rr.open(root)
+    with pytest.raises(rr.DataError, match=f"has 9 rows, but .* gives it {length}"):
+        data.episodes[1].read()
+    assert data.episodes[2]["index"].tolist() == [14, 15, 16, 17]
+    assert any("has 9 rows" in fault.message for fault in rr.check(root, deep=True))
+    assert rr.convert(data, tmp_path / "out", "lerobot", on_error="skip").written == 2
+
+
+def test_check_finds_a_video_that_was_cut_short(root):
+    write_video(root / VIDEO, numbered_frames(range(9)), muxer={"movflags": "faststart"})
+    (root / VIDEO).write_bytes((root / VIDEO).read_bytes()[:-5])
+    (fault,) = rr.check(root)
+    assert (fault.episode, fault.field, fault.message[:9]) == ("1", CAMERA, "truncated")
 
 
 def test_check_finds_what_would_mislead_lerobot(root):

@@ -20,12 +20,12 @@ from rollreg.testing import FormatContract, assert_same
 from rollreg_lerobot import tables
 from tests.formats.lerobot_helpers import (
     CAMERA,
+    ENCODINGS,
     change_column,
     change_info,
     numbered_frames,
     shown_numbers,
     write_dataset,
-    write_video,
 )
 from tests.helpers import episodes, python
 
@@ -104,17 +104,7 @@ def test_every_layout_gives_the_same_dataset(tmp_path, version):
     assert rr.check(tmp_path, deep=True) == []
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"g": "2"},
-        {"g": "250", "sc_threshold": "0"},
-        {"x264-params": "keyint=12:min-keyint=12:scenecut=0:bframes=3:b-adapt=0:open-gop=1"},
-        {"encoder": "libx265", "x265-params": "keyint=12:bframes=4:open-gop=1:log-level=none"},
-        {"encoder": "libsvtav1", "g": "30"},
-    ],
-    ids=["short groups", "one group", "open groups", "hevc", "av1"],
-)
+@pytest.mark.parametrize("options", ENCODINGS.values(), ids=ENCODINGS)
 def test_each_frame_is_the_right_one(tmp_path, options):
     data = rr.open(write_dataset(tmp_path, "v3.0", (23, 41, 30), **options)).select(CAMERA)
     assert [shown_numbers(data.take([row])[CAMERA])[0] for row in range(94)] == list(range(94))
@@ -142,13 +132,6 @@ def test_frames_are_found_hours_into_a_video(tmp_path):
         times,
     )
     assert shown_numbers(rr.open(tmp_path).take([17, 0, 6, 13])[CAMERA]) == [17, 0, 6, 13]
-
-
-def test_frames_follow_frame_index_in_an_episode_that_was_trimmed(tmp_path):
-    write_dataset(tmp_path)
-    change_column(tmp_path / "data/0/00.parquet", "frame_index", [3, 4, 5, 6, 7])
-    write_video(tmp_path / f"videos/{CAMERA}/0/00.mp4", numbered_frames(range(100, 110)))
-    assert shown_numbers(rr.open(tmp_path).episodes[0][CAMERA]) == [103, 104, 105, 106, 107]
 
 
 def test_a_missing_video_matters_only_when_it_is_read(tmp_path):

@@ -12,10 +12,11 @@ from ml_dtypes import bfloat16
 from PIL import Image
 
 import rollreg as rr
+from rollreg.codecs import image_format
 from rollreg.steps import episodes as episodes_module
 from rollreg.support import toy_episodes
 from rollreg.testing import assert_same
-from rollreg_lerobot import layouts, numbering
+from rollreg_lerobot import layouts, numbering, statistics
 from tests.formats.lerobot_helpers import (
     CAMERA,
     change_column,
@@ -116,7 +117,7 @@ def test_encoded_images_pass_through(tmp_path, out, version):
         files.append(stream.getvalue())
     change_column(source / "data/0/00.parquet", "jpeg", [{"bytes": f, "path": ""} for f in files])
     change_info(source, {"jpeg": {"dtype": "image", "shape": [48, 48, 3]}})
-    write(rr.open(source), out, version=version)
+    write(rr.open(source), out, version=version, fps=30)
     assert [image["bytes"] for image in pq.read_table(out / "data")["jpeg"].to_pylist()] == files
 
 
@@ -208,6 +209,10 @@ def test_statistics_equal_numpys(out, version):
         for name in numeric:
             for key, expected in by_numpy(steps, name)[0].items():
                 assert_same(row[f"stats/{name}/{key}"], expected, rtol=1e-8, atol=1e-12)
+            for level in (1, 10, 50, 90, 99) if version == "v3.0" else ():
+                _, table, shape = by_numpy(steps, name)
+                expected = np.quantile(table, level / 100, axis=0).reshape(shape)
+                assert_same(row[f"stats/{name}/q{level:02d}"], expected, rtol=1e-8, atol=1e-12)
     stated = json.loads((out / "meta/stats.json").read_text())
     assert stated.keys() == set(numeric)
     for name in numeric:
@@ -218,17 +223,27 @@ def test_statistics_equal_numpys(out, version):
         assert_same(stated[name], expected, rtol=1e-8, atol=1e-12)
 
 
+@pytest.mark.usefixtures("small_pieces")
+def test_a_long_episodes_quantiles_come_from_an_even_sample(out, monkeypatch):
+    monkeypatch.setattr(statistics, "_SORTED_VALUES", 500)
+    write([{"x": np.arange(10_000.0)}], out)
+    (row,) = listed_episodes(out, "v3.0")
+    assert_same(np.ravel([row["stats/x/q10"], row["stats/x/q90"]]), [1000.0, 9000.0], atol=20)
+
+
 def test_statistics_leave_out_what_is_not_finite(out):
     write([{"x": np.array([[1, np.nan], [np.inf, np.nan], [3, np.nan]])}], out)
     stats = json.loads((out / "meta/stats.json").read_text())["x"]
     assert [stats[key] for key in ("mean", "max", "q50")] == [[2, 0], [3, 0], [2, 0]]
+    assert listed_episodes(out, "v3.0")[0]["stats/x/q50"] == [2, 0]
 
 
 @pytest.mark.parametrize(
     ("fields", "meta", "option", "expected"),
     [
         (["note", "task", "instruction"], {}, None, "task"),
-        (["note", "observation/natural_language_instruction"], {}, None, "observation/natural"),
+        (["note", "observation/natural_language_instruction"], {}, None, "observation/natural_"),
+        (["note", "language_instruction"], {}, None, "language_instruction"),
         (["instruction"], {"task": "key"}, None, "instruction"),
         (["note"], {"prompt": "key"}, None, "key"),
         (["note"], {"path": "key"}, None, "note"),
@@ -238,7 +253,7 @@ def test_statistics_leave_out_what_is_not_finite(out):
     ],
 )
 def test_where_the_task_comes_from(out, fields, meta, option, expected):
-    texts = {name: np.full(2, name[:19], object) for name in fields}
+    texts = {name: np.full(2, name[:20], object) for name in fields}
     report = write([{"x": np.zeros(2), **texts, **meta}], out, task=option)
     assert rr.open(out)[:]["task"].tolist() == [expected] * 2
     assert any("the task is" in note for note in report.notes) == (expected != "task")
@@ -255,6 +270,47 @@ def test_names_that_change_are_reported_and_can_be_chosen(tmp_path, out):
         assert_same(rr.open(out)[:][new], values[old])
     cli("convert", tmp_path / "source", tmp_path / "named", *options, "--rename=a/b=action")
     assert_same(rr.open(tmp_path / "named")[:]["action"], values["a/b"])
+
+
+def test_text_is_kept_away_from_lerobots_observations(out, version):
+    report = write(
+        [{"x": TWO, "observation/note": np.array(["a", "b"], object)}], out, version=version
+    )
+    assert not [name for name in read_info(out)["features"] if name.startswith("observation.")]
+    assert any("written as 'source.observation.note'" in note for note in report.notes)
+    assert rr.open(out)[:]["observation.note"].tolist() == ["a", "b"]
+
+
+def test_jpeg_is_for_colour_frames_and_is_reported_as_lossy(tmp_path, out):
+    episode = toy_episodes(1, steps=3)[0]
+    fields = {"colour": episode["image"], "grey": episode["image"][..., :1]}
+    report = write([fields], out, images="jpeg")
+    assert "lossy JPEG changes the pixels of colour" in report.notes
+    (copy,) = rr.open(out).episodes
+    assert [image_format(copy.encoded(name)[0]) for name in fields] == ["jpeg", "png"]
+    assert abs(copy["colour"].astype(int) - fields["colour"]).mean() < 3
+    again = write(rr.open(out), tmp_path / "again", images="jpeg", quality=10)
+    assert not any("lossy" in note for note in again.notes)
+    assert rr.open(tmp_path / "again").episodes[0].encoded("colour") == copy.encoded("colour")
+    write([fields], tmp_path / "coarse", images="jpeg", quality=10)
+    coarse = rr.open(tmp_path / "coarse").episodes[0].encoded("colour")
+    assert len(coarse[0]) < len(copy.encoded("colour")[0])
+
+
+def test_another_rate_than_the_sources_warns(tmp_path):
+    data = rr.from_episodes([{"x": TWO}], meta={"fps": 50})
+    write(data, tmp_path / "same", fps=50.0)
+    with pytest.warns(rr.RollregWarning, match=r"only relabels .* at 50 .* resample\(10\)"):
+        write(data, tmp_path / "other", fps=10)
+
+
+def test_the_last_line_says_how_to_upload(tmp_path, version):
+    source, out = write_dataset(tmp_path / "source"), tmp_path / "my data"
+    last = cli("convert", source, out, "--to=lerobot", f"-wversion={version}").stdout.splitlines()[
+        -1
+    ]
+    assert f"hf upload USER/NAME '{out}'" in last
+    assert f"tag create USER/NAME {version}" in last
 
 
 def test_lerobot_to_lerobot_keeps_names_and_counts_anew(tmp_path, out, version):
@@ -303,6 +359,7 @@ ODD = np.zeros((2, 65, 64, 3), np.uint8)
         ([{"x": TWO}, {"x": TWO[:0]}], {}, r"without steps \(1\).*--episodes"),
         ([{"x": ODD}], {"video": "h264"}, "even height.*video=lossless"),
         ([{"x": ODD[:, :32]}], {"video": "av1"}, "64 x 64.*video=lossless"),
+        ([{"x": np.zeros(10_241)}], {"version": "v2.1"}, r"1,024 s or more.*\(0\).*version=v3.0"),
     ],
 )
 def test_what_cannot_be_held_is_refused_before_writing(tmp_path, out, data, options, refusal):
@@ -324,6 +381,8 @@ def test_text_that_is_not_unicode_names_its_episode(out):
         ({"fps": float("nan")}, "positive number"),
         ({"version": "v2.0"}, "v3.0, v2.1"),
         ({"video": True}, "av1, h264, lossless"),
+        ({"images": "webp"}, "keep, jpeg"),
+        ({"quality": 80}, "images=jpeg"),
         ({"crf": 20}, "needs video="),
         ({"video": "av1", "crf": 99}, "from 1 to 51"),
         ({"task": "x"}, "text for the task"),
@@ -365,3 +424,23 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
     few, many = (int(python(code, count, tmp_path / str(count))) for count in (5, 50))
     assert many - few < 60_000  # kB
+
+
+def test_a_long_episode_takes_no_more_memory_than_a_short_one(tmp_path):
+    """The longer one has a million steps, and 256 MB of values."""
+    code = """
+import re, sys, numpy as np, rollreg as rr
+from rollreg.columns import Block
+class Counting(rr.Column):
+    spec = rr.Spec((32,), "f8")
+    def __len__(self):
+        return int(sys.argv[1])
+    def files(self, rows):
+        return [rr.locate(sys.executable)]
+    def blocks(self, rows):
+        yield Block(np.arange(8.0)[:, None].repeat(32, 1), rows % 8, np.arange(len(rows)))
+rr.convert(rr.Dataset({"state": Counting()}), sys.argv[2], "lerobot", fps=50, workers=1)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+    short, long = (int(python(code, steps, tmp_path / str(steps))) for steps in (300_000, 10**6))
+    assert long - short < 60_000  # kB

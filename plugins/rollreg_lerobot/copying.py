@@ -1,0 +1,130 @@
+"""Copying a camera that is video in the source, without decoding it."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import rollreg as rr
+from rollreg.dataset.internals import video_frames
+from rollreg.media.clips import Clip, write_clips
+from rollreg.media.mp4 import VideoFormat
+from rollreg.support import ordered_map
+from rollreg_lerobot.depth import depth_scale
+from rollreg_lerobot.info import Feature
+from rollreg_lerobot.statistics import QUANTILES, EpisodeStatistics
+from rollreg_lerobot.video import StoredFrames
+
+_FRAMES_SAMPLED = 3  # Of an episode, for statistics that the source does not state.
+
+
+class CopyPlan(NamedTuple):
+    """Whether a camera can be copied. Both are None if none of it is unchanged video.
+
+    Attributes:
+        details: If it can be copied, what `info.json` is to say of its videos.
+        obstacle: If it cannot, why.
+    """
+
+    details: Mapping[str, Any] | None = None
+    obstacle: str | None = None
+
+
+def plan_copy(data: rr.Dataset, camera: str) -> CopyPlan:
+    """Look at each episode's clip of a camera. Damaged ones are left for the writing to report."""
+    first, not_video = None, None
+    for episode, plan in ordered_map(partial(_plan_episode, camera), data.episodes):
+        if plan is None:
+            continue
+        if plan.obstacle:
+            return CopyPlan(obstacle=f"the clip of episode {episode!r} {plan.obstacle}")
+        if plan.details is None:
+            not_video = not_video or episode
+        elif first is None:
+            first = plan.details
+        elif _meaning(plan.details) != _meaning(first):
+            encodings = " and ".join("{} {}".format(*_meaning(d)) for d in (first, plan.details))
+            return CopyPlan(
+                obstacle=f"its clips cannot be joined, as their encodings differ ({encodings})"
+            )
+        if first and not_video:
+            return CopyPlan(obstacle=f"episode {not_video!r} has no unchanged video of it")
+    return CopyPlan(first)
+
+
+def _plan_episode(camera: str, episode: rr.Episode) -> tuple[str, CopyPlan | None]:
+    with rr.FaultList().catch():
+        if not len(episode):
+            return episode.id, None
+        if not (runs := _stored_frames(episode, camera)):
+            return episode.id, CopyPlan()
+        if obstacle := _obstacle(_clips(runs)):
+            return episode.id, CopyPlan(obstacle=obstacle)
+        declared = runs[0].camera.feature.details or {}
+        return episode.id, CopyPlan({**declared, **_describe(runs[0].video.format)})
+    return episode.id, None
+
+
+def _stored_frames(episode: rr.Episode, camera: str) -> list[StoredFrames]:
+    """Return where an episode's frames are, or nothing unless all are in a LeRobot video."""
+    described = video_frames(episode, camera) or []
+    runs = [run for run in described if isinstance(run, StoredFrames)]
+    return runs if len(runs) == len(described) else []
+
+
+def _clips(runs: list[StoredFrames]) -> list[Clip]:
+    return [clip for run in runs for clip in Clip.runs(run.video, run.frames)]
+
+
+def _obstacle(clips: list[Clip]) -> str | None:
+    if obstacle := next(filter(None, map(Clip.obstacle, clips)), None):
+        return obstacle
+    return (
+        "is made of parts that cannot be joined"
+        if len(set(map(Clip.settings, clips))) > 1
+        else None
+    )
+
+
+def _describe(format: VideoFormat) -> dict[str, Any]:
+    return {"video.codec": format.codec, "video.pix_fmt": format.pixel_format}
+
+
+def _meaning(details: Mapping[str, Any]) -> tuple[object, ...]:
+    """Return what `info.json` says once for all of a camera's videos, and so has to be equal."""
+    encoding = details["video.codec"], details["video.pix_fmt"]
+    return *encoding, depth_scale(details), details.get("depth_unit")
+
+
+def copy_episode(
+    episode: rr.Episode, camera: str, feature: Feature, path: Path, fps: float, quantiles: bool
+) -> dict[str, Any]:
+    """Write an episode's frames as a video of their own, and return their statistics.
+
+    Those are the source's. Any that it does not state come from a few key frames.
+    """
+    runs = _stored_frames(episode, camera)
+    clips = _clips(runs)
+    if not clips or _obstacle(clips):
+        raise rr.OutputError(f"the video of episode {episode.id!r} has changed: convert it again")
+    write_clips(path, clips, fps)
+    (run, *others), entry = runs, None
+    if run.whole_episode is not None and not others:
+        entry = run.camera.statistics.of(run.whole_episode)
+    if entry is None or (quantiles and not entry.keys() >= QUANTILES.keys()):
+        entry = _sampled_statistics(episode, camera, feature, runs, quantiles) | (entry or {})
+    return {key: value for key, value in entry.items() if quantiles or key not in QUANTILES}
+
+
+def _sampled_statistics(
+    episode: rr.Episode, camera: str, feature: Feature, runs: list[StoredFrames], quantiles: bool
+) -> dict[str, Any]:
+    is_key = [video.start_of[frames] == video.packet_of[frames] for video, frames, _, _ in runs]
+    keys = np.flatnonzero(np.concatenate(is_key))
+    shares = np.array_split(keys, min(_FRAMES_SAMPLED, len(keys)))
+    statistics = EpisodeStatistics(len(shares), quantiles)
+    for step in (int(share[len(share) // 2]) for share in shares):
+        statistics.add(camera, episode.read([camera], step, step + 1)[camera], feature)
+    return statistics.entries()[camera]

@@ -1,0 +1,143 @@
+"""Converting LeRobot to LeRobot copies video without decoding it."""
+
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import rollreg as rr
+from rollreg.media import video_decoding
+from rollreg.testing import assert_same
+from rollreg.transforms import Apply
+from rollreg_lerobot import joining, layouts
+from tests.formats.lerobot_helpers import (
+    CAMERA,
+    ENCODINGS,
+    numbered_frames,
+    played,
+    read_info,
+    write_dataset,
+    write_video,
+)
+
+STATED = {
+    key: [[[value]]] * 3 for key, value in {"min": 0, "max": 0.9, "mean": 0.3, "std": 0.1}.items()
+}
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return rr.open(write_dataset(tmp_path_factory.mktemp("source"), lengths=(6, 10, 4), g="2"))
+
+
+def convert(data, out, **options):
+    """Return the notes on cameras, after comparing every value."""
+    report = rr.convert(data, out, "lerobot", verify=True, **options)
+    return [note for note in report.notes if "not copied" in note]
+
+
+def storage(root, camera=CAMERA):
+    return read_info(root)["features"][camera]["dtype"]
+
+
+def videos(root):
+    return sorted(root.rglob("*.mp4"))
+
+
+@pytest.mark.parametrize("options", ENCODINGS.values(), ids=ENCODINGS)
+def test_episodes_are_joined_and_parted_again(tmp_path, out, options):
+    data = rr.open(write_dataset(tmp_path / "source", lengths=(15, 1, 26), **options))
+    assert convert(data, out) == []
+    (joined,) = videos(out)
+    assert_same(played(joined), data[:][CAMERA])
+    assert convert(rr.open(out), tmp_path / "back", version="v2.1") == []
+    assert [len(played(video)) for video in videos(tmp_path / "back")] == [15, 1, 26]
+    assert rr.check(out, deep=True) == []
+
+
+def test_views_that_leave_the_frames_alone_are_copied(source, out):
+    view = rr.concat([source.subset([2, 0]), source.split(0.6)[0]])
+    convert(view.select(CAMERA, "action").rename({CAMERA: "top"}), out)
+    assert (storage(out, "top"), len(videos(out))) == ("video", 1)
+
+
+def test_a_camera_alone_is_copied(source, out):
+    convert(source.select(CAMERA), out)
+    assert storage(out) == "video"
+
+
+@pytest.mark.parametrize("options", [{"video": "images"}, {"images": "keep"}, {"images": "jpeg"}])
+def test_other_options_write_image_files(source, out, options):
+    assert convert(source, out, **options) == []
+    assert storage(out) == "image"
+
+
+def test_a_changed_camera_is_not_copied(source, tmp_path, out):
+    changed = source.map({CAMERA: Apply(np.invert)})
+    assert (convert(changed, out), storage(out)) == ([], "image")
+    (note,) = convert(changed, tmp_path / "asked", video="copy")
+    assert "a transform has changed it" in note
+    (note,) = convert(rr.concat([source, changed]), tmp_path / "half")
+    assert "has no unchanged video" in note
+
+
+def test_a_clip_that_starts_between_key_frames_makes_the_camera_lossless(tmp_path, out):
+    data = rr.open(write_dataset(tmp_path / "source", "v3.0", (4, 5, 3), g="2", sc_threshold="0"))
+    (note,) = convert(data, out)
+    assert "without loss" in note
+    assert "episode '2' does not start on a key frame" in note
+    assert storage(out) == "image"
+    assert convert(data.subset([1, 0]), tmp_path / "some") == []
+
+
+def test_other_settings_start_a_new_file_and_another_codec_is_not_copied(source, tmp_path, out):
+    coarse = rr.open(write_dataset(tmp_path / "coarse", crf="40"))
+    assert convert(rr.concat([source, coarse]), out) == []
+    assert [len(played(video)) for video in videos(out)] == [20, 18]
+    av1 = rr.open(write_dataset(tmp_path / "av1", lengths=[3], **ENCODINGS["av1"]))
+    (note,) = convert(rr.concat([source, av1]), tmp_path / "mixed")
+    assert "(h264 yuv420p and av1 yuv420p)" in note
+
+
+def test_files_keep_to_the_declared_size(source, out, monkeypatch):
+    monkeypatch.setattr(layouts, "_VIDEO_MEGABYTES", 0.01)
+    convert(rr.concat([source] * 4), out)
+    assert read_info(out)["video_files_size_in_mb"] == 0.01
+    assert 1 < len(videos(out)) < 6
+    assert max(video.stat().st_size for video in videos(out)) <= 10_000
+
+
+def test_a_file_ends_where_lerobots_float32_times_would_miss_a_frame():
+    assert joining._lerobot_finds(30 * 1000, 9000, 30) is False
+    assert joining._lerobot_finds(30 * 500, 9000, 30)
+    assert joining._lerobot_finds(30 * 3000, 900, 30)
+
+
+def camera_statistics(root):
+    prefix = f"stats/{CAMERA}/"
+    rows = pq.read_table(root / "meta/episodes").to_pylist()
+    return [{k.removeprefix(prefix): v for k, v in r.items() if k.startswith(prefix)} for r in rows]
+
+
+def test_the_sources_statistics_are_kept_and_key_frames_give_the_rest(tmp_path, out, monkeypatch):
+    root = write_dataset(tmp_path / "source", lengths=(2, 6))
+    write_video(root / f"videos/{CAMERA}/0/01.mp4", numbered_frames([0b11110000] * 6), g="2")
+    line = {"episode_index": 0, "stats": {CAMERA: STATED | {"count": [2]}}}
+    (root / "meta/episodes_stats.jsonl").write_text(json.dumps(line))
+    convert(rr.open(root), out)
+    stated, sampled = camera_statistics(out)
+    assert {key: stated[key] for key in STATED} == STATED
+    assert stated.keys() == sampled.keys() > {"q01", "q10", "q50", "q90", "q99"}
+    values = [np.mean(sampled[key]) for key in ("mean", "std", "q10", "q90")]
+    assert_same(np.array(values), np.array([0.5, 0.5, 0, 1]), atol=0.02)
+    total = json.loads((out / "meta/stats.json").read_text())[CAMERA]
+    assert_same(np.ravel(total["mean"]), np.full(3, (2 * 0.3 + 6 * 0.5) / 8), atol=0.02)
+    monkeypatch.setattr(video_decoding._Decoder, "frame", None)  # Now nothing is decoded.
+    rr.convert(rr.open(out).subset([1, 0]), tmp_path / "again", "lerobot")
+    assert camera_statistics(tmp_path / "again") == [sampled, stated]
