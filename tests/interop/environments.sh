@@ -16,7 +16,7 @@ build_v3() {
     fi
     micromamba create --yes --quiet --prefix "$PWD/$1" --channel conda-forge \
         python=3.12 pip pytorch-cpu=2.10 torchvision=0.25 torchcodec=0.10 'numpy<2.3'
-    "$1/bin/python" -m pip install --quiet 'lerobot[dataset]==0.6.1'
+    "$1/bin/python" -m pip install --quiet 'lerobot[dataset,accelerate-dep]==0.6.1'
 }
 
 # LeRobot 0.3.3 requires simulators and robot drivers that its dataset reader never imports.

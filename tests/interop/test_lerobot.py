@@ -8,10 +8,21 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import rollreg as rr
 from rollreg.support import toy_episodes
+from rollreg.testing import assert_same
+from tests.formats.lerobot_helpers import (
+    CAMERA,
+    ENCODINGS,
+    change_column,
+    change_info,
+    read_info,
+    shown_numbers,
+    write_dataset,
+)
 from tests.helpers import ROOT, sample
 
 ENVIRONMENTS = {"v3.0": ".venv-lerobot-v3", "v2.1": ".venv-lerobot-v2"}
@@ -28,7 +39,7 @@ def run(script, version, folder, *arguments):
     assert python.exists(), "run tests/interop/environments.sh first"
     result = subprocess.run(
         [python, Path(__file__).with_name(script), folder, *map(str, arguments)],
-        env=os.environ | {"HF_HOME": str(folder.parent / "hf")},
+        env=os.environ | {"HF_HOME": str(folder.parent / "hf"), "HF_HUB_OFFLINE": "1"},
         capture_output=True,
         text=True,
         check=False,
@@ -112,7 +123,11 @@ def test_bridge(version, real_data, tmp_path):
 
 def test_what_lerobot_records_reads_as_it_does_there(tmp_path):
     run("write_with_lerobot.py", "v3.0", folder := tmp_path / "recorded")
+    rr.convert(rr.open(folder / "video").subset([2, 0]), folder / "copied", "lerobot")
+    assert not any(f["dtype"] == "image" for f in read_info(folder / "copied")["features"].values())
     found = read_with_lerobot(folder, "v3.0", "action")
+    for camera in ("colour", "millimetres", "metres"):
+        assert_same(found["copied"][camera], found["video"][camera][[*range(11, 20), *range(7)]])
     for storage in ("video", "image"):
         data = rr.open(folder / storage)
         colour = data.select("action", "colour", "task")
@@ -149,9 +164,38 @@ def test_videos_and_unusual_fields(version, tmp_path):
             episode[f"one {dtype}"] = episode[dtype][:, 0]
     unusual = rr.from_episodes(episodes)
     rr.convert(unusual, tmp_path / "out/unusual", "lerobot", fps=12.5, version=version)
+    copied = {}
+    for name, options in ENCODINGS.items():
+        source = rr.open(write_dataset(tmp_path / name, lengths=(15, 1, 9), **options))
+        copied[name] = source.subset([2, 1, 0]).select(CAMERA, "action", "task")
+        rr.convert(copied[name], tmp_path / "out" / name, "lerobot", version=version)
+    rr.convert(plain, tmp_path / "out/jpeg", "lerobot", fps=15, version=version, images="jpeg")
+    tolerances["jpeg"] = 3
     found = read_with_lerobot(tmp_path / "out", version, "action")
+    for name, source in copied.items():
+        assert_loaded(found[name], source, task="task", windowed="action")
     assert_loaded(found["unusual"], unusual, task="instruction", windowed="action")
     for video, tolerance in tolerances.items():
         own = rr.open(tmp_path / "out" / video).select(*plain.specs)
         assert_loaded(found[video], own, task="instruction", windowed="action")
         assert abs(own[:]["image"].astype(int) - plain[:]["image"]).mean() <= tolerance
+
+
+def test_lerobot_merges_splits_trains_on_and_records_onto_what_was_written(tmp_path):
+    recorded = write_dataset(tmp_path / "source", lengths=(12, 9, 11, 10), **ENCODINGS["av1"])
+    for table in recorded.glob("data/*/*"):
+        change_column(table, "observation.state", pq.read_table(table)["action"])
+    change_info(recorded, {"observation.state": read_info(recorded)["features"]["action"]})
+    source = rr.open(recorded).rename({"task": "observation.instruction"})
+    rr.convert(source, (folder := tmp_path / "sets") / "written", "lerobot")
+    run("use_with_lerobot.py", "v3.0", folder)
+
+    def numbers(name):
+        steps = rr.open(folder / name)[:]
+        return steps["action"][:, 0].tolist(), shown_numbers(steps[CAMERA])
+
+    steps = list(range(42))
+    assert numbers("merged") == (steps * 2, steps * 2)
+    assert numbers("split/second") == (steps[12:21] + steps[32:],) * 2
+    assert numbers("extended") == (steps + [1] * 3, steps + [255] * 3)
+    assert rr.open(folder / "extended")[-1]["observation.instruction"] == "new"
