@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rollreg.errors import DataError, MissingFileError, UsageError
+from rollreg.sources import google_storage
 from rollreg.sources.download import Download
 from rollreg.sources.files import RangeReader
 from rollreg.sources.retries import changed_on_server, with_retries
@@ -20,16 +21,14 @@ from rollreg.support.extras import require
 T = TypeVar("T")
 
 _S3 = ("s3", "s3a")
-_GCS = ("gs", "gcs")
 _EXTRAS = {
     "hf": ("huggingface_hub", "hub"),
     **dict.fromkeys(_S3, ("s3fs", "s3")),
-    **dict.fromkeys(_GCS, ("gcsfs", "gcs")),
 }
 _LOGINS = {
     "hf": "Log in with `hf auth login`, and accept the dataset's terms if it has any",
     **dict.fromkeys(_S3, "Set AWS credentials, or FSSPEC_S3_ANON=true for a public bucket"),
-    **dict.fromkeys(_GCS, "Log in with `gcloud auth application-default login`"),
+    **dict.fromkeys(google_storage.SCHEMES, "Log in with `gcloud auth application-default login`"),
 }
 # What different stores call the thing that changes with a file's content, best first.
 _VERSION_KEYS = (
@@ -121,27 +120,28 @@ class RemoteTree(Server):
 
         fsspec keeps a client for each process, so this is cheap, and safe after a fork.
         """
-        import fsspec
-
-        if self.scheme in _EXTRAS:
-            require(*_EXTRAS[self.scheme])
-        try:
-            kind = fsspec.get_filesystem_class(self.scheme)
-        except (ImportError, ValueError) as error:
-            advice = "Try gs://, hf://, s3:// or a path"
-            raise UsageError(f"cannot open {url}: {error}. {advice}") from error
-        if self.scheme in _GCS:
-            # The default class first asks for each bucket's kind over gRPC, which anonymous
-            # readers may not do.
-            kind = require("gcsfs.core", "gcs").GCSFileSystem
-        # `url_to_fs` would take a "::" in a file's name for a link to another store.
-        fs, name = kind(**kind._get_kwargs_from_urls(url)), kind._strip_protocol(url)
+        is_google = self.scheme in google_storage.SCHEMES
+        fs, name = google_storage.connect(url) if is_google else _connect(self.scheme, url)
         if not self._known:
             fs.invalidate_cache()
         return fs, name
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteTree, (self.scheme,)
+
+
+def _connect(scheme: str, url: str) -> tuple[Any, str]:
+    import fsspec
+
+    if scheme in _EXTRAS:
+        require(*_EXTRAS[scheme])
+    try:
+        kind = fsspec.get_filesystem_class(scheme)
+    except (ImportError, ValueError) as error:
+        advice = "Try gs://, hf://, s3:// or a path"
+        raise UsageError(f"cannot open {url}: {error}. {advice}") from error
+    # `url_to_fs` would take a "::" in a file's name for a link to another store.
+    return kind(**kind._get_kwargs_from_urls(url)), kind._strip_protocol(url)
 
 
 def _list(fs: Any, folder: str) -> dict[str, Mapping[str, Any]]:

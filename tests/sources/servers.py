@@ -1,4 +1,4 @@
-"""S3 and the Hub on loopback, behind a layer that counts downloads and can spoil them."""
+"""Object stores on loopback, behind a layer that counts downloads and can spoil them."""
 
 import hashlib
 import json
@@ -202,6 +202,57 @@ class Hub(Server):
         return f"hf://datasets/lab/{self.place}"
 
 
+class GoogleStorage(Server):
+    """The routes of the JSON API that gcsfs reads through."""
+
+    _ROUTE = re.compile(r"(/download)?/storage/v1/b/lab/o(?:/(.+))?")
+
+    def connect(self, patch, folder):
+        import gcsfs.core
+
+        self._objects = {}
+        patch.setenv("STORAGE_EMULATOR_HOST", self.address)
+        patch.setenv("CLOUDSDK_CONFIG", str(folder))
+        patch.setenv("NO_GCE_CHECK", "true")
+        for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
+            patch.setenv(name, self.address.removeprefix("http://"))
+        gcsfs.core.GCSFileSystem.clear_instance_cache()
+
+    def answer(self, request):
+        if not (found := self._ROUTE.fullmatch(request.path)):
+            return self.refusal(404)
+        if not (name := found[2]):
+            return self._listing(request.args.get("prefix", ""))
+        if name not in self._objects:
+            return self.refusal(404)
+        content = self._objects[name]
+        if found[1]:
+            return Response(content).make_conditional(request, True, len(content))
+        return _json(self._about(name))
+
+    def _listing(self, prefix):
+        below = [name.removeprefix(prefix) for name in self._objects if name.startswith(prefix)]
+        folders = sorted({f"{prefix}{name.split('/')[0]}/" for name in below if "/" in name})
+        files = [self._about(prefix + name) for name in below if "/" not in name]
+        return _json({"kind": "storage#objects", "prefixes": folders, "items": files})
+
+    def _about(self, name):
+        content = self._objects[name]
+        return {"name": name, "size": str(len(content)), "etag": _hash(content), "generation": "1"}
+
+    def refusal(self, status):
+        return Response(json.dumps({"error": {"code": status, "message": "Refused"}}), status)
+
+    def file_of(self, request):
+        return request.path.partition(f"/download/storage/v1/b/lab/o/{self.place}/")[2]
+
+    def put(self, name, content):
+        self._objects[f"{self.place}/{name}"] = content
+
+    def url(self):
+        return f"gs://lab/{self.place}"
+
+
 def _hash(content):
     return hashlib.sha1(content).hexdigest()
 
@@ -233,7 +284,7 @@ def serving(kind, folder):
     """Run a server, with the clients set to know no other and to send no real credentials."""
     with pytest.MonkeyPatch.context() as patch, (server := kind()).running():
         for name in list(os.environ):
-            if re.match(r"AWS_|HF_|HUGGING|FSSPEC|.*_PROXY$", name.upper()):
+            if re.match(r"AWS_|GOOGLE_|HF_|HUGGING|FSSPEC|.*_PROXY$", name.upper()):
                 patch.delenv(name)
         server.connect(patch, folder)
         yield server
