@@ -17,27 +17,27 @@ from rollreg.support.locks import BusyError, locked
 TALLY = "tally"
 _TALLY_UNIT = 1 << 14
 _SHARE_KEPT = 0.9  # Evicting a little more than is needed puts off the next measuring.
-_SHARE_OF_DISK = 0.5
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgtp])(i?))?b?", re.IGNORECASE)
 
 
 def cache_limit(cache: Path) -> int:
-    """Return how many bytes the cache may hold: `ROLLREG_CACHE_LIMIT`, or else half its disk.
+    """Return how many bytes the cache may hold.
+
+    That is `ROLLREG_CACHE_LIMIT`, or else half of the space that other files leave on its disk.
 
     Raises:
         UsageError: The variable is not a size.
     """
-    return _chosen_limit() or int(shutil.disk_usage(cache).total * _SHARE_OF_DISK)
-
-
-def _chosen_limit() -> int | None:
     if not (text := os.environ.get("ROLLREG_CACHE_LIMIT", "").strip()):
-        return None
+        used = 0
+        with suppress(FileNotFoundError):
+            used = (cache / TALLY).stat().st_size * _TALLY_UNIT
+        return (shutil.disk_usage(cache).free + used) // 2
     if not (size := _SIZE.fullmatch(text)):
         raise UsageError(f"ROLLREG_CACHE_LIMIT is {text!r}: expected a size such as 50GB or 2TiB")
     number, prefix, binary = size.groups()
     power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
-    return max(1, int(float(number) * (1024 if binary else 1000) ** power))
+    return int(float(number) * (1024 if binary else 1000) ** power)
 
 
 def make_room(cache: Path, size: int, *, written: bool = False) -> None:
@@ -50,17 +50,20 @@ def make_room(cache: Path, size: int, *, written: bool = False) -> None:
         size: How much is added.
         written: Whether it is there already.
     """
+    if not (cache / TALLY).exists():  # The default limit depends on it.
+        with suppress(OSError), open(cache / TALLY, "xb") as new:
+            there = sum(map(entry_size, entry_folders(cache))) - size * written
+            new.truncate(max(0, there) // _TALLY_UNIT)
     limit, coming = cache_limit(cache), 0 if written else size
     target = int(limit * _SHARE_KEPT)
     with ExitStack() as stack:
         try:
             tally = stack.enter_context(open(cache / TALLY, "ab", buffering=0))
-            is_known = tally.tell() > 0
             tally.write(bytes(size // _TALLY_UNIT + 1))
         except OSError:  # The disk is full, or the tally is another user's.
             _evict(cache, target - coming)
             return
-        if not is_known or tally.tell() * _TALLY_UNIT > limit:
+        if tally.tell() * _TALLY_UNIT > limit:
             before = tally.tell()
             used = _evict(cache, target - coming) + coming
             added_meanwhile = max(0, os.fstat(tally.fileno()).st_size - before)

@@ -41,7 +41,7 @@ class _Links:
         """Return the host and the target at which to ask for a file, if there is a usable link."""
         if path not in self._links:
             try:
-                url = urlsplit(_signer(self._fs).url(path, 3 * _SECONDS_KEPT))
+                url = urlsplit(_signer(self._fs, id(self._fs)).url(path, 3 * _SECONDS_KEPT))
             except Exception:  # s3fs either gets past the cause, or reports it.
                 return None
             host = Host(url.scheme, url.netloc)
@@ -54,18 +54,20 @@ class _Links:
         return None if self._links[path][0] in self.unusable else self._links[path]
 
 
+# fsspec's clients are equal when their arguments are, whatever the environment gave them. So these
+# two are remembered by a client's `id` as well.
 @lru_cache(maxsize=4)
-def _links(fs: Any, period: int) -> _Links:
+def _links(fs: Any, identity: int, period: int) -> _Links:
     return _Links(fs)
 
 
 @lru_cache(maxsize=4)
-def _signer(fs: Any) -> Any:
+def _signer(fs: Any, identity: int) -> Any:
     """Return a twin of a client whose links every bucket accepts, whatever its age and region."""
     fs.connect()
     config = fs.config_kwargs | {"signature_version": "s3v4"}
     options = {"session": fs.session, "cache_regions": True, "config_kwargs": config}
-    return type(fs)(*fs.storage_args, **fs.storage_options | options)
+    return type(fs)(*fs.storage_args, skip_instance_cache=True, **fs.storage_options | options)
 
 
 def fetch_by_links(
@@ -78,7 +80,7 @@ def fetch_by_links(
         transfers: What to fetch.
         status: Gives the version of a file that is wanted.
     """
-    links = _links(fs, int(time.time() // _SECONDS_KEPT))
+    links = _links(fs, id(fs), int(time.time() // _SECONDS_KEPT))
     by_host = defaultdict(list)
     for transfer in transfers:
         if transfer.remaining <= _LARGEST_RANGE and (link := links.of(transfer.path)):

@@ -1,4 +1,8 @@
-"""File locks that end with their process."""
+"""File locks that end with their process.
+
+These are not filelock's, which raises an error on a file system without locks, or falls back to a
+marker file that can outlive a killed process. Some clusters have no locks, and work has to go on.
+"""
 
 import errno
 import fcntl
@@ -26,7 +30,14 @@ class BusyError(Exception):
 
 @contextmanager
 def locked(path: Path, *, wait: bool) -> Iterator[None]:
-    """Hold the lock file `path`, making it and its folder if need be. The holder may delete it."""
+    """Keep other threads and processes out of the `with` block.
+
+    On a file system without locks it warns, and keeps out only this process's threads.
+
+    Args:
+        path: The lock file. It and its folder are made if need be, and the holder may delete it.
+        wait: Whether to wait for another holder, instead of raising `BusyError`.
+    """
     among_threads = _thread_locks.setdefault(os.path.realpath(path), threading.Lock())
     if not among_threads.acquire(blocking=wait):
         raise BusyError
@@ -73,7 +84,7 @@ def _lock(descriptor: int, path: Path, wait: bool) -> None:
         except (BlockingIOError, PermissionError):
             raise BusyError from None
         except OSError as error:
-            if error.errno in _UNSUPPORTED:  # As on some clusters, where work has to go on.
+            if error.errno in _UNSUPPORTED:
                 message = f"{path.parent.parent} cannot lock files: run one process on it at a time"
                 warnings.warn(message, RollregWarning, stacklevel=1)
                 return

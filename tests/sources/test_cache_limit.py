@@ -1,8 +1,10 @@
 """Which entries leave the cache when it is full."""
 
 import os
+import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -84,6 +86,17 @@ def test_a_dataset_larger_than_the_limit_reads(tmp_path, monkeypatch):
 def test_the_limit_as_people_write_it(tmp_path, monkeypatch, text, size):
     monkeypatch.setenv("ROLLREG_CACHE_LIMIT", text)
     assert cache_limit(tmp_path) == size
+
+
+def test_by_default_it_leaves_half_of_its_room_free(make, monkeypatch):
+    def disk_usage(path):
+        return SimpleNamespace(free=2_200_000 - sum(entry.size for entry in cache_entries()))
+
+    monkeypatch.delenv("ROLLREG_CACHE_LIMIT")
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    for name in "abcdefgh":
+        make(name)
+    assert kept() in ("gh", "fgh")
 
 
 def test_a_limit_that_is_no_size(make, monkeypatch):

@@ -8,6 +8,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
+import fsspec.config
 import numpy as np
 import pytest
 
@@ -175,3 +176,18 @@ def test_only_passing_failures_are_retried(server, file, pauses, status, error, 
 def test_the_pause_that_an_answer_asks_for(monkeypatch, headers, seconds):
     monkeypatch.setattr(time, "time", lambda: 1000)
     assert requested_pause(headers) == seconds
+
+
+@pytest.mark.parametrize("identity", ["profile", "anonymous"])
+def test_links_carry_the_credentials_that_s3fs_found(server, file, tmp_path, monkeypatch, identity):
+    (tmp_path / "keys").write_text("[lab]\naws_access_key_id = LABKEY\naws_secret_access_key = x")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    settings = {"profile": "lab"} if identity == "profile" else {"anon": True}
+    monkeypatch.setitem(fsspec.config.conf, "s3", settings)  # What FSSPEC_S3_ANON and the like set.
+    assert_reads(file, APART)
+    ranged = [request for request in server.requests if request.range]
+    assert not any("Authorization" in request.headers for request in ranged)
+    keys = [request.args.get("X-Amz-Credential", "").partition("/")[0] for request in ranged]
+    assert keys == ["LABKEY" if identity == "profile" else ""] * len(APART)
