@@ -55,6 +55,7 @@ BUILT_IN_ONLY = (
     "rollreg.storage.cache.",
     "rollreg.storage.ranges.",
     "rollreg.storage.stored_media.",
+    "rollreg.storage.video_files.",
 )
 HEAVY = {
     "ml_dtypes",

@@ -10,14 +10,15 @@ import numpy as np
 import rollreg as rr
 from rollreg.dataset.internals import video_frames
 from rollreg.media.clips import Clip, write_clips
-from rollreg.media.mp4 import VideoFormat
+from rollreg.storage.video_files import StoredFrames
 from rollreg.support import ordered_map
 from rollreg_lerobot.depth import depth_scale
 from rollreg_lerobot.info import Feature
 from rollreg_lerobot.statistics import QUANTILES, EpisodeStatistics
-from rollreg_lerobot.video import StoredFrames
+from rollreg_lerobot.video import VideoColumn
 
 _FRAMES_SAMPLED = 3  # Of an episode, for statistics that the source does not state.
+_PIXELS_SAMPLED = 160  # Along the longer side of such a frame.
 
 
 class CopyPlan(NamedTuple):
@@ -62,13 +63,12 @@ def _plan_episode(camera: str, episode: rr.Episode) -> tuple[str, CopyPlan | Non
             return episode.id, CopyPlan()
         if obstacle := _obstacle(_clips(runs)):
             return episode.id, CopyPlan(obstacle=obstacle)
-        declared = runs[0].camera.feature.details or {}
-        return episode.id, CopyPlan({**declared, **_describe(runs[0].video.format)})
+        return episode.id, CopyPlan(_describe(runs[0]))
     return episode.id, None
 
 
 def _stored_frames(episode: rr.Episode, camera: str) -> list[StoredFrames]:
-    """Return where an episode's frames are, or nothing unless all are in a LeRobot video."""
+    """Return where an episode's frames are, or nothing unless all are unchanged video."""
     described = video_frames(episode, camera) or []
     runs = [run for run in described if isinstance(run, StoredFrames)]
     return runs if len(runs) == len(described) else []
@@ -88,8 +88,11 @@ def _obstacle(clips: list[Clip]) -> str | None:
     )
 
 
-def _describe(format: VideoFormat) -> dict[str, Any]:
-    return {"video.codec": format.codec, "video.pix_fmt": format.pixel_format}
+def _describe(run: StoredFrames) -> dict[str, Any]:
+    declared = run.column.feature.details if isinstance(run.column, VideoColumn) else None
+    format = run.video.format
+    encoding = {"video.codec": format.codec, "video.pix_fmt": format.pixel_format}
+    return {**(declared or {"video.is_depth_map": False}), **encoding}
 
 
 def _meaning(details: Mapping[str, Any]) -> tuple[object, ...]:
@@ -111,20 +114,22 @@ def copy_episode(
         raise rr.OutputError(f"the video of episode {episode.id!r} has changed: convert it again")
     write_clips(path, clips, fps)
     (run, *others), entry = runs, None
-    if run.whole_episode is not None and not others:
-        entry = run.camera.statistics.of(run.whole_episode)
+    if isinstance(run.column, VideoColumn) and not others:
+        entry = run.column.stated_statistics(run)
     if entry is None or (quantiles and not entry.keys() >= QUANTILES.keys()):
-        entry = _sampled_statistics(episode, camera, feature, runs, quantiles) | (entry or {})
+        # Nothing normalises pixels by their quantiles, so those alone are not worth more frames.
+        steps = _key_steps(runs, 1 if entry else _FRAMES_SAMPLED)
+        statistics = EpisodeStatistics(len(steps), quantiles)
+        for step in steps:
+            frame = episode.read([camera], step, step + 1)[camera]
+            stride = -(-max(frame.shape) // _PIXELS_SAMPLED)
+            statistics.add(camera, frame[:, ::stride, ::stride], feature)
+        entry = statistics.entries()[camera] | (entry or {})
     return {key: value for key, value in entry.items() if quantiles or key not in QUANTILES}
 
 
-def _sampled_statistics(
-    episode: rr.Episode, camera: str, feature: Feature, runs: list[StoredFrames], quantiles: bool
-) -> dict[str, Any]:
-    is_key = [video.start_of[frames] == video.packet_of[frames] for video, frames, _, _ in runs]
+def _key_steps(runs: list[StoredFrames], most: int) -> list[int]:
+    """Return some steps, spread through an episode, whose frames are key frames."""
+    is_key = [run.video.start_of[run.frames] == run.video.packet_of[run.frames] for run in runs]
     keys = np.flatnonzero(np.concatenate(is_key))
-    shares = np.array_split(keys, min(_FRAMES_SAMPLED, len(keys)))
-    statistics = EpisodeStatistics(len(shares), quantiles)
-    for step in (int(share[len(share) // 2]) for share in shares):
-        statistics.add(camera, episode.read([camera], step, step + 1)[camera], feature)
-    return statistics.entries()[camera]
+    return [int(share[len(share) // 2]) for share in np.array_split(keys, min(most, len(keys)))]

@@ -4,39 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 import rollreg as rr
 from rollreg.columns import Block
 from rollreg.media.packet_index import PacketIndex
-from rollreg.media.video_decoding import decode_frames
 from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.storage.ranges import Ranges, group_by
+from rollreg.storage.ranges import Ranges
 from rollreg.storage.stored_media import StoredVideo
+from rollreg.storage.video_files import CameraVideos, StoredFrames, episode_runs, frame_blocks
 from rollreg_lerobot.depth import DEPTH_PIXEL_FORMAT, millimetres
 from rollreg_lerobot.index import Entry
 from rollreg_lerobot.info import Feature, Info
 from rollreg_lerobot.stated_statistics import StatedStatistics
 
 _ROUNDING = 1.001  # Timestamps are float32, so one at just half a period may seem further.
-
-
-class StoredFrames(NamedTuple):
-    """Some steps of one episode, as frames of a video.
-
-    Attributes:
-        video: The video's index.
-        frames: The frame that each step shows.
-        camera: The column that they are from.
-        whole_episode: The episode's number, if these are all its steps in order.
-    """
-
-    video: PacketIndex
-    frames: rr.Rows
-    camera: VideoColumn
-    whole_episode: int | None
 
 
 class VideoColumn(rr.Column, StoredVideo):
@@ -54,7 +38,6 @@ class VideoColumn(rr.Column, StoredVideo):
 
     Attributes:
         feature: As given.
-        statistics: What the dataset states of the camera in each episode.
     """
 
     access = "step"
@@ -73,7 +56,8 @@ class VideoColumn(rr.Column, StoredVideo):
         self._entries, self._timestamps = entries, timestamps
         self._episodes = Ranges([entry.length for entry in entries])
         self._lists = list(dict.fromkeys(entry.listed_in for entry in entries))
-        self.statistics = StatedStatistics(info, self._lists, name, self.spec.fixed_shape[-1])
+        self._videos = CameraVideos(self.spec)
+        self._statistics = StatedStatistics(info, self._lists, name, self.spec.fixed_shape[-1])
 
     def __len__(self) -> int:
         return self._episodes.total
@@ -88,12 +72,11 @@ class VideoColumn(rr.Column, StoredVideo):
         for episode, steps, positions in self._episodes.partition(rows):
             with self._naming_the_camera():
                 index, frames = self._frames(episode, steps)
-                wanted = dict(group_by(frames))
-                decoded = decode_frames(index, wanted, self._name, grey16=self._depths is not None)
-                for pixels, own in zip(decoded, wanted.values(), strict=True):
+                is_depth = self._depths is not None
+                for block in frame_blocks(index, frames, positions, self._name, grey16=is_depth):
                     if self._depths is not None:
-                        pixels = self._depths.take(pixels, mode="clip")
-                    yield Block(pixels[None], np.zeros_like(own), positions[own])
+                        block = block._replace(data=self._depths.take(block.data, mode="clip"))
+                    yield block
 
     def check(self, rows: rr.Rows, *, deep: bool) -> None:
         for episode, steps, _ in self._episodes.partition(rows):
@@ -102,14 +85,17 @@ class VideoColumn(rr.Column, StoredVideo):
                 index.require_stored(frames)
 
     def video_frames(self, rows: rr.Rows) -> list[StoredFrames]:
-        episodes, steps = self._episodes.locate(rows)
-        cuts, runs = np.flatnonzero(np.diff(episodes)) + 1, []
-        for episode, own in zip(episodes[[0, *cuts]].tolist(), np.split(steps, cuts), strict=True):
-            entry = self._entries[episode]
-            whole = entry.number if np.array_equal(own, np.arange(entry.length)) else None
-            with self._naming_the_camera():
-                runs.append(StoredFrames(*self._frames(episode, own), self, whole))
-        return runs
+        with self._naming_the_camera():
+            return [
+                StoredFrames(*self._frames(episode, steps), self, episode, steps)
+                for episode, steps in episode_runs(self._episodes, rows)
+            ]
+
+    def stated_statistics(self, run: StoredFrames) -> dict[str, Any] | None:
+        """Return the statistics that the dataset states for a run, if it is a whole episode."""
+        entry = self._entries[run.episode]
+        whole = np.array_equal(run.steps, np.arange(entry.length))
+        return self._statistics.of(entry.number) if whole else None
 
     @contextmanager
     def _naming_the_camera(self) -> Iterator[None]:
@@ -143,16 +129,8 @@ class VideoColumn(rr.Column, StoredVideo):
         return np.asarray(self._timestamps.read(rows), np.float64)
 
     def _index(self, file: rr.Source) -> PacketIndex:
-        # The stamp is taken anew, since an index of another version would give wrong packets.
-        index = PROCESS_CACHE.get(self, (file, file.stamp()), lambda: self._new_index(file))
-        self._version.require_unchanged()
-        return index
-
-    def _new_index(self, file: rr.Source) -> PacketIndex:
         self._version.require_unchanged(now=True)
-        index = PacketIndex(file)
-        if (size := (index.format.height, index.format.width)) != self.spec.shape[:2]:
-            raise rr.DataError(f"expected {self.spec}, found frames of {size}", file)
+        index = self._videos.index(file)
         if self._depths is not None and index.format.pixel_format != DEPTH_PIXEL_FORMAT:
             problem = f"expected depth as {DEPTH_PIXEL_FORMAT}, found {index.format.pixel_format}"
             raise rr.DataError(problem, file)

@@ -7,6 +7,7 @@ from rollreg.storage.npz_episodes import NpzEpisodes
 from rollreg.storage.rearranged import Spans
 from rollreg.storage.step_files import StepFiles
 from rollreg.storage.survey import Layout, Survey, survey
+from rollreg.storage.video_files import VideoFiles
 
 __all__ = [
     "Access",
@@ -22,6 +23,7 @@ __all__ = [
     "Spans",
     "StepFiles",
     "Survey",
+    "VideoFiles",
     "per_episode",
     "survey",
 ]

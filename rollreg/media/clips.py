@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Hashable, Iterator, Sequence
+from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +19,7 @@ from rollreg.spec import Rows
 # which a mere key frame does not, and these hold parameters.
 _RESETS = {"h264": {5}, "hevc": {19, 20}}
 _PARAMETERS = {"h264": {7, 8}, "hevc": {32, 33, 34}}
+_COPIED_AT_ONCE = 1 << 20
 
 
 class Clip:
@@ -95,7 +98,22 @@ def write_clips(path: Path, clips: Sequence[Clip], fps: float) -> None:
         clips: They have equal `settings`, and none has an `obstacle`.
         fps: The new file's frame rate, whatever the clips' files have.
     """
-    period = 1 / exact_rate(fps)
+    if len(clips) == 1 and _is_whole_file_at(clips[0], fps):
+        with clips[0].index.file.open("rb") as source, path.open("wb") as copy:
+            shutil.copyfileobj(source, copy, _COPIED_AT_ONCE)
+    else:
+        _mux(path, clips, 1 / exact_rate(fps))
+
+
+def _is_whole_file_at(clip: Clip, fps: float) -> bool:
+    index = clip.index
+    if not index.is_plain or len(clip.frames) != len(index) or index.period is None:
+        return False
+    index.require_stored(np.arange(len(index)))
+    return np.allclose(index.times, np.arange(len(index)) / fps, rtol=0, atol=1e-6)
+
+
+def _mux(path: Path, clips: Sequence[Clip], period: Fraction) -> None:
     # No packet may be shown before it is decoded, so decoding runs this many frames ahead.
     lead = max(int((np.arange(len(clip.frames)) - clip.order()).max()) for clip in clips)
     with pyav().open(str(path), "w", format="mp4") as container:

@@ -36,6 +36,7 @@ class PacketIndex:
         frame_of: Each packet's frame, or `HIDDEN` if the file's edits hide it.
         start_of: For each frame, the packet at which decoding has to start.
         closed: Whether each packet is a key frame that is shown before all later packets.
+        is_plain: Whether the file has nothing but this video, which shows every packet from time 0.
         nbytes: About the memory that all this takes.
 
     Raises:
@@ -49,6 +50,7 @@ class PacketIndex:
             self.headers = {0: self.format.header}
             packets = read_sample_table(reader, stream.index) or _demux(stream, self.headers)
             tick = float(stream.time_base)
+            alone = len(stream.container.streams) == 1 and not stream.start_time
         self._offsets, self._sizes, ticks, keys, shown = packets
         if not shown.any():
             raise DataError("has a video stream without frames", file)
@@ -60,6 +62,7 @@ class PacketIndex:
         self.period = float(np.median(np.diff(self.times))) if len(in_order) > 1 else None
         self.start_of = _decoding_starts(ticks, keys)[in_order].astype(np.int32)
         self.closed: Array = keys & (ticks == np.minimum.accumulate(ticks[::-1])[::-1])
+        self.is_plain = bool(alone and shown.all())
         self.nbytes = sum(getattr(value, "nbytes", 0) for value in vars(self).values())
 
     def __len__(self) -> int:

@@ -7,10 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollreg as rr
-from rollreg.media import video_decoding
 from rollreg.testing import assert_same
 from rollreg.transforms import Apply
-from rollreg_lerobot import joining, layouts
+from rollreg_lerobot import copying, joining, layouts
 from tests.formats.lerobot_helpers import (
     CAMERA,
     ENCODINGS,
@@ -138,6 +137,6 @@ def test_the_sources_statistics_are_kept_and_key_frames_give_the_rest(tmp_path, 
     assert_same(np.array(values), np.array([0.5, 0.5, 0, 1]), atol=0.02)
     total = json.loads((out / "meta/stats.json").read_text())[CAMERA]
     assert_same(np.ravel(total["mean"]), np.full(3, (2 * 0.3 + 6 * 0.5) / 8), atol=0.02)
-    monkeypatch.setattr(video_decoding._Decoder, "frame", None)  # Now nothing is decoded.
+    monkeypatch.setattr(copying, "_key_steps", None)  # Now no frame is needed.
     rr.convert(rr.open(out).subset([1, 0]), tmp_path / "again", "lerobot")
     assert camera_statistics(tmp_path / "again") == [sampled, stated]
