@@ -68,9 +68,11 @@ def normalizing_pixels(
         shape = (*stack, channels, height, width)
     scaling = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
     key = None if key_color is None else _per_channel("key_color", key_color, channels, np.uint8)
-    if key is None and not channels_first and all(len(set(terms)) == 1 for terms in scaling):
-        scaling = (scaling[0][0],), (scaling[1][0],)  # As one channel, the loop is simpler.
     module, writes = compiled("pixels"), output_dtype(dtype)
+    only_scales = key is None and not channels_first
+    offered = np.array(scaling) if only_scales and writes == np.float32 else None
+    if only_scales and all(len(set(terms)) == 1 for terms in scaling):
+        scaling = (scaling[0][0],), (scaling[1][0],)  # As one channel, the loop is simpler.
     kernel = module.to_planes if channels_first else module.to_interleaved
     images, write_as = (-1, math.prod(stack), height * width * channels), kernel_dtype(writes)
 
@@ -78,7 +80,7 @@ def normalizing_pixels(
         result = out.reshape(images).view(write_as)
         kernel(frozen(data.reshape(images)), take, result, put, *scaling, key)
 
-    return Stage(run, np.dtype(np.uint8), writes, shape)
+    return Stage(run, np.dtype(np.uint8), writes, shape, scaling=offered)
 
 
 def denormalize_pixels(

@@ -1,7 +1,7 @@
 """Resizing images, or random parts of them, with a bilinear filter."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from rollreg.support.randomness import Keys
 
 Fit: TypeAlias = Literal["stretch", "pad", "crop"]
 Box: TypeAlias = tuple[int, int, int, int]  # Top, left, height and width.
+
+_BYTE, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 
 
 def resize(frames: Frames, size: tuple[int, int], fit: Fit, antialias: bool) -> Stage:
@@ -77,9 +79,18 @@ def _resize(
     kernel = compiled("resizing").resize
     arguments = frames.grid, size, antialias, box, placement, ranges or (0.0, 0.0, 0.0, 0.0)
 
-    def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
-        kernel(frozen(data), take, out, put, keys, *arguments)
+    shape, is_random = frames.shape_at(size), ranges is not None
 
-    dtype = frames.dtype if frames.dtype == np.uint8 else np.dtype(np.float32)
-    stage = Stage(run, dtype, dtype, frames.shape_at(size), ranges is not None)
-    return through_float32(stage, frames.dtype)
+    def stage(reads: np.dtype[Any], writes: np.dtype[Any], scaling: Array | None = None) -> Stage:
+        def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
+            kernel(frozen(data), take, out, put, keys, *arguments, scaling)
+
+        return Stage(run, reads, writes, shape, is_random)
+
+    def with_scaling(per_channel: Array) -> Stage:
+        values = size[1] * frames.grid[3]  # In a line of the result.
+        return stage(_BYTE, _FLOAT32, np.tile(per_channel, values // per_channel.shape[1]))
+
+    if frames.dtype == _BYTE:
+        return stage(_BYTE, _BYTE)._replace(with_scaling=with_scaling)
+    return through_float32(stage(_FLOAT32, _FLOAT32), frames.dtype)

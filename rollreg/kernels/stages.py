@@ -29,6 +29,10 @@ class Stage(NamedTuple):
         writes: The dtype of `out`.
         shape: The shape of one step of the result.
         is_random: Whether it needs keys. If not, `keys` is empty.
+        scaling: The mean and the std of each channel, if all that it does is to normalise uint8
+            pixels to float32 in the same layout.
+        with_scaling: Returns a stage that also does such a `scaling`, if it can. Writing floats
+            waits for memory, and in one loop with other work that wait is hidden.
     """
 
     run: Callable[[Array, Rows, Array, Rows, Keys], None]
@@ -36,6 +40,8 @@ class Stage(NamedTuple):
     writes: np.dtype[Any]
     shape: tuple[int, ...]
     is_random: bool = False
+    scaling: Array | None = None
+    with_scaling: Callable[[Array], Stage] | None = None
 
 
 class Pipeline:
@@ -47,6 +53,7 @@ class Pipeline:
     """
 
     def __init__(self, step_shape: tuple[int, ...], stages: Sequence[Stage]) -> None:
+        stages = _merged(stages)
         self._step_shape, self._stages = step_shape, stages
         self._sizes = [math.prod(stage.shape) for stage in stages]
         self._key_count = sum(stage.is_random for stage in stages)
@@ -108,6 +115,17 @@ class Pipeline:
                 places = put[chunk] if target is out else buffer_rows
                 stage.run(source, rows, target, places, own_keys[chunk])
                 source, rows = target, buffer_rows
+
+
+def _merged(stages: Sequence[Stage]) -> list[Stage]:
+    """Return the stages, with each `scaling` taken over by the stage before it where possible."""
+    merged = [stages[0]]
+    for stage in stages[1:]:
+        if stage.scaling is not None and (with_scaling := merged[-1].with_scaling):
+            merged[-1] = with_scaling(stage.scaling)
+        else:
+            merged.append(stage)
+    return merged
 
 
 def through_float32(stage: Stage, dtype: np.dtype[Any]) -> Stage:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from rollreg import kernels
 from rollreg.errors import RollregWarning, UsageError
 from rollreg.spec import Array, Rows, Spec, is_float
+from rollreg.support.portable import Portable
 from rollreg.transforms.base import Transform
 
 _USE_DERIVE = "For a function of a whole episode, use Dataset.derive"
@@ -60,6 +62,16 @@ class Apply(Transform):
         """Run the function on an array. It gets all the steps at once, so it may look across."""
         data = np.asarray(steps)
         return self._into_new_array(data, self._spec_from_zeros(Spec(data.shape[1:], data.dtype)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_probed"}
+        return state | {"function": Portable(self.function)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        function = state["function"]  # An earlier release pickled it bare.
+        vars(self).update(
+            state, function=function.function if isinstance(function, Portable) else function
+        )
 
     @cached_property
     def _probed(self) -> set[Spec]:

@@ -1,5 +1,7 @@
 """`Apply` refuses a function that looks across steps, and nothing else."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -68,3 +70,10 @@ def test_the_probe_runs_once():
 
 def test_on_a_plain_array_the_function_may_look_across():
     assert Apply(np.cumsum)([1, 2, 3]).tolist() == [1, 3, 6]
+
+
+def test_a_lambda_pickles():
+    offset = 2
+    view = pickle.loads(pickle.dumps(mapped(lambda x: x + offset)))
+    assert view[0]["x"].tolist() == [3] * 6
+    assert pickle.loads(pickle.dumps(Apply(np.negative))) == Apply(np.negative)

@@ -61,6 +61,14 @@ def test_any_order_is_one_pass_with_the_same_values():
         assert_same(run(passes, IMAGES), run(chain, IMAGES))
 
 
+@pytest.mark.parametrize("resize", [Resize(17, antialias=False), *OF_IMAGES[0:3:2]], ids=str)
+def test_normalising_within_the_resizing_loop_changes_no_bit(resize):
+    layouts = IMAGES, IMAGES[..., 0], np.moveaxis(IMAGES, -1, 1), np.stack([IMAGES] * 2, 1)
+    for images, mean in zip(layouts, ([0.4, 0.5, 0.6], 0.3, 0.3, [0.1, 0.2, 0.3]), strict=True):
+        chain = [resize, NormalizePixels(mean, 0.23, eps=1e-6)]
+        assert_same(run(fuse(chain), images), run(chain, images))
+
+
 def test_more_steps_than_fit_the_cache_go_through_in_chunks():
     chain = [Resize(170), JITTER, RandomCrop(9), NormalizePixels(0.5, 0.5)]
     assert_same(run(fuse(chain), IMAGES), run(chain, IMAGES))

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core.imputils import impl_ret_borrowed
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic, overload, register_jitable
 
 
 def _cpu_converts_halves() -> bool:
@@ -73,6 +73,12 @@ def _float_to_bfloat(value: Any, like: Any) -> Any:
     bits = np.float32(value).view(np.uint32)
     rounded = np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     return np.int16(rounded if value == value else 0x7FC0)
+
+
+@register_jitable
+def over_255(level: Any) -> Any:
+    """Return a float32 level from 0 to 255 divided by 255, to the last bit, without dividing."""
+    return level * np.float32(257 / 65536) + level * np.float32(1 / 255 - 257 / 65536)
 
 
 def widen(value: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from rollreg.kernels.compiled import numbers
-from rollreg.kernels.compiled.numbers import narrow
+from rollreg.kernels.compiled.numbers import narrow, over_255
 from rollreg.kernels.compiler import kernel, kernel_using
 from rollreg.spec import Array, Rows
 
@@ -28,7 +28,7 @@ def _mark_kept(image: Array, key: Any, kept: Array) -> None:
 
 @register_jitable(error_model="numpy")
 def _scaled(pixel: Any, mean: Any, std: Any, key: Any, kept: Array, p: int) -> Any:
-    value = (np.float32(pixel) / np.float32(255) - mean) / std
+    value = (over_255(np.float32(pixel)) - mean) / std
     if key is None:
         return value
     # A branch here would become masked stores, which AMD's CPUs run slower than scalar code.

@@ -1,8 +1,8 @@
 """The kernel behind `rollreg.kernels.resizing`.
 
-Each row of the result takes two sweeps, which both vectorise: the source's rows are blended into
-one float32 line, and then pixels are blended along that line. A tap is one source row or column
-that goes into the blend, with its weight. A box is (top, left, height, width).
+Rows of the result are made a few at a time, in two sweeps that both vectorise: the source's rows
+are blended into float32 lines, and then pixels are blended along those lines. A tap is one source
+row or column that goes into a blend, with its weight. A box is (top, left, height, width).
 """
 
 import math
@@ -13,8 +13,8 @@ from numba.extending import register_jitable
 
 from rollreg.kernels.compiled import draws, numbers, vectors
 from rollreg.kernels.compiled.draws import uniform
-from rollreg.kernels.compiled.numbers import to_level
-from rollreg.kernels.compiled.vectors import LANES, blend_pixels
+from rollreg.kernels.compiled.numbers import over_255, to_level
+from rollreg.kernels.compiled.vectors import LANES, LINES, blend_pixels, prefetch
 from rollreg.kernels.compiler import kernel_using
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
@@ -64,70 +64,97 @@ def _taps(length: int, scaled: int, first: int, count: int, stride: int, antiali
 
 
 @register_jitable
-def _blend_rows(source: Array, at: int, starts: Array, weights: Array, line: Array) -> None:
-    """Set `line`, but for its spare end, to the weighted sum of the rows at `at + starts`."""
-    count = np.uint64(len(line) - LANES)
-    upper, lower = np.uint64(at + starts[0]), np.uint64(at + starts[1])
-    upper_weight, lower_weight = weights[0], weights[1]
-    for j in range(count):
-        line[j] = source[upper + j] * upper_weight + source[lower + j] * lower_weight
-    for k in range(2, len(starts)):
-        row, weight = np.uint64(at + starts[k]), weights[k]
-        if weight > _NEGLIGIBLE:
-            for j in range(count):
-                line[j] += source[row + j] * weight
+def _with_spare_end(values: int) -> int:
+    """Return the length of a line that has room for `blend_pixels`, in whole cache lines."""
+    return (values + LANES + 15) // 16 * 16
 
 
 @register_jitable
-def _blend_columns(line: Array, starts: Array, weights: Array, channels: int, row: Array) -> None:
-    """Blend pixels along `line`, four channels at a time. The next pixel overwrites any excess."""
-    count, taps = starts.shape
-    if channels > LANES:
-        for x in range(count):
-            for c in range(0, channels, LANES):
-                blend_pixels(row, x * channels + c, line[c:], starts, weights, x * taps, taps)
-    elif taps == 2:  # With a constant, the loop over the taps is unrolled.
-        for x in range(count):
-            blend_pixels(row, x * channels, line, starts, weights, x * 2, 2)
-    elif taps == 3:
-        for x in range(count):
-            blend_pixels(row, x * channels, line, starts, weights, x * 3, 3)
+def _blend_rows(source: Array, at: int, taps: Any, y: int, lines: Array, values: int) -> None:
+    """Blend the first `values` of the rows from `source[at]` on, for row `y` of the result."""
+    (starts, weights), line, count = taps, y % LINES, np.uint64(values)
+    upper, lower = np.uint64(at + starts[y, 0]), np.uint64(at + starts[y, 1])
+    upper_weight, lower_weight = weights[y, 0], weights[y, 1]
+    for j in range(count):
+        lines[line, j] = source[upper + j] * upper_weight + source[lower + j] * lower_weight
+    for k in range(2, starts.shape[1]):
+        row, weight = np.uint64(at + starts[y, k]), weights[y, k]
+        if weight > _NEGLIGIBLE:
+            for j in range(count):
+                lines[line, j] += source[row + j] * weight
+
+
+@register_jitable
+def _blend_columns(
+    lines: Array, taps: Any, channels: int, out: Array, result: Array, at: int
+) -> None:
+    """Blend pixels along `lines`, four channels at a time. The next pixel overwrites any excess.
+
+    Meanwhile, fetch the memory from `result[at]` on, which these lines are about to fill.
+    """
+    starts, weights = taps
+    columns, count = starts.shape
+    if count == 2 and channels <= LANES:  # With a constant, the loop over the taps is unrolled.
+        for x in range(columns):
+            prefetch(result, at + x * channels * LINES)
+            blend_pixels(out, x * channels, lines, 0, starts, weights, x * 2, 2)
+    elif count == 3 and channels <= LANES:
+        for x in range(columns):
+            prefetch(result, at + x * channels * LINES)
+            blend_pixels(out, x * channels, lines, 0, starts, weights, x * 3, 3)
     else:
-        for x in range(count):
-            blend_pixels(row, x * channels, line, starts, weights, x * taps, taps)
+        for x in range(columns):
+            prefetch(result, at + x * channels * LINES)
+            for c in range(0, channels, LANES):
+                blend_pixels(out, x * channels + c, lines, c, starts, weights, x * count, count)
+
+
+@register_jitable(error_model="numpy")
+def _store(lines: Array, k: int, count: int, scaling: Array | None, result: Array, at: int) -> None:
+    """Write line `k` into the result. With `scaling`, round it to levels and normalise those."""
+    for j in range(np.uint64(count)):
+        if scaling is None:
+            result[np.uint64(at) + j] = to_level(lines[k, j], result)
+        else:
+            level = np.floor(lines[k, j] + np.float32(0.5))
+            result[np.uint64(at) + j] = (over_255(level) - scaling[0, j]) / scaling[1, j]
 
 
 @kernel_using(draws, numbers, vectors)
 def resize(
     data: Array, take: Rows, out: Array, put: Rows, keys: Keys,
     grid: Any, size: Any, antialias: bool, box: Any, placement: Any, ranges: Any,
+    scaling: Array | None,
 ) -> None:  # fmt: skip
     """Scale a box of each image to the box `placement` of a result that has `size` pixels.
 
     The arrays are (rows, values), and a row of `data` holds a `grid` of (images, H, W, C). What
-    `placement` leaves uncovered is 0. With keys, the box is drawn, and `box` is the last resort.
+    `placement` leaves uncovered is black. With keys, a box is drawn, and `box` is the last resort.
+    `scaling` holds the mean and the std for each value in a row of the result's pixels.
     """
     images, height, width, channels = grid
     top, left = max(placement[0], 0), max(placement[1], 0)
     rows, columns = min(placement[2], size[0]), min(placement[3], size[1])
-    blended = np.empty(columns * channels + LANES, np.float32)
+    stride_in, stride_out = width * channels, size[1] * channels
+    lines = np.zeros((LINES, _with_spare_end(stride_in)), np.float32)
+    blended = np.zeros((LINES + 1, _with_spare_end(stride_out)), np.float32)
+    black = np.intp(LINES)  # Nothing is written to this last line.
     for i in range(len(take)):
         source, result = data[take[i]], out[put[i]]
         part = _draw_box(keys[i], height, width, ranges, box) if len(keys) else box
         if i == 0 or len(keys):
-            down = _taps(
-                part[2], placement[2], top - placement[0], rows, width * channels, antialias
-            )
+            down = _taps(part[2], placement[2], top - placement[0], rows, stride_in, antialias)
             across = _taps(part[3], placement[3], left - placement[1], columns, channels, antialias)
-            line = np.empty(part[3] * channels + LANES, np.float32)
-            line[:] = 0
         if rows < size[0] or columns < size[1]:
-            result[:] = 0
+            for y in range(images * size[0]):
+                _store(blended, black, stride_out, scaling, result, y * stride_out)
         for n in range(images):
-            corner = ((n * height + part[0]) * width + part[1]) * channels
-            for y in range(rows):
-                _blend_rows(source, corner, down[0][y], down[1][y], line)
-                _blend_columns(line, across[0], across[1], channels, blended)
-                at = np.uint64(((n * size[0] + top + y) * size[1] + left) * channels)
-                for j in range(np.uint64(columns * channels)):
-                    result[at + j] = to_level(blended[j], result)
+            corner = (n * height + part[0]) * stride_in + part[1] * channels
+            for first in range(0, rows, LINES):
+                count = min(LINES, rows - first)
+                at = (n * size[0] + top + first) * stride_out + left * channels
+                for k in range(count):
+                    _blend_rows(source, corner, down, first + k, lines, part[3] * channels)
+                _blend_columns(lines, across, channels, blended, result, at)
+                for k in range(count):
+                    _store(blended, k, columns * channels, scaling, result, at + k * stride_out)

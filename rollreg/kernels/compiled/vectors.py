@@ -1,5 +1,6 @@
 """Operations inside kernels that numba would not turn into the CPU's wide instructions."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -7,7 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 4
+LANES = 4  # The values that `blend_pixels` computes in each line.
+LINES = 4  # The lines that share its loads of starts and weights.
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -31,33 +33,55 @@ def copy_items(
 
 
 @intrinsic
-def blend_pixels(
-    typing_context: Any, out: Any, at: Any, line: Any, starts: Any, weights: Any, first: Any,
-    count: Any,
-) -> Any:  # fmt: skip
-    """Set `out[at : at + 4]` to a weighted sum of `count` runs of four float32 values in `line`.
+def prefetch(typing_context: Any, array: Any, at: Any) -> Any:
+    """Start to bring `array[at]` into the CPU's cache. An index out of range does no harm."""
 
-    Run k begins at `starts.flat[first + k]`, and has the weight `weights.flat[first + k]`.
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        to_write, to_keep, as_data = map(cgutils.int32_t, (1, 3, 1))
+        builder.call(function, [address, to_write, to_keep, as_data])
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
+def blend_pixels(
+    typing_context: Any, out: Any, at: Any, lines: Any, offset: Any,
+    starts: Any, weights: Any, first: Any, count: Any,
+) -> Any:  # fmt: skip
+    """Set `out[:, at : at + 4]` to a weighted sum of `count` slices of `lines`, each four wide.
+
+    Slice k begins at `offset + starts.flat[first + k]`, and has the weight `weights.flat[first +
+    k]`. Both `out` and `lines` are float32, with `LINES` rows.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def four_at(kind: Any, array: Any, index: Any) -> Any:
-            address = _address(context, builder, kind, array, index)
-            return builder.bitcast(address, _FLOATS.as_pointer())
+        def four_in_each_row(kind: Any, array: Any, column: Any) -> Iterator[Any]:
+            width = builder.extract_value(
+                context.make_array(kind)(context, builder, array).shape, 1
+            )
+            for row in map(cgutils.intp_t, range(LINES)):
+                start = _address(context, builder, kind, array, builder.mul(row, width))
+                yield builder.bitcast(builder.gep(start, [column]), _FLOATS.as_pointer())
 
-        def term(k: Any) -> Any:
-            tap = builder.add(arguments[5], k)
-            start = builder.load(_address(context, builder, starts, arguments[3], tap))
-            weight = builder.load(_address(context, builder, weights, arguments[4], tap))
+        def terms(k: Any) -> list[Any]:
+            tap = builder.add(arguments[6], k)
+            start = builder.load(_address(context, builder, starts, arguments[4], tap))
+            weight = builder.load(_address(context, builder, weights, arguments[5], tap))
             in_every_lane = _FLOATS(ir.Undefined)
             for lane in range(LANES):
                 in_every_lane = builder.insert_element(in_every_lane, weight, cgutils.int32_t(lane))
-            values = builder.load(four_at(line, arguments[2], start), align=4)
-            return builder.fmul(values, in_every_lane)
+            places = four_in_each_row(lines, arguments[2], builder.add(arguments[3], start))
+            return [builder.fmul(builder.load(place, align=4), in_every_lane) for place in places]
 
-        total = cgutils.alloca_once_value(builder, term(cgutils.intp_t(0)))
-        with cgutils.for_range(builder, arguments[6], start=cgutils.intp_t(1)) as loop:
-            builder.store(builder.fadd(builder.load(total), term(loop.index)), total)
-        builder.store(builder.load(total), four_at(out, *arguments[:2]), align=4)
+        totals = [cgutils.alloca_once_value(builder, term) for term in terms(cgutils.intp_t(0))]
+        with cgutils.for_range(builder, arguments[7], start=cgutils.intp_t(1)) as loop:
+            for total, term in zip(totals, terms(loop.index), strict=True):
+                builder.store(builder.fadd(builder.load(total), term), total)
+        for total, place in zip(totals, four_in_each_row(out, *arguments[:2]), strict=True):
+            builder.store(builder.load(total), place, align=4)
 
-    return types.none(out, types.intp, line, starts, weights, types.intp, types.intp), generate
+    whole = types.intp
+    return types.none(out, whole, lines, whole, starts, weights, whole, whole), generate

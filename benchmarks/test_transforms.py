@@ -1,0 +1,156 @@
+"""Each transform beside its numpy twin, and Pillow or OpenCV where they have it, on one CPU."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance
+
+import rollreg as rr
+from rollreg import transforms
+from rollreg.kernels import reference, twins
+from rollreg.support.randomness import derive_keys
+from rollreg.transforms.fusing import fuse
+from rollreg.transforms.geometry import Flip
+from rollreg.transforms.random import apply_with_keys, key_count
+
+cv2.setNumThreads(1)
+rng = np.random.default_rng(0)
+
+FRAMES = rng.integers(0, 256, (16, 256, 256, 3), np.uint8)
+ATARI = rng.integers(0, 256, (128, 84, 84, 4), np.uint8)
+ACTIONS = rng.standard_normal((4000, 16, 14), np.float32)
+KEYS = derive_keys(np.arange(len(ACTIONS))[:, None], [0, 1])
+SIZE, SCALE, RATIO = (224, 224), (0.8, 1), (3 / 4, 4 / 3)
+FACTORS = [(0.8, 1.2), (0.8, 1.2), (0.8, 1.2), (0, 0)]
+WITH_HUE = [*FACTORS[:3], (-0.05, 0.05)]
+
+
+def ours(data, *chain):
+    """Run a chain as a read does: prepared once, and writing into a batch that is reused."""
+    step = rr.Spec(data.shape[1:], data.dtype)
+    (fused,) = fuse(chain, step)
+    result, rows = fused.spec(step), np.arange(len(data))
+    out, keys = np.empty((len(data), *result.shape), result.dtype), KEYS[rows, : key_count(fused)]
+
+    def run():
+        if keys.size:
+            apply_with_keys(fused, data, rows, out, rows, keys)
+        else:
+            fused.apply(data, rows, out, rows)
+        return out
+
+    return run
+
+
+def twin(function, data, *options, random=False):
+    keys = [KEYS[: len(data), 0]] * random
+    return lambda: function(data[:, None], *keys, *options)[:, 0]
+
+
+def each(function, data=FRAMES):
+    return lambda: [np.asarray(function(frame, n)) for n, frame in enumerate(data)]
+
+
+@cache
+def box(n):
+    top, left, height, width = twins.random_box(KEYS[n, 0], 256, 256, SCALE, RATIO)
+    return left, top, left + width, top + height
+
+
+@cache
+def adjustments(n, stage):
+    kinds = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
+    drawn = twins.jitter_draws(KEYS[n, stage], FACTORS)
+    return [(kinds[kind], factor) for kind, factor in drawn if kind < 3]
+
+
+def pillow_crop(frame, n):
+    return Image.fromarray(frame).crop(box(n)).resize(SIZE, Image.Resampling.BILINEAR)
+
+
+def pillow_jitter(image, n, stage=0):
+    for enhancer, factor in adjustments(n, stage):
+        image = enhancer(image).enhance(factor)
+    return image
+
+
+def normalized(image):
+    return (np.asarray(image, np.float32) / 255 - 0.5) / 0.5
+
+
+@cache
+def cases():
+    """Return each case's sides, and how far their values may be from rollreg's."""
+    resize, crop = transforms.Resize(SIZE), transforms.RandomResizedCrop(SIZE, scale=SCALE)
+    nearest_four, scale = (
+        transforms.Resize(SIZE, antialias=False),
+        transforms.NormalizePixels(0.5, 0.5),
+    )
+    jitter, rewards = transforms.ColorJitter(*FACTORS), ACTIONS[:, 0].ravel()[:20_000].copy()
+    return {
+        "resize": (1, {
+            "rollreg": ours(FRAMES, resize),
+            "numpy": twin(twins.resize, FRAMES, SIZE, "stretch", True),
+            "pillow": each(lambda x, n: Image.fromarray(x).resize(SIZE, Image.Resampling.BILINEAR)),
+        }),
+        "resize-normalize": (1.1 / 127.5, {
+            "rollreg": ours(FRAMES, nearest_four, scale),
+            "opencv": each(lambda x, n: normalized(cv2.resize(x, SIZE))),
+        }),
+        "center-crop": (0, {
+            "rollreg": ours(FRAMES, transforms.CenterCrop(SIZE)),
+            "numpy": twin(twins.center_crop, FRAMES, SIZE),
+        }),
+        "random-crop": (0, {
+            "rollreg": ours(ATARI, transforms.RandomCrop(84, padding=4)),
+            "numpy": twin(twins.random_crop, ATARI, (84, 84), 4, random=True),
+        }),
+        "random-resized-crop": (1, {
+            "rollreg": ours(FRAMES, crop),
+            "numpy": twin(twins.random_resized_crop, FRAMES, SIZE, SCALE, RATIO, True, random=True),
+            "pillow": each(pillow_crop),
+        }),
+        "color-jitter": (4, {  # Pillow rounds down after each adjustment.
+            "rollreg": ours(FRAMES, jitter),
+            "pillow": each(lambda x, n: pillow_jitter(Image.fromarray(x), n)),
+        }),
+        "color-jitter-hue": (1, {
+            "rollreg": ours(FRAMES[:4], transforms.ColorJitter(*WITH_HUE)),
+            "numpy": twin(twins.color_jitter, FRAMES[:4], WITH_HUE, random=True),
+        }),
+        "crop-jitter-normalize": (6 / 127.5, {
+            "rollreg": ours(FRAMES, crop, jitter, scale),
+            "pillow": each(lambda x, n: normalized(pillow_jitter(pillow_crop(x, n), n, 1))),
+        }),
+        "flip": (0, {
+            "rollreg": ours(FRAMES, Flip(horizontal=True)),
+            "numpy": twin(twins.flip, FRAMES, True, True),
+        }),
+        "pad-to": (0, {
+            "rollreg": ours(ACTIONS, transforms.PadTo(32)),
+            "numpy": lambda: twins.pad_to(ACTIONS, 32),
+        }),
+        "cast": (0, {
+            "rollreg": ours(ACTIONS, transforms.Cast("float16")),
+            "numpy": lambda: twins.cast(ACTIONS, "float16"),
+        }),
+        "clip": (0, {
+            "rollreg": ours(ACTIONS, transforms.Clip(-1, 1)),
+            "numpy": lambda: twins.clip(ACTIONS, np.float32(-1), np.float32(1)),
+        }),
+        "discounted-returns": (0, {
+            "rollreg": lambda: rr.kernels.discounted_returns(rewards, 0.99),
+            "numpy": lambda: reference.discounted_returns(rewards, 0.99),
+        }),
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("case", "side"), [(case, side) for case, (_, sides) in cases().items() for side in sides]
+)
+def test_transform(measure, case, side):
+    tolerance, sides = cases()[case]
+    result = measure(f"transform/{case}", side, lambda out: sides[side](), one_cpu=True)
+    np.testing.assert_allclose(np.array(result, float), sides["rollreg"](), rtol=0, atol=tolerance)
