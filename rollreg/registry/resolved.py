@@ -15,7 +15,7 @@ from rollreg.format import Format
 from rollreg.registry.options import accepted_options, option_defaults, require_options
 from rollreg.registry.sniffing import misplaced
 from rollreg.sources.blame import blaming
-from rollreg.sources.source import Source
+from rollreg.sources.source import Source, thorough
 from rollreg.steps.view import Origin
 from rollreg.support.digest import digest
 from rollreg.support.names import unknown_name
@@ -45,7 +45,7 @@ class Resolved:
             return []
         with self.blaming_the_source():
             options = accepted_options(self.format.splits, self.options)
-            return list(self.format.splits(self.source, **options))
+            return list(self.format.splits(thorough(self.source), **options))
 
     def each_split(self) -> dict[str | None, Resolved]:
         """Return the chosen split under the key None, or else every split under its name."""
@@ -63,7 +63,7 @@ class Resolved:
         require_options(format.open, given, format.name, skip=1, complete=False)
         options = given | self._split_option()
         require_options(format.open, options, format.name, skip=1)
-        return partial(format.open, self.source, **options)
+        return partial(format.open, thorough(self.source), **options)
 
     def open(self) -> Dataset:
         """Open the source, or the split of it that the options choose."""

@@ -8,20 +8,29 @@ from itertools import islice
 from rollreg.errors import DataError, FormatError, MachineError, MissingExtraError
 from rollreg.format import Format, LastResortFormat
 from rollreg.sources.blame import blaming, machine_failure
+from rollreg.sources.lfs import LfsPointerError
 from rollreg.sources.locating import locate
-from rollreg.sources.source import Source
+from rollreg.sources.source import Source, thorough
 from rollreg.support.names import abridged
 
 _NEIGHBOURS_TRIED = 50
 _Errors = dict[str, BaseException]
 
 
-def _fitting(source: Source, formats: Mapping[str, Format], errors: _Errors) -> list[str]:
-    """Return the names of the most specific formats that fit. Failed sniffs go into `errors`."""
+def _fitting(
+    source: Source, formats: Mapping[str, Format], errors: _Errors, *, complete: bool = False
+) -> list[str]:
+    """Return the names of the most specific formats that fit. Failed sniffs go into `errors`.
+
+    A quick look sees only the first entries of a large folder. With `complete`, one that finds
+    nothing is followed by a look at all of them.
+    """
+    looks = [source, thorough(source)] if complete else [source]
     for vagueness in sorted(set(map(_vagueness, formats.values()))):
-        peers = (name for name, format in formats.items() if _vagueness(format) == vagueness)
-        if fits := [name for name in peers if _fits(source, name, formats[name], errors)]:
-            return fits
+        peers = [name for name, format in formats.items() if _vagueness(format) == vagueness]
+        for look in looks:
+            if fits := [name for name in peers if _fits(look, name, formats[name], errors)]:
+                return fits
     return []
 
 
@@ -62,7 +71,8 @@ def unwrap(source: Source, format: Format) -> Source:
     layers = _layers(source)
     if len(layers) == 1:
         return source
-    fitting = (layer for layer in layers if _fitting(layer, {format.name: format}, {}))
+    formats = {format.name: format}
+    fitting = (layer for layer in layers if _fitting(layer, formats, {}, complete=True))
     return next(fitting, layers[1] if layers[1].is_dir() else source)
 
 
@@ -71,7 +81,7 @@ def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
     errors: _Errors = {}
     layers = _layers(source)
     for layer in layers:
-        names = _fitting(layer, formats, errors)
+        names = _fitting(layer, formats, errors, complete=True)
         if len(names) == 1:
             return layer, names[0]
         if names:
@@ -80,9 +90,11 @@ def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
                 f"--format on the command line.{_nearby(layer, formats)}"
             )
     for name, error in errors.items():
-        if _is_denial(error):
+        if _is_denial(error) or isinstance(error, LfsPointerError):
             with blaming(source, f"cannot be read as {name}"):
                 raise error
+    if layers[-1].is_file():
+        layers[-1].reader().close()  # Raises if the file is a Git LFS pointer.
     if lacking := [name for name in errors if isinstance(errors[name], MissingExtraError)]:
         raise MissingExtraError(f"{source} may be {' or '.join(lacking)}, but {errors[lacking[0]]}")
     tried = [
