@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rollreg import kernels
-from rollreg.errors import RollregWarning, UsageError
+from rollreg.errors import RollregWarning, UsageError, WrongTypeError
 from rollreg.spec import Array, Rows, Spec, is_float
 from rollreg.support.portable import Portable
 from rollreg.transforms.base import Transform
@@ -40,6 +40,10 @@ class Apply(Transform):
     """
 
     function: Callable[[Array], Array]
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise WrongTypeError(f"Apply needs a function, not {type(self.function).__name__}")
 
     def spec(self, step: Spec) -> Spec:
         """Describe the result for such a step, or raise `UsageError` if it does not fit."""

@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rollreg.errors import UsageError
 from rollreg.kernels.frames import Frames, row_axis
 from rollreg.kernels.stages import Stage
-from rollreg.spec import Spec, is_float
+from rollreg.spec import Array, Spec, is_float
 from rollreg.support.values import whole_number
 from rollreg.transforms.staged import StagedTransform, has_channels_first
 
@@ -19,6 +20,7 @@ Size: TypeAlias = int | Sequence[int] | str
 Sides: TypeAlias = tuple[int | None, int | None]  # A height and a width. None varies by episode.
 
 _LONGEST_SIDE = 1 << 16
+_SMALLEST_PHOTO = 16  # Below this, (H, W, C) may as well be steps of tiny gray images.
 
 
 class ImageTransform(StagedTransform):
@@ -35,6 +37,13 @@ class ImageTransform(StagedTransform):
     def spec(self, step: Spec) -> Spec:
         """Describe the result for such a step, or raise `UsageError` if it does not fit."""
         return self._spec(step, has_channels_first(step))
+
+    def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
+        """Transform images that lie along the first axis. For one image, pass `image[None]`."""
+        data = np.asarray(steps)
+        if data.ndim == 3 and data.shape[2] in (1, 3, 4) and min(data.shape[:2]) >= _SMALLEST_PHOTO:
+            raise UsageError(f"expected steps, but {data.shape} is one image: pass image[None]")
+        return super().__call__(data)
 
     def _spec(self, step: Spec, channels_first: bool) -> Spec:
         if len(step.shape) < 2 or not (step.dtype.kind in "biu" or is_float(step.dtype)):

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg import kernels
 from rollreg.codecs.json_values import read_json, require_version
-from rollreg.errors import DataError, RollregWarning, UsageError
+from rollreg.errors import DataError, RollregWarning, UsageError, WrongTypeError
 from rollreg.kernels.affine import normalizing
 from rollreg.kernels.arguments import output_dtype, require_numbers
 from rollreg.kernels.stages import Stage
@@ -23,6 +23,7 @@ from rollreg.sources.locating import Location, locate
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.durable import write_atomically
 from rollreg.support.names import abridged, unknown_name
+from rollreg.support.values import real_number
 from rollreg.transforms.staged import StagedTransform
 
 FILE_VERSION = 1
@@ -69,8 +70,12 @@ class Normalize(StagedTransform):
     ) -> None:
         try:
             terms = np.array(np.broadcast_arrays(center, scale, limit), np.float64)
-        except ValueError as error:
-            raise UsageError(f"center, scale and limit do not fit each other: {error}") from None
+        except (TypeError, ValueError) as error:
+            kind = WrongTypeError if isinstance(error, TypeError) else UsageError
+            raise kind(
+                f"center, scale and limit must be numbers that fit each other: {error}. For "
+                "statistics, use Normalize.from_stats"
+            ) from None
         if not (np.isfinite(terms[:2]).all() and terms[1].all() and (terms[2] > 0).all()):
             raise UsageError("center and scale must be finite, scale not 0, and limit above 0")
         terms.flags.writeable = False
@@ -106,7 +111,11 @@ class Normalize(StagedTransform):
         if not hasattr(stats, "quantile"):
             raise UsageError("pass the statistics of one field, such as rr.stats(ds)['action']")
         center, scale = map(np.array, _center_and_scale(stats, method))
-        limit = np.full(center.shape, float(clip) or np.inf)
+        limit = np.full(
+            center.shape,
+            real_number("clip", np.asarray(clip) if isinstance(clip, np.bool_) else clip, 0, np.inf)
+            or np.inf,
+        )
         skipped = np.zeros(center.shape or (1,), bool)
         try:
             skipped[..., np.ravel(skip).tolist()] = True
@@ -173,6 +182,8 @@ class Normalize(StagedTransform):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the normaliser as JSON, which a deployed policy can use without rollreg."""
+        if not isinstance(path, str | os.PathLike):
+            raise WrongTypeError(f"expected the path of a file, not {type(path).__name__}")
         write_atomically(Path(path), json.dumps(self._record(), indent=2, allow_nan=False) + "\n")
 
     @classmethod
@@ -217,6 +228,8 @@ class Normalize(StagedTransform):
 
 
 def _center_and_scale(stats: _Statistics, method: str) -> tuple[Array, Array]:
+    if not isinstance(method, str):
+        raise WrongTypeError(f"method is one of {', '.join(_METHODS)}, not {method!r}")
     match re.sub(r"[-/_]", "", method):
         case "meanstd":
             return stats.mean, stats.std

@@ -1,5 +1,6 @@
 """Normalising images."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg import kernels
-from rollreg.errors import UsageError
+from rollreg.errors import UsageError, WrongTypeError
 from rollreg.kernels.arguments import output_dtype
 from rollreg.kernels.pixels import normalizing_pixels
 from rollreg.kernels.stages import Stage
 from rollreg.spec import Array, Rows, Spec
+from rollreg.support.values import real_number
 from rollreg.transforms.staged import StagedTransform
 
 
@@ -57,7 +59,7 @@ class NormalizePixels(StagedTransform):
         vars(self).update(
             mean=_numbers("mean", mean),
             std=_numbers("std", std),
-            eps=float(eps),
+            eps=real_number("eps", eps, -math.inf, math.inf),
             key_color=None if key is None else tuple(map(int, key)),
             channels_first=bool(channels_first),
             dtype=output_dtype(dtype),
@@ -113,4 +115,6 @@ def _numbers(name: str, values: ArrayLike) -> tuple[float, ...]:
     try:
         return tuple(map(float, np.asarray(values).reshape(-1)))
     except (TypeError, ValueError):
-        raise UsageError(f"{name} is a number, or one for each channel, not {values!r}") from None
+        raise WrongTypeError(
+            f"{name} is a number, or one for each channel, not {values!r}"
+        ) from None

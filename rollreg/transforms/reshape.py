@@ -24,7 +24,7 @@ class Reshape(Transform):
     shape: tuple[int, ...]
 
     def __init__(self, shape: int | Sequence[int]) -> None:
-        sizes = tuple(whole_number("a dimension", n, -1) for n in np.atleast_1d(shape))
+        sizes = tuple(whole_number("a dimension", n, -1) for n in np.atleast_1d(shape).tolist())
         if sizes.count(-1) > 1:
             raise UsageError(f"only one dimension of {sizes} can be -1")
         object.__setattr__(self, "shape", sizes)

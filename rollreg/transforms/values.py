@@ -96,13 +96,11 @@ class Clip(StagedTransform):
     def __init__(self, low: ArrayLike | None = None, high: ArrayLike | None = None) -> None:
         if low is None and high is None:
             raise UsageError("Clip needs low, high or both")
-        bounds = (
-            np.asarray(-np.inf if low is None else low),
-            np.asarray(np.inf if high is None else high),
-        )
+        given = -np.inf if low is None else low, np.inf if high is None else high
         try:
+            bounds = [np.asarray(bound) for bound in given]
             in_order = all(_is_number(b.dtype) for b in bounds) and (bounds[0] <= bounds[1]).all()
-        except ValueError:  # Their shapes do not broadcast.
+        except ValueError:  # One is ragged, or their shapes do not broadcast.
             in_order = False
         if not in_order:
             raise UsageError(f"Clip needs numbers with low <= high, not {low!r} and {high!r}")
@@ -125,19 +123,13 @@ class Clip(StagedTransform):
         """Return the bounds as arrays of the data's dtype."""
         if is_float(dtype):
             with np.errstate(over="ignore"):
-                return np.array(self.low, float).astype(dtype), np.array(self.high, float).astype(
-                    dtype
-                )
-        least, greatest = (
-            (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        )
-        # As Python's own numbers, bounds beyond 2**53 stay exact.
-        low = np.frompyfunc(lambda x: math.ceil(min(max(x, least), greatest + 1)), 1, 1)(
-            np.array(self.low, object)
-        )
-        high = np.frompyfunc(lambda x: math.floor(max(min(x, greatest), least - 1)), 1, 1)(
-            np.array(self.high, object)
-        )
+                low, high = (np.array(b, float).astype(dtype) for b in (self.low, self.high))
+            return low, high
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        # These stay Python's own numbers, which are exact beyond 2**53.
+        round_up = np.vectorize(lambda x: math.ceil(min(max(x, least), most + 1)), [object])
+        round_down = np.vectorize(lambda x: math.floor(max(min(x, most), least - 1)), [object])
+        low, high = round_up(np.array(self.low, object)), round_down(np.array(self.high, object))
         if np.any(low > high):
             raise UsageError(f"{dtype} has no value within {self}: Cast it first")
         return np.array(low, dtype), np.array(high, dtype)

@@ -5,18 +5,18 @@ import pytest
 
 import rollreg as rr
 from rollreg import transforms
-from rollreg.format import NamedTransform
 from tests.registry.test_plugins import hook
 
 SCALE = """
-from rollreg.format import NamedTransform
 def scale(by=2):
     return rr.transforms.Normalize(0, 1 / by)
 """
 
 
 def offering(name):
-    return SCALE + hook(f"return [NamedTransform({name!r}, scale, 'Scale')]", "rollreg_transforms")
+    return SCALE + hook(
+        f"return [rr.NamedTransform({name!r}, scale, 'Scale')]", "rollreg_transforms"
+    )
 
 
 def test_every_built_in_transform_that_takes_plain_options_has_a_name():
@@ -73,8 +73,8 @@ def test_asking_for_the_transform_of_a_broken_plugin_gives_the_cause(install):
 
 def test_registering_again_replaces_it_and_an_option_may_be_called_name():
     registry = rr.Registry(discover=False)
-    registry.register(NamedTransform("ours", lambda name: name, "Not a transform"))
+    registry.register(rr.NamedTransform("ours", lambda name: name, "Not a transform"))
     with pytest.raises(rr.FormatError, match="made a str, not a Transform"):
         registry.transform("ours", name="f4")
-    registry.register(NamedTransform("ours", lambda name: transforms.Cast(name), "Cast"))
+    registry.register(rr.NamedTransform("ours", lambda name: transforms.Cast(name), "Cast"))
     assert registry.transform("ours", name="f4") == transforms.Cast("f4")

@@ -106,7 +106,8 @@ def test_declared_channels_first_hold_where_the_shape_cannot_tell():
     cubes, step = IMAGES[:, :3, :3], rr.Spec((3, 3, 3), "u1", "image", channels_first=True)
     assert_same(run(fuse([Flip()], step), cubes, step), cubes[:, :, ::-1])
     planar = NormalizePixels(0, 1, channels_first=True)
-    assert_same(run(fuse([planar, Flip()]), cubes), planar(cubes)[:, :, ::-1])
+    view = rr.from_episodes([{"x": cubes}]).map({"x": [planar, Apply(np.copy)]}).map({"x": Flip()})
+    assert_same(view[:]["x"], planar(cubes)[:, :, ::-1])
 
 
 @pytest.mark.parametrize(

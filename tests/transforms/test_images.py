@@ -189,6 +189,7 @@ def test_flip_turns_frames_as_opencv_does():
         (lambda: Resize(8)(np.full((2, 7, 7), "a")), "needs images"),
         (lambda: Resize(8)(np.zeros((2, 0, 7))), "have pixels"),
         (lambda: Resize(8)(np.zeros((2, 7, 7), bool)), "Cast it first"),
+        (lambda: Resize(8)(IMAGE), r"one image: pass image\[None\]"),
         (lambda: CenterCrop(49)([IMAGE]), r"\(49, 49\) is larger than .*\(48, 64, 3\)"),
         (lambda: RandomCrop(53, padding=2)([IMAGE]), "larger .* padding 2"),
         (lambda: RandomCrop(8, padding=-1), "padding"),

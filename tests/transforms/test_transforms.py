@@ -7,7 +7,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.testing import assert_same
-from rollreg.transforms import Apply, NormalizePixels, Pool, Reshape
+from rollreg.transforms import Apply, Normalize, NormalizePixels, Pool, Reshape
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 3, 4, 3), "u1")
 MEAN, STD = np.array([0.1, 0.2, 0.3], "f4"), np.array([0.4, 0.5, 0.6], "f4")
@@ -123,3 +123,26 @@ def test_reshaping_a_shape_that_varies_fails_at_the_episode_that_does_not_fit():
     assert ragged[0]["x"].shape == (2, 2)
     with pytest.raises(rr.UsageError, match="cannot reshape"):
         ragged[1]
+
+
+def action_stats():
+    return rr.stats(rr.from_episodes([{"action": [1.0, 2.0]}]))["action"]
+
+
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [
+        (lambda: Normalize({"mean": 0}, 1), "from_stats"),
+        (lambda: Normalize(action_stats(), 1), "from_stats"),
+        (lambda: Normalize.from_stats(action_stats(), None), "mean_std, min_max"),
+        (lambda: Normalize.from_stats(action_stats(), clip=None), "clip must be a number"),
+        (lambda: Normalize(0, 1).save(None), "path"),
+        (lambda: NormalizePixels(0, 1, eps=None), "eps must be a number"),
+        (lambda: NormalizePixels(None, 1), "mean is a number"),
+        (lambda: Apply(3), "needs a function"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_explained(use, cause):
+    with pytest.raises(rr.UsageError, match=cause) as caught:
+        use()
+    assert isinstance(caught.value, TypeError)

@@ -68,6 +68,7 @@ def test_discounted_returns_sum_to_the_end():
         (lambda: Clip(), "low, high or both"),
         (lambda: Clip(1, 0), "low <= high"),
         (lambda: Clip(np.nan, 0), "low <= high"),
+        (lambda: Clip([[0], [0, 0]]), "needs numbers"),
         (lambda: Clip("a", "b"), "needs numbers"),
         (lambda: Clip([0, 0], [1, 1, 1]), "needs numbers"),
         (lambda: Clip([0, 0], 1)(np.zeros((1, 3))), "does not fit"),
