@@ -1,7 +1,6 @@
 """What the commands that write share: their options, and running a conversion."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from rollreg import api
+from rollreg.cli.choosing import parse_positions
 from rollreg.cli.cluster import executor_at, scheduler_option
 from rollreg.cli.options import (
     F,
@@ -91,7 +91,7 @@ def run_conversion(
         raise UsageError(f"{name} is not an option of the writer: see --help")
     if episodes:
         data = each_split(
-            data, lambda split: split.subset(_positions(episodes, len(split.episodes)))
+            data, lambda split: split.subset(parse_positions(episodes, len(split.episodes)))
         )
     with executor_at(scheduler) as executor:
         report = api.convert(data, dest, format, executor=executor, **settings, **options)
@@ -106,24 +106,6 @@ def run_conversion(
 def each_split(data: Data, view: Callable[[Dataset], Dataset]) -> Data:
     """Return `view(split)` for every split, or `view(data)` for a lone dataset."""
     return view(data) if isinstance(data, Dataset) else {k: view(v) for k, v in data.items()}
-
-
-def _positions(choices: list[str], count: int) -> list[int]:
-    positions: list[int] = []
-    for choice in choices:
-        if half_open := re.fullmatch(r"([0-9]*):([0-9]*)", choice):
-            positions += range(count)[int(half_open[1] or 0) : int(half_open[2] or count)]
-        elif (closed := re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", choice)) and (
-            int(closed[1]) <= (last := int(closed[2] or closed[1])) < count
-        ):
-            positions += range(int(closed[1]), last + 1)
-        else:
-            raise UsageError(
-                f"--episodes takes positions below {count}, like 3 or 0:10, not {choice!r}"
-            )
-    if not positions:
-        raise UsageError(f"--episodes chooses none of the {count} episodes, which count from 0")
-    return list(dict.fromkeys(positions))
 
 
 def _say_report(report: Report, dest: str, dry_run: bool) -> None:
