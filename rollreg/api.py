@@ -14,7 +14,7 @@ from rollreg.conversion.planning import as_splits, forecast
 from rollreg.conversion.report import Report
 from rollreg.conversion.runner import Conversion
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import DataError, Fault, OutputError, UsageError
+from rollreg.errors import DataError, Fault, OutputError, UsageError, WrongTypeError
 from rollreg.format import Format
 from rollreg.registry.options import require_options
 from rollreg.registry.registry import Registry, resolve
@@ -72,6 +72,8 @@ def sample(format: str, folder: str | os.PathLike[str]) -> Path:
         >>> "action" in rr.open(path).specs
         True
     """
+    if not isinstance(folder, str | os.PathLike):
+        raise WrongTypeError(f"sample takes the path of a folder, not {type(folder).__name__}")
     write, folder = formats()[format].sample, Path(folder).expanduser()
     if write is None:
         raise UsageError(f"the format {format!r} has no sample")

@@ -135,7 +135,7 @@ def convert(
         opened = open_sources(source, format, options)
         chosen = choose_episodes(opened, episodes, drop_episodes, task)
         splits = {split: _merged(opened[split], own, view) for split, own in chosen.items()}
-        data = splits[None] if None in splits else {str(k): v for k, v in splits.items()}
+        data: Data = splits[None] if None in splits else {str(k): v for k, v in splits.items()}
         data = _without_meta(data, drop_meta)
         run_conversion(data, dest, target, writer_options, episodes=[], **settings)
     except UnknownNameError:

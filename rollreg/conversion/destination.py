@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rollreg.conversion import receipt
 from rollreg.dataset.internals import view_of
-from rollreg.errors import DataError, OutputError, UsageError
+from rollreg.errors import DataError, OutputError, UsageError, WrongTypeError
 from rollreg.sources.locating import is_url
 from rollreg.sources.source import is_litter
 from rollreg.support.names import abridged
@@ -16,6 +16,10 @@ from rollreg.writer import Splits
 
 def resolve_destination(dest: str | os.PathLike[str]) -> Path:
     """Return the real path to write, so that a link leads to the new output as to the old."""
+    if not isinstance(dest, str | os.PathLike):
+        raise WrongTypeError(
+            f"convert(data, dest, format) takes a path as dest, not {type(dest).__name__}"
+        )
     if is_url(dest):
         raise UsageError(f"cannot write to {dest}: convert to a local path, and upload that")
     return Path(dest).expanduser().resolve()

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from rollreg import kernels
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import context_of, samples_of
-from rollreg.errors import RollregWarning, UsageError
+from rollreg.errors import RollregWarning, UsageError, WrongTypeError
 from rollreg.samples.base import SampleField
 from rollreg.spec import Array, Batch, Spec, is_bfloat16
 from rollreg.statistics.selection import select
@@ -80,7 +80,10 @@ class Stats:
         Args:
             q: One number from 0 to 1, or an array of them, whose axes come first in the result.
         """
-        levels = np.asarray(q, np.float64)
+        try:
+            levels = np.asarray(q, np.float64)
+        except (TypeError, ValueError):
+            raise WrongTypeError(f"a quantile is a number from 0 to 1, not {q!r}") from None
         if not ((levels >= 0) & (levels <= 1)).all():
             raise UsageError(f"a quantile must be from 0 to 1, not {q!r}")
         last = np.maximum(self._finite - 1, 0)
@@ -155,6 +158,8 @@ def stats(
     require_executor(executor)
     if fields is None:
         fields = [name for name, field in samples_of(ds).fields.items() if not _obstacle(field)]
+    elif not isinstance(fields, Iterable):
+        raise WrongTypeError(f"stats takes a list of fields, not {fields!r}")
     samples = samples_of(ds.select(*([fields] if isinstance(fields, str) else fields)))
     for name, field in samples.fields.items():
         if obstacle := _obstacle(field):

@@ -215,3 +215,18 @@ def test_a_writer_has_to_name_its_files(source, place, layout, cause):
     with pytest.raises(rr.FormatError, match=cause):
         rr.convert(rr.open(source), place / "out", rr.Format("careless", "", 1, writer=Careless))
     assert not (place / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda data: rr.convert(data, None, "npz"), "a path as dest"),
+        (lambda data: rr.convert(data, "out", "npz", executor=4), "Executor, not 4"),
+        (lambda data: rr.sample("npz", None), "path of a folder"),
+        (lambda data: rr.stats(data, 3), "list of fields"),
+        (lambda data: rr.stats(data)["x"].quantile("median"), "from 0 to 1"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_bad_usage(call, cause):
+    with pytest.raises(rr.UsageError, match=cause):
+        call(rr.from_episodes([{"x": np.zeros(2)}]))
