@@ -1,9 +1,14 @@
 """What the ratios do not show: growth with the input, full sizes, and the time to start.
 
-    python -m benchmarks.scale [--folder WITH_20_GB_FREE]
+    python -m benchmarks.scale [--folder WITH_20_GB_FREE] [--only WORD]
 
 Each job runs in a new process, after a first run has loaded its kernels, on an input and on ten
 times that input. This exits 1 if memory or time grows by more than it should.
+
+A machine can take a short burst of writing much faster than a long stream: a disk has a cache, and
+a virtual machine's host has to supply each page that the page cache uses for the first time. So as
+many bytes as a job wrote are also written plainly. Whatever that takes beyond ten times its time
+for a tenth is added to the time that the job is allowed.
 """
 
 import argparse
@@ -19,6 +24,7 @@ from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import rollreg as rr
 import rollreg_atari
@@ -29,6 +35,7 @@ from benchmarks import inputs
 from benchmarks.memory import peak_during, private_bytes
 
 MOST_MEMORY, MOST_TIME = 1.25, 12
+WRITTEN_AT_ONCE = 1 << 20
 REAL_ZIP_SPANS = 47_500  # 1.9 million frames.
 FIRST_BATCH = """
 import sys, time, torch
@@ -75,12 +82,23 @@ JOBS = {
 }
 
 
+class Cost(NamedTuple):
+    """What one run of a job took. Memory is private memory, in bytes."""
+
+    seconds: float
+    peak_memory: int
+    memory_growth: int
+    bytes_written: int
+
+
 def _run(job, root, cache=None):
     with tempfile.TemporaryDirectory(dir=root.parent) as out:
         os.environ["ROLLREG_CACHE"] = cache or f"{out}/cache"
         before, start = private_bytes(), time.perf_counter()
         peak = peak_during(partial(job, root, Path(out)))
-        return time.perf_counter() - start, peak, peak - before
+        seconds = time.perf_counter() - start
+        written = sum(file.stat().st_size for file in Path(out).rglob("*") if file.is_file())
+        return Cost(seconds, peak, peak - before, written)
 
 
 def _warmed_up(job, small, root):
@@ -88,24 +106,43 @@ def _warmed_up(job, small, root):
     return _run(job, root)
 
 
+def plain_write(folder, size):
+    """Return the seconds that it takes to write `size` bytes to one file, and sync it."""
+    piece = os.urandom(WRITTEN_AT_ONCE)
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        start = time.perf_counter()
+        for done in range(0, size, len(piece)):
+            file.write(piece[: size - done])
+        os.fsync(file.fileno())
+        return time.perf_counter() - start
+
+
 def in_new_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
 
 
-def growth(folder):
+def growth(folder, names):
     """Print each job at a tenth of its size and whole, and return whether all stay in bounds."""
     holds = True
-    for name, (job, write, size) in JOBS.items():
+    for name in names:
+        job, write, size = JOBS[name]
         roots = write(folder / "tenth", size // 10), write(folder / "whole", size)
         os.sync()
-        (seconds, peak, _), (longer, higher, _) = (
-            in_new_process(_warmed_up, job, roots[0], root) for root in roots
-        )
-        holds &= longer / seconds <= MOST_TIME and higher / peak < MOST_MEMORY
+        tenth, whole = (in_new_process(_warmed_up, job, roots[0], root) for root in roots)
+        short = min(plain_write(folder, tenth.bytes_written) for _ in range(2))
+        long = plain_write(folder, whole.bytes_written)
+        allowed = MOST_TIME * tenth.seconds + max(0, long - 10 * short)
+        memory_growth = whole.peak_memory / tenth.peak_memory
+        within_bounds = whole.seconds <= allowed and memory_growth < MOST_MEMORY
+        holds &= within_bounds
         print(
-            f"{name}: {longer:.2f} s and {higher / 1e6:.0f} MB; {longer / seconds:.1f} times the "
-            f"time and {higher / peak:.2f} times the memory of a tenth",
+            f"{name}: {'ok' if within_bounds else 'GROWS TOO FAST'}\n"
+            f"  {whole.seconds:.2f} s of {allowed:.2f} s allowed, "
+            f"{whole.seconds / tenth.seconds:.1f} times a tenth's\n"
+            f"  {whole.peak_memory / 1e6:.0f} MB, {memory_growth:.2f} times a tenth's\n"
+            f"  a plain write of its {whole.bytes_written / 1e6:,.0f} MB: {long:.2f} s, "
+            f"{long / short:.1f} times a tenth's",
             flush=True,
         )
         for made in ("tenth", "whole"):
@@ -116,7 +153,7 @@ def growth(folder):
 def largest_zip(folder):
     archive, cache = calvin_zip(folder / "zip", REAL_ZIP_SPANS, shrink=21), str(folder / "index")
     for which in ("first", "later"):
-        seconds, _, grown = in_new_process(_run, open_zip, archive, cache)
+        seconds, _, grown, _ = in_new_process(_run, open_zip, archive, cache)
         print(f"a zip of 1.9 million members, {which} open: {seconds:.2f} s, {grown / 1e6:.0f} MB")
 
 
@@ -136,8 +173,14 @@ def start_up(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", help="where to write the inputs")
-    with tempfile.TemporaryDirectory(dir=parser.parse_args().folder) as temporary:
-        start_up(Path(temporary))
-        within_bounds = growth(Path(temporary))
-        largest_zip(Path(temporary))
-    sys.exit(not within_bounds)
+    parser.add_argument("--only", default="", help="run just the jobs with this in their name")
+    arguments = parser.parse_args()
+    chosen = [name for name in JOBS if arguments.only in name]
+    if not chosen:
+        parser.error(f"no job has {arguments.only!r} in its name: {'; '.join(JOBS)}")
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as temporary:
+        all_hold = growth(Path(temporary), chosen)
+        if not arguments.only:
+            start_up(Path(temporary))
+            largest_zip(Path(temporary))
+    sys.exit(not all_hold)
