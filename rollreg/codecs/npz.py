@@ -20,7 +20,14 @@ _MAPPED_BLOCK, _INFLATED_BLOCK = 8 << 20, 1 << 20
 
 
 class NpzMember(NamedTuple):
-    """One array of an archive. Its header is unverified until the array has been read."""
+    """One array of an npz archive, as `list_npz` returns it.
+
+    Each method takes the open archive, and raises a `DataError` that names it if it is damaged.
+
+    Attributes:
+        entry: Its record in the zip's directory.
+        header: Its shape and dtype. They are unverified until the array has been read.
+    """
 
     entry: ZipEntry
     header: NpyHeader
@@ -32,25 +39,30 @@ class NpzMember(NamedTuple):
 
     @property
     def is_stored(self) -> bool:
-        """Whether it is uncompressed."""
+        """Whether the member is uncompressed, so that `map` can view it in place."""
         return self.entry.method == STORED
 
     def read(self, file: RangeReader) -> Array:
-        """The whole array, verified and read-only."""
+        """Read the whole array, and check its CRC. Do not write to the result."""
         self._require_plain(file)
         return self.header.view(memoryview(read_member(file, self.entry))[self.header.offset :])
 
     def verify(self, file: RangeReader) -> None:
-        """Check the CRC, and keep nothing."""
+        """Check the member's CRC, without keeping its data in memory."""
         MemberStream(file, self.entry).finish()
 
     def map(self, file: RangeReader) -> Array:
-        """A stored array in place, without checking its CRC."""
+        """View an uncompressed array in place, read-only, without checking its CRC."""
         start = MemberStream(file, self.entry).start + self.header.offset
         return self.header.view(file.map(start, self.header.nbytes))
 
     def stream(self, file: RangeReader) -> Iterator[tuple[int, Array]]:
-        """Yield (first row, rows) through the array. The CRC is checked after the last."""
+        """Read the array in blocks of rows, so that a large one needs little memory.
+
+        Yields:
+            The number of a block's first row, and its rows. The CRC is checked after the last
+            block, so use nothing that was made of them until the iteration has ended.
+        """
         header, block_bytes = self.header, _MAPPED_BLOCK if self.is_stored else _INFLATED_BLOCK
         if header.fortran_order or header.nbytes <= block_bytes or is_quicker_whole(self.entry):
             yield 0, self.read(file)
@@ -71,7 +83,18 @@ class NpzMember(NamedTuple):
 
 
 def list_npz(file: RangeReader, only: Collection[str] | None = None) -> dict[str, NpzMember]:
-    """The headers of an archive's arrays, or of `only` those that it has, in order."""
+    """List the arrays of an npz archive, reading only their headers.
+
+    Args:
+        file: The open archive.
+        only: The names to look for. One that the archive lacks is left out. By default, all.
+
+    Returns:
+        Each array by its name, without `.npy`, in the archive's order.
+
+    Raises:
+        DataError: If it is no zip archive, or a header is damaged or does not fit its member.
+    """
     members = {}
     for name, entry in list_entries(file).items():
         key = name.removesuffix(".npy")
@@ -98,7 +121,7 @@ class SameArrays:
         self._lookalikes: Lookalikes | None = None
 
     def read(self, file: RangeReader) -> list[Bytes]:
-        """The arrays, verified, as the npy files that they are."""
+        """Return the bytes of each array's npy file, with their CRCs checked."""
         if self._lookalikes and (found := self._lookalikes.read(file)):
             return found
         entries, found = list_entries(file, self._members), []
@@ -111,7 +134,18 @@ class SameArrays:
 
 
 def scan_npz(source: Source) -> tuple[dict[str, NpzMember], dict[str, Any]]:
-    """An archive's members that have rows, and the values of those that are single."""
+    """List an npz file's arrays, and read those that are a single value.
+
+    Args:
+        source: The file.
+
+    Returns:
+        The members that have rows, as `list_npz` gives them, and the Python value of each 0-d
+        member. A pickled value is left unread.
+
+    Raises:
+        DataError: If the file is missing or damaged.
+    """
     with source.reader() as file:
         members = list_npz(file)
         single = {

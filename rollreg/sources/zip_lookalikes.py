@@ -23,11 +23,20 @@ from rollreg.sources.zip_member import DEFLATED
 _PLACE = struct.Struct("<16xII18xI")  # A directory record's CRC, compressed size and offset.
 _VARYING = (slice(12, 24), slice(42, 46))  # Those, and the date.
 _DIRECTORY_OFFSET = slice(-6, -2)  # In the record that ends an archive.
-_LARGEST = 1 << 20
+_LARGEST_ARCHIVE = 1 << 20
+_GZIP_HEADER = b"\x1f\x8b\x08" + bytes(7)  # Deflate, with no flags, date or system.
+_GZIP_TRAILER = struct.Struct("<II")  # The CRC and the size.
 
 
 class Lookalikes:
-    """The layout of one sound archive, with the place of some deflated members in it."""
+    """Reads some deflated members from archives that are laid out like one that was parsed.
+
+    Args:
+        tail: The parsed archive, from its directory to its end.
+        mask: For each byte of that, 255 if another archive must have the same, and else 0.
+        members: For each member, the offset of its record in `tail`, the size of its local
+            header, and its inflated size.
+    """
 
     def __init__(self, tail: bytes, mask: bytes, members: list[tuple[int, int, int]]) -> None:
         self._size, self._mask, self._members = len(tail), int.from_bytes(mask), members
@@ -36,7 +45,7 @@ class Lookalikes:
     @classmethod
     def of(cls, file: RangeReader, names: Sequence[str]) -> Lookalikes | None:
         """Learn from an archive whose members `names` have been read, unless it is unusual."""
-        if file.sequential or file.size > _LARGEST:
+        if file.sequential or file.size > _LARGEST_ARCHIVE:
             return None
         directory = find_directory(file)
         tail = file.read(directory.offset, file.size - directory.offset)
@@ -54,7 +63,7 @@ class Lookalikes:
         return cls(tail, bytes(mask), [members[name] for name in names])
 
     def read(self, file: RangeReader) -> list[Bytes] | None:
-        """The members, verified. None means that the archive differs, or is damaged."""
+        """Return the members, verified, or None if the archive is unlike the first or damaged."""
         if file.size < self._size:
             return None
         tail = file.read(file.size - self._size, self._size)
@@ -68,14 +77,24 @@ class Lookalikes:
             low, high = min(low, start), max(high, start + compressed_size)
         if high > file.size:
             return None
-        body, members = memoryview(file.read(low, high - low)), []
+        body = memoryview(file.read(low, high - low))
         try:
-            for start, stop, size, crc in wanted:
-                members.append(
-                    data := deflate.deflate_decompress(body[start - low : stop - low], size)
-                )
-                if len(data) != size or deflate.crc32(data) != crc:
-                    return None
+            return [
+                _inflate(body[start - low : stop - low], size, crc)
+                for start, stop, size, crc in wanted
+            ]
         except deflate.DeflateError:
             return None
-        return members
+
+
+def _inflate(compressed: memoryview, size: int, crc: int) -> Bytes:
+    """Inflate a member, and raise a `DeflateError` unless it has this size and CRC.
+
+    Dressed as gzip, it is checked in the same call. That lets go of the GIL once and not twice,
+    and getting it back from another thread takes longer than inflating a small member.
+    """
+    gzipped = b"".join((_GZIP_HEADER, compressed, _GZIP_TRAILER.pack(crc, size)))
+    data: Bytes = deflate.gzip_decompress(gzipped, size)
+    if len(data) != size:
+        raise deflate.DeflateError("the member is too short")
+    return data

@@ -11,11 +11,11 @@ from rollreg.sources.zip_directory import ZipEntry, data_offset
 STORED, DEFLATED = 0, 8
 _ENCRYPTED = 0x01
 _WORTH_MAPPING = 1 << 18
-_AT_ONCE = 16 << 20
+_LARGEST_WHOLE = 16 << 20
 
 
 class MemberStream:
-    """A member's bytes, front to back. They can be trusted once `finish` has returned.
+    """Reads a member's bytes from front to back. They can be trusted once `finish` has returned.
 
     Attributes:
         start: The offset of the member's data in the archive.
@@ -64,7 +64,7 @@ class MemberStream:
 
 
 def read_member(file: RangeReader, entry: ZipEntry) -> Bytes:
-    """A whole member, verified."""
+    """Return a whole member, once its size and CRC have been checked."""
     if data := _inflated_at_once(file, entry):
         return data
     stream = MemberStream(file, entry)
@@ -74,12 +74,17 @@ def read_member(file: RangeReader, entry: ZipEntry) -> Bytes:
 
 
 def is_quicker_whole(entry: ZipEntry) -> bool:
-    """Whether libdeflate, which cannot stream, suits a member. On long runs zlib-ng beats it."""
-    return entry.method == DEFLATED and 0 < entry.size <= min(_AT_ONCE, 8 * entry.compressed_size)
+    """Return whether to inflate a member in one call of libdeflate, which cannot stream.
+
+    It is the faster, except on data with long runs, where zlib-ng beats it.
+    """
+    return entry.method == DEFLATED and 0 < entry.size <= min(
+        _LARGEST_WHOLE, 8 * entry.compressed_size
+    )
 
 
 def _inflated_at_once(file: RangeReader, entry: ZipEntry) -> Bytes | None:
-    """A sound deflated member, or else None: the stream is what can say what is wrong."""
+    """Inflate a member with libdeflate. If that fails, return None: only a stream can say why."""
     if not is_quicker_whole(entry):
         return None
     _refuse_impossible(file, entry)

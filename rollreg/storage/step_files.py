@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,14 +12,29 @@ from rollreg.codecs.npz import SameArrays, list_npz
 from rollreg.errors import DataError, FaultList, UsageError
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
-from rollreg.spec import Rows, Spec
+from rollreg.spec import Array, Rows, Spec
 from rollreg.storage.base import ColumnGroup
 from rollreg.storage.context import ReadContext
 from rollreg.storage.sinks import Block
 
-_Decoded: TypeAlias = dict[int, dict[str, Bytes]]
+# Files are decoded in runs of about this size. Handing on a block costs as much as a small file.
+_RUN_BYTES = 8 << 20
 
-_BLOCK_BYTES = 1 << 19
+
+class _Steps(NamedTuple):
+    """Decoded steps of one field: `data[i]` is the row `rows[i]`, and the rows rise."""
+
+    rows: Rows
+    data: Array
+
+    def block_for(self, wanted: Rows) -> Block:
+        """Return the block of those wanted rows that are here."""
+        take = self.rows.searchsorted(wanted)
+        put = np.flatnonzero(self.rows.take(take, mode="clip") == wanted)
+        return Block(self.data, take[put], put)
+
+
+_Decoded: TypeAlias = dict[str, list[_Steps]]
 
 
 class StepFiles(ColumnGroup):
@@ -84,33 +99,55 @@ class StepFiles(ColumnGroup):
         self, wanted: Mapping[str, Rows], previous: _Decoded, current: _Decoded | None
     ) -> Iterator[tuple[str, Block]]:
         """Yield the blocks, reusing the steps in `previous` and entering each in `current`."""
-        pending = {field: _Pending(self.specs[field], rows) for field, rows in wanted.items()}
-        for row, fields in _fields_by_row(pending):
-            step = previous.get(row)
-            if step is None:
-                step = self._decode(row, fields)
-            elif missing := tuple(field for field in fields if field not in step):
-                step = step | self._decode(row, missing)
-            if current is not None:
-                current[row] = step
-            for field in fields:
-                if block := pending[field].add(step[field]):
+        missing = {}
+        for field, rows in wanted.items():
+            is_missing = np.ones(len(rows), bool)
+            for steps in previous.get(field, ()):
+                if len((block := steps.block_for(rows)).put):
+                    is_missing[block.put] = False
+                    if current is not None:
+                        current.setdefault(field, []).append(steps)
                     yield field, block
+            missing[field] = np.unique(rows[is_missing])
+        for run in self._runs(missing):
+            for field, steps in self._decode(run).items():
+                if current is not None:
+                    current.setdefault(field, []).append(steps)
+                yield field, steps.block_for(wanted[field])
 
-    def _decode(self, row: int, fields: tuple[str, ...]) -> dict[str, Bytes]:
-        """Return each field's bytes, in C order and native byte order."""
-        if fields not in self._readers:
-            self._readers[fields] = SameArrays(fields)
-        with self._file(row).reader() as file:
-            stored = self._readers[fields].read(file)
-        step: dict[str, Bytes] = {}
-        for field, member in zip(fields, stored, strict=True):
-            npy, (usual, size) = memoryview(member), self._usual[field]
-            plain = len(npy) == size and npy[: len(usual)].tobytes() == usual
-            step[field] = npy[len(usual) :] if plain else self._converted(field, npy, file.name)
-        return step
+    def _runs(self, rising: Mapping[str, Rows]) -> Iterator[dict[str, Rows]]:
+        """Divide the fields' rows into runs, so that each file is in one run only."""
+        files = np.unique(np.concatenate([np.empty(0, np.int64), *rising.values()]))
+        size = sum(self.specs[field].nbytes * len(rows) for field, rows in rising.items())
+        count = min(len(files), 1 + size // _RUN_BYTES)
+        for run in np.array_split(files, count) if count else ():
+            own = {f: rows[(rows >= run[0]) & (rows <= run[-1])] for f, rows in rising.items()}
+            yield {field: rows for field, rows in own.items() if len(rows)}
+
+    def _decode(self, rising: Mapping[str, Rows]) -> dict[str, _Steps]:
+        """Read each file once. A member is copied while it is still in the CPU's cache."""
+        decoded, unfilled = {}, {}
+        for field, rows in rising.items():
+            spec = self.specs[field]
+            decoded[field] = _Steps(rows, np.empty((len(rows), *spec.fixed_shape), spec.dtype))
+            unfilled[field] = array_bytes(decoded[field].data)
+        for row, fields in _fields_by_row(rising):
+            if fields not in self._readers:
+                self._readers[fields] = SameArrays(fields)
+            with self._file(row).reader() as file:
+                members = self._readers[fields].read(file)
+            for field, member in zip(fields, members, strict=True):
+                npy, (usual, size) = memoryview(member), self._usual[field]
+                plain = len(npy) == size and npy[: len(usual)].tobytes() == usual
+                step = npy[len(usual) :] if plain else self._converted(field, npy, file.name)
+                unfilled[field][: len(step)] = step
+                unfilled[field] = unfilled[field][len(step) :]
+        for steps in decoded.values():
+            steps.data.flags.writeable = False  # The next read may use them again.
+        return decoded
 
     def _converted(self, field: str, npy: memoryview, file: str) -> Bytes:
+        """Return the bytes of an unusual npy file, in C order and native byte order."""
         header = header_of(npy, file)
         self._require_match(header, field, file)
         return array_bytes(header.view(npy[header.offset :]).astype(self.specs[field].dtype))
@@ -134,46 +171,21 @@ class StepFiles(ColumnGroup):
         try:
             with source.reader() as file:
                 members = list_npz(file, self.specs)
-                for name, found in faults.items():
-                    with found.catch(field=name):
+                for name, own_faults in faults.items():
+                    with own_faults.catch(field=name):
                         member = members.get(name)
                         self._require_match(member and member.header, name, source)
                         if member and deep:
                             member.verify(file)
         except DataError as error:
-            for found in faults.values():
-                found.extend(error.faults)
+            for own_faults in faults.values():
+                own_faults.extend(error.faults)
 
 
-def _fields_by_row(pending: Mapping[str, _Pending]) -> list[tuple[int, tuple[str, ...]]]:
+def _fields_by_row(wanted: Mapping[str, Rows]) -> list[tuple[int, tuple[str, ...]]]:
     """Return each row that is wanted, in rising order, with the fields that want it."""
     fields: dict[int, tuple[str, ...]] = {}
-    for field, queue in pending.items():
-        for row in queue.rows:
+    for field, rows in wanted.items():
+        for row in rows.tolist():
             fields[row] = (*fields.get(row, ()), field)
     return sorted(fields.items())
-
-
-class _Pending:
-    """Collects one field's steps, which arrive in rising order, into blocks worth handing on."""
-
-    def __init__(self, spec: Spec, rows: Rows) -> None:
-        self._spec, self._steps = spec, list[Bytes]()
-        self._order = rows.argsort(kind="stable")
-        distinct, self._ranks, counts = np.unique(
-            rows[self._order], return_inverse=True, return_counts=True
-        )
-        self.rows: list[int] = distinct.tolist()
-        self._bounds = [0, *counts.cumsum().tolist()]
-        self._per_block, self._sent = max(1, _BLOCK_BYTES // max(spec.nbytes, 1)), 0
-
-    def add(self, step: Bytes) -> Block | None:
-        self._steps.append(step)
-        first, count = self._sent, len(self._steps)
-        if count < self._per_block and first + count < len(self.rows):
-            return None
-        joined = step if count == 1 else b"".join(self._steps)
-        self._steps, self._sent = [], first + count
-        part = slice(self._bounds[first], self._bounds[self._sent])
-        data = np.ndarray((count, *self._spec.fixed_shape), self._spec.dtype, joined)
-        return Block(data, self._ranks[part] - first, self._order[part])
