@@ -26,6 +26,8 @@ class Plan:
         refusals: What the target cannot hold, each with the way out. Any stops the conversion.
         notes: What the user should know, such as a name that changes.
         lossy: Fields whose values or dtype will not read back equal, as the user asked.
+        copied: Fields that are copied as they are stored, undecoded, as video can be. They count
+            for far less when the work is divided into parts.
         single_file: Whether the output is one file rather than a folder.
         any_order: Whether a part may hold any episodes, rather than consecutive ones. Then
             episodes that overlap go into one part, and their shared steps are decoded once.
@@ -38,6 +40,7 @@ class Plan:
     refusals: Sequence[str] = ()
     notes: Sequence[str] = ()
     lossy: Collection[str] = ()
+    copied: Collection[str] = ()
     single_file: bool = False
     any_order: bool = False
     next_step: str = ""

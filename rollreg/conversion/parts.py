@@ -22,6 +22,7 @@ from rollreg.writer import Plan, Splits
 # The output is bounded more tightly, since nothing is left to do while the last parts are synced.
 PART_INPUT, PART_OUTPUT = 256 << 20, 64 << 20
 MIN_PARTS, MAX_PARTS = 4, 4096
+_COPIED_SHARE = 1 / 64  # About the size of a video, as a share of its pixels.
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -73,17 +74,19 @@ def divide(splits: Splits, plan: Plan) -> list[Task]:
     tasks: list[Task] = []
     for split, whole in splits.items():
         dataset = whole if plan.fields is None else whole.select(*plan.fields)
-        for positions in _groups(dataset, plan.any_order):
+        for positions in _groups(dataset, plan):
             tasks.append(Task(len(tasks), split, dataset.subset(positions), positions))
     return tasks
 
 
-def _groups(dataset: Dataset, any_order: bool) -> Iterator[list[int]]:
+def _groups(dataset: Dataset, plan: Plan) -> Iterator[list[int]]:
     """Yield the positions of the episodes of each part of one split."""
     table = view_of(dataset).table
-    order = table.on_one_line().argsort(kind="stable") if any_order else np.arange(len(table))
-    written = sum(spec.nbytes for spec in dataset.specs.values())
-    share_of_a_step = max(samples_of(dataset).cost().bytes / PART_INPUT, written / PART_OUTPUT)
+    order = table.on_one_line().argsort(kind="stable") if plan.any_order else np.arange(len(table))
+    saved = sum(dataset.specs[name].nbytes for name in plan.copied) * (1 - _COPIED_SHARE)
+    read = samples_of(dataset).cost().bytes - saved
+    written = sum(spec.nbytes for spec in dataset.specs.values()) - saved
+    share_of_a_step = max(read / PART_INPUT, written / PART_OUTPUT)
     wanted = math.ceil(int(table.lengths.sum()) * share_of_a_step)
     # A power of two shares out evenly among workers, and stays put when a bad file is mended.
     count = min(max(power_of_two_from(wanted), MIN_PARTS), MAX_PARTS, len(table))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rollreg as rr
-from rollreg.conversion import verifying
+from rollreg.conversion import parts, verifying
 from rollreg.dataset.internals import view_of
 from rollreg.transforms import Apply
 from rollreg_pooling import pool_features, pool_rollout
@@ -230,3 +230,10 @@ def test_a_writer_has_to_name_its_files(source, place, layout, cause):
 def test_an_argument_of_the_wrong_kind_is_bad_usage(call, cause):
     with pytest.raises(rr.UsageError, match=cause):
         call(rr.from_episodes([{"x": np.zeros(2)}]))
+
+
+def test_fields_that_are_copied_make_fewer_parts(monkeypatch):
+    monkeypatch.setattr(parts, "PART_OUTPUT", 6400)
+    splits = {None: rr.from_episodes([{"frames": np.zeros((1, 800))}] * 64)}
+    plans = rr.Plan(), rr.Plan(copied=["frames"])
+    assert [len(parts.divide(splits, plan)) for plan in plans] == [64, 4]
