@@ -41,9 +41,11 @@ def _has_archives(folder: rr.Source) -> bool:
 
 def _is_episode_folder(folder: rr.Source) -> bool:
     """Say whether a folder has exactly one npz file, and is neither a split nor our output."""
+    if folder.name.lower() in _SPLIT_NAMES:  # It is not listed, since it may be huge and remote.
+        return False
     names = [entry.name for entry in islice(folder.iterdir(), _ENTRIES_SNIFFED)]
     archives = sum(name.endswith(".npz") for name in names)
-    return archives == 1 and MANIFEST not in names and folder.name.lower() not in _SPLIT_NAMES
+    return archives == 1 and MANIFEST not in names
 
 
 def open_npz(

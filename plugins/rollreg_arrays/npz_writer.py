@@ -3,7 +3,6 @@
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -81,12 +80,13 @@ class NpzWriter(rr.Writer):
 
     def _write_archive(self, file: IO[bytes], episode: rr.Episode) -> None:
         """Write an episode's file. One that fits in a chunk is read once for all its fields."""
-        first = next(episode.chunks(), {})
+        whole = next(episode.chunks(), {})
+        if any(len(rows) < len(episode) for rows in whole.values()):
+            whole = {}
         with zipfile.ZipFile(file, "w") as archive:
             for field in episode:
-                whole = field in first and len(first[field]) == len(episode)
                 with archive.open(self._member(field), "w", force_zip64=True) as member:
-                    _write_array(member, episode, field, first[field] if whole else None)
+                    _write_array(member, episode, field, whole.get(field))
 
     def _member(self, name: str) -> zipfile.ZipInfo:
         info = zipfile.ZipInfo(f"{name}.npy")  # Its date is fixed, so the bytes are repeatable.
@@ -157,13 +157,12 @@ def _write_array(
             return (chunk[field] for chunk in episode.chunks([field]))
         return iter([episode[field] if whole is None else whole])
 
-    remaining = chunks()
-    first = next(remaining)
-    dtype = first.dtype
-    if dtype.hasobject:  # numpy's texts all have one width, which takes a pass of its own to find.
-        dtype = np.dtype((str, max(_text_width(chunk, episode, field) for chunk in chunks())))
-    file.write(npy_header((len(episode), *first.shape[1:]), dtype))
-    for chunk in chain([first], remaining):
+    for number, chunk in enumerate(chunks()):
+        if not number:
+            dtype = chunk.dtype
+            if dtype.hasobject:  # numpy's texts have one width, which takes a pass to find.
+                dtype = np.dtype((str, max(_text_width(c, episode, field) for c in chunks())))
+            file.write(npy_header((len(episode), *chunk.shape[1:]), dtype))
         values = chunk.reshape(-1)
         count = max(1, _COPIED_AT_ONCE // dtype.itemsize if chunk.dtype.hasobject else len(values))
         for start in range(0, len(values), count):

@@ -15,6 +15,7 @@ def rollreg_formats() -> list[rr.Format]:
             layout="a .bag, .mcap or .db3 file, a ROS 2 bag's folder, or a folder of such bags",
             generic=True,  # A converted dataset often has its raw recordings beside it.
             sniff=finding.has_bags,
+            splits=finding.list_splits,
             open=reader.open_rosbag,
             sample=sample.write_sample,
         )

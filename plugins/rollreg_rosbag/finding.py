@@ -9,6 +9,7 @@ METADATA = "metadata.yaml"
 METADATA_ROOT = "rosbag2_bagfile_information"
 
 _SUFFIXES = (".bag", ".mcap", ".db3")
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "eval", "test"}
 _FOLDERS_SNIFFED = 10
 _DEEPEST_FOLDER = 8
 
@@ -19,9 +20,28 @@ def has_bags(source: rr.Source) -> bool:
         return source.suffix in _SUFFIXES
     if _holds_bag_files(source):
         return True
-    entries = islice(source.iterdir(), 10 * _FOLDERS_SNIFFED)
-    folders = list(islice(filter(rr.Source.is_dir, entries), _FOLDERS_SNIFFED))
+    folders = _some_folders(source)
+    if folders and all(map(_is_split, folders)):
+        # Another format's split can have millions of files, which a server lists all at once.
+        return not source.is_remote and has_bags(folders[0])
     return 2 * sum(map(_holds_bag_files, folders)) > len(folders)
+
+
+def list_splits(source: rr.Source) -> list[str]:
+    """List the folders, if they have names such as `train` and `val` and no bag lies beside them."""
+    if source.has_only_folders(_is_split) and not _holds_bag_files(source):
+        return source.folders(_is_split)
+    return []
+
+
+def _is_split(folder: rr.Source) -> bool:
+    return folder.name.lower() in _SPLIT_NAMES
+
+
+def _some_folders(source: rr.Source) -> list[rr.Source]:
+    entries = islice(source.iterdir(), 10 * _FOLDERS_SNIFFED)
+    folders = (entry for entry in entries if entry.name[0] != "." and entry.is_dir())
+    return list(islice(folders, _FOLDERS_SNIFFED))
 
 
 def find_bags(source: rr.Source) -> dict[str, rr.Source]:

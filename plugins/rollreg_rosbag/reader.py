@@ -20,6 +20,7 @@ _BAGS_THAT_DECIDE = 7
 def open_rosbag(
     source: rr.Source,
     *,
+    split: str | None = None,
     topics: str | Sequence[str] | None = None,
     fps: float | None = None,
     definitions: rr.Location | None = None,
@@ -32,6 +33,7 @@ def open_rosbag(
 
     Args:
         source: A `.bag`, `.mcap` or `.db3` file, a ROS 2 bag's folder, or a folder of such bags.
+        split: Which folder to open, if they have names such as `train` and `val`.
         topics: The topics to take, as a list or separated by commas. By default, all that can be
             read.
         fps: The rate of the steps. By default, that of the slowest camera, or else of the slowest
@@ -48,7 +50,7 @@ def open_rosbag(
     if fps is not None and not (isinstance(fps, Real) and 0 < fps < math.inf and fps is not True):
         raise rr.UsageError(f"fps must be a positive number, not {fps!r}")
     wanted = _topic_names(topics)
-    bags = find_bags(source)
+    bags = find_bags(source := source / (split or ""))
     if not bags:
         raise rr.DataError("expected .bag, .mcap or .db3 files, or ROS 2 bags' folders", source)
 

@@ -30,7 +30,9 @@ class ZarrColumn(rr.Column):
     """
 
     def __init__(self, array: ZarrArray, length: int, spec: rr.Spec, index: FileVersion) -> None:
-        self._array, self._length, self.spec, self._index = array, length, spec, index
+        self._array, self._length, self.spec = array, length, spec
+        # Chunks can be millions. Rewriting an array changes its first, so that stands for all.
+        self._watched = [index, array.version, *map(FileVersion, array.band_files(0)[:1])]
         self._is_small = array.shape[0] * array.row_bytes <= _KEPT_WHOLE
         self.access = "direct" if self._is_small else "step"
 
@@ -39,8 +41,8 @@ class ZarrColumn(rr.Column):
 
     def blocks(self, rows: rr.Rows) -> Iterator[Block]:
         array = self._array
-        array.version.require_unchanged()
-        self._index.require_unchanged()
+        for file in self._watched:
+            file.require_unchanged()
         self._require_stored(rows)
         bands, inner = np.divmod(rows, array.band_rows)
         if self._is_small:

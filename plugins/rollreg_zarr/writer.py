@@ -9,7 +9,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
@@ -175,7 +175,7 @@ def _chunks(pieces: Iterable[rr.Array], rows: int, spec: rr.Spec) -> Iterator[rr
 
 
 def _open_draft(part: rr.Part, field_number: int, mode: str) -> IO[bytes]:
-    """Open a field's rows end to end: the bytes of numbers, or a line of JSON for each text."""
+    """Open a field's rows end to end: the bytes of numbers, or lines of texts in JSON."""
     import lz4.frame
 
     draft: IO[bytes] = lz4.frame.open(part.folder / f"{field_number}.part", mode)
@@ -184,7 +184,8 @@ def _open_draft(part: rr.Part, field_number: int, mode: str) -> IO[bytes]:
 
 def _write_rows(draft: IO[bytes], rows: rr.Array) -> None:
     if rows.dtype.hasobject:
-        draft.writelines(_json(row) + b"\n" for row in rows.tolist())
+        for start in range(0, len(rows), _TEXTS_IN_A_CHUNK):
+            draft.write(_json(rows[start : start + _TEXTS_IN_A_CHUNK].tolist()) + b"\n")
         return
     values = array_bytes(rows)
     for start in range(0, len(values), _CHUNK_BYTES):
@@ -194,8 +195,7 @@ def _write_rows(draft: IO[bytes], rows: rr.Array) -> None:
 def _read_rows(part: rr.Part, field_number: int, spec: rr.Spec) -> Iterator[rr.Array]:
     with _open_draft(part, field_number, "rb") as draft:
         if spec.kind == "text":
-            while lines := list(islice(draft, _chunk_rows(spec))):
-                yield np.array([json.loads(line) for line in lines], object)
+            yield from (np.array(json.loads(line), object) for line in draft)
         else:
             while values := draft.read(_chunk_rows(spec) * spec.nbytes):
                 yield np.frombuffer(values, spec.dtype).reshape(-1, *spec.fixed_shape)

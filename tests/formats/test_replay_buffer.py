@@ -215,10 +215,14 @@ def test_damaged_bytes_give_values_or_a_data_error(tmp_path, either_size, name):
     assert all(str(tmp_path) in fault.file for fault in faults)
 
 
-def test_a_store_that_changes_after_opening_is_noticed(tmp_path):
-    write_store(tmp_path)
+@pytest.mark.parametrize("change", ["values", "episodes"])
+def test_a_store_that_changes_after_opening_is_noticed(tmp_path, change):
+    root = write_store(tmp_path)
     data = rr.open(tmp_path)
-    write_store(tmp_path, FRAMES[:15], [15])
+    if change == "values":
+        root["data/action"][:] = -1
+    else:
+        root["meta/episode_ends"].resize(3)
     with pytest.raises(rr.DataError, match="changed after it was opened"):
         data[0]
 

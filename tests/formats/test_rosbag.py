@@ -251,6 +251,13 @@ def test_a_folder_with_bad_bags_among_good_ones(tmp_path):
     assert "cannot give /cam/image" in lacking.message
 
 
+def test_folders_named_like_splits_stay_apart(tmp_path):
+    for offset, split in enumerate(["train", "val"]):
+        write_bag(tmp_path / split / "run", recording(offset))
+    assert rr.splits(tmp_path) == ["train", "val"]
+    assert_is_the_recording(*rr.open(tmp_path, split="val").episodes, 1)
+
+
 def test_a_bag_that_is_split_over_files(tmp_path):
     whole = write_bag(tmp_path / "run", recording())
     for name, is_late in [("run", False), ("late", True)]:
