@@ -28,7 +28,7 @@ def has_bags(source: rr.Source) -> bool:
 
 
 def list_splits(source: rr.Source) -> list[str]:
-    """List the folders, if they have names such as `train` and `val` and no bag lies beside them."""
+    """List the folders if all are named like `train` and `val`, with no bag beside them."""
     if source.has_only_folders(_is_split) and not _holds_bag_files(source):
         return source.folders(_is_split)
     return []
