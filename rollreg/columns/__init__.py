@@ -3,6 +3,7 @@
 from rollreg.storage.arrays import ArrayColumn, GzippedNpyColumn, NpyColumn, per_episode
 from rollreg.storage.base import Access, Block, Column, ColumnGroup
 from rollreg.storage.episode_group import EpisodeGroup
+from rollreg.storage.image_files import ImageFiles
 from rollreg.storage.npz_episodes import NpzEpisodes
 from rollreg.storage.rearranged import Spans
 from rollreg.storage.step_files import StepFiles
@@ -17,6 +18,7 @@ __all__ = [
     "ColumnGroup",
     "EpisodeGroup",
     "GzippedNpyColumn",
+    "ImageFiles",
     "Layout",
     "NpyColumn",
     "NpzEpisodes",
