@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from rollreg.errors import UsageError
+from rollreg.errors import UsageError, WrongTypeError
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.int64]
@@ -24,7 +24,10 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
         import ml_dtypes
 
         dtype = ml_dtypes.bfloat16
-    return np.dtype(dtype)
+    try:
+        return np.dtype(dtype)
+    except TypeError as error:
+        raise WrongTypeError(f"expected a dtype, such as 'float32': {error}") from None
 
 
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:
@@ -71,7 +74,11 @@ class Spec:
             dtype, kind = np.dtype(object), "text"
         elif not dtype.isnative:
             dtype = dtype.newbyteorder("=")
-        object.__setattr__(self, "shape", tuple(None if n is None else int(n) for n in shape))
+        try:
+            sizes = tuple(None if n is None else int(n) for n in shape)
+        except (TypeError, ValueError):
+            raise WrongTypeError(f"a shape is a tuple such as (7,) or (), not {shape!r}") from None
+        object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "kind", kind)
         object.__setattr__(self, "channels_first", channels_first)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollreg.errors import UsageError
+from rollreg.errors import OutOfRangeError, UsageError, WrongTypeError
 from rollreg.kernels.arguments import indices
 from rollreg.spec import Rows
 from rollreg.transforms.base import Transform
@@ -16,17 +16,30 @@ from rollreg.transforms.samples import SampleTransform
 def by_field(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
     """Return the argument if it is a mapping. `what` says in an error what its values should be."""
     if not isinstance(given, Mapping):
-        raise UsageError(f"expected a dict like {{field: {what}}}, not {given!r}")
+        raise WrongTypeError(f"expected a dict like {{field: {what}}}, not {given!r}")
     return given
 
 
 def positions(values: ArrayLike, count: int) -> Rows:
     """Return positions among `count` items as checked indices. Negative ones count from the end."""
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise UsageError(f"expected a list of whole numbers: {error}") from None
     if array.dtype.kind == "i":
         array = array.astype(np.int64, copy=False)
         array = np.where((array < 0) & (array >= -count), array + count, array)
-    return indices(array, count)
+    try:
+        return indices(array, count)
+    except IndexError as error:
+        advice = ". For a mask, pass np.flatnonzero(mask)" if array.dtype == bool else ""
+        raise OutOfRangeError(f"{error}{advice}") from None
+
+
+def require_function(given: object, action: str) -> None:
+    """Raise an error unless the argument of an action can be called."""
+    if not callable(given):
+        raise WrongTypeError(f"{action} takes a function of an episode, not {given!r}")
 
 
 def chain(field: str, given: object) -> list[Transform]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import DataError, FaultList, RollregWarning, UsageError
+from rollreg.errors import DataError, FaultList, RollregWarning, UsageError, WrongTypeError
 from rollreg.spec import Array, Kind, Spec
 from rollreg.storage.loaded import (
     Load,
@@ -21,6 +21,7 @@ from rollreg.storage.loaded import (
 from rollreg.storage.survey import Layout, Survey, survey
 from rollreg.support.names import unknown_name
 from rollreg.support.progress import progress_bar
+from rollreg.support.values import as_dict, as_list, whole_number
 
 
 def from_episodes(
@@ -59,9 +60,14 @@ def from_episodes(
     """
     if isinstance(episodes, Mapping):
         raise UsageError("from_episodes takes a list of episodes: put a single one in brackets")
-    keys = list(episodes)
-    names = _default_ids(keys) if ids is None else list(map(str, ids))
-    given = [{}] * len(keys) if episode_meta is None else episode_meta
+    if load is not None and not callable(load):
+        raise WrongTypeError(f"load is a function from a key to an episode, not {load!r}")
+    keys = as_list("episodes", episodes)
+    names = _default_ids(keys) if ids is None else list(map(str, as_list("ids", ids)))
+    metas = [None] * len(keys) if episode_meta is None else as_list("episode_meta", episode_meta)
+    given = [as_dict("an episode's metadata", own) for own in metas]
+    if lengths is not None:
+        lengths = [whole_number("a length", steps) for steps in as_list("lengths", lengths)]
     if {len(names), len(given), len(keys if lengths is None else lengths)} != {len(keys)}:
         raise UsageError(
             f"ids, lengths and episode_meta need an item for each of {len(keys)} episodes"
@@ -80,7 +86,7 @@ def from_episodes(
         found = Survey(first.specs, list(lengths))
     if keys:
         _warn_of_nested_steps(singles[0], found.lengths[0])
-    found = _with_kinds(found, kinds or {})
+    found = _with_kinds(found, as_dict("kinds", kinds))
     group = LoadedEpisodes(found, keys, load, checksums) if load else MemoryEpisodes(found, keys)
     merged = [{**single, **extra} for single, extra in zip(singles, given, strict=True)]
     return Dataset(group.columns(), group.lengths, ids=names, episode_meta=merged, meta=meta)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from rollreg.dataset import arguments, summary
 from rollreg.dataset.advice import warn_if_slow_to_shuffle
-from rollreg.errors import DataError, UsageError
+from rollreg.errors import DataError, UsageError, WrongTypeError
 from rollreg.loading.loader import Loader
 from rollreg.loading.recycling import Recycler
 from rollreg.loading.sharding import NO_SHARD
@@ -32,7 +31,7 @@ from rollreg.steps.view import Field, Origin, StepView
 from rollreg.storage.base import Column
 from rollreg.storage.context import ReadContext
 from rollreg.support.names import NameMap, require_field_name, require_known_fields
-from rollreg.support.values import checked_seed
+from rollreg.support.values import as_dict, as_index, as_list, checked_seed, positions_in_slice
 from rollreg.transforms.base import Transform
 from rollreg.transforms.samples import SampleTransform
 
@@ -45,8 +44,8 @@ class Dataset:
 
     Get one from `rollreg.open` or `rollreg.from_episodes`: this constructor is for formats. A
     sample is one step, or after `windows` several. `len(ds)` counts the samples, `ds[i]` reads one
-    as a dict, and `ds[a:b]` reads a batch. A dataset never changes: each method that changes
-    something returns a view, which is a new `Dataset` that shares the stored data.
+    as a dict, and `ds[a:b]` reads a batch. `"action" in ds` says whether it has a field. A dataset
+    never changes: its methods return views, which are new datasets that share the stored data.
 
     Args:
         columns: Each field's steps, with the episodes laid end to end.
@@ -76,19 +75,21 @@ class Dataset:
         meta: Mapping[str, Any] | None = None,
         stored_at: ArrayLike | None = None,
     ) -> None:
+        if not isinstance(columns, Mapping):
+            raise WrongTypeError("Dataset takes a dict of Columns: use rr.open or rr.from_episodes")
         for name, column in columns.items():
             if not isinstance(name, str) or not isinstance(column, Column):
-                raise UsageError(f"expected names and Columns, not {name!r}: {type(column)}")
+                raise WrongTypeError(f"expected names and Columns, not {name!r}: {type(column)}")
         if lengths is None:
             lengths = [len(column) for column in columns.values()][:1]
-        table = EpisodeTable.build(lengths, ids, episode_meta, stored_at)
+        table = EpisodeTable.build(as_list("lengths", lengths), ids, episode_meta, stored_at)
         steps = int(table.lengths.sum())
         for name, column in columns.items():
             if len(column) != steps:
                 file = next(iter(column.files(np.arange(min(len(column), 1)))), None)
                 raise DataError(f"expected {steps} steps, found {len(column)}", file, field=name)
         fields = {name: Field(column, lineage=name) for name, column in columns.items()}
-        self._view = StepView(fields, table, dict(meta or {}))
+        self._view = StepView(fields, table, as_dict("meta", meta))
 
     @property
     def _samples(self) -> Samples:
@@ -149,10 +150,18 @@ class Dataset:
 
     def __getitem__(self, index: int | slice) -> dict[str, Any]:
         if isinstance(index, slice):
-            return self.take(np.arange(*index.indices(len(self))))
+            return self.take(positions_in_slice(index, len(self)))
         if isinstance(index, str):
-            raise TypeError(f"a Dataset takes a sample's number; try ds.episodes[0][{index!r}]")
-        return self.__getitems__([operator.index(index)])[0]
+            raise WrongTypeError(
+                f"a Dataset takes a sample's number; try ds.episodes[0][{index!r}]"
+            )
+        number = as_index(
+            index, "a Dataset takes a sample's number or a slice; for several, use take"
+        )
+        return self.__getitems__([number])[0]
+
+    def __contains__(self, field: object) -> bool:
+        return isinstance(field, str) and field in self.specs
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """Read several samples at once, each as a dict. torch's DataLoader asks for them so."""
@@ -224,8 +233,8 @@ class Dataset:
             UsageError: Their other dimensions differ, no dtype holds them, or `into` exists.
         """
         view = self._steps("concat_fields")
-        if isinstance(fields, str) or not fields:
-            raise UsageError(f"concat_fields takes a list of fields, not {fields!r}")
+        if isinstance(fields, str) or not isinstance(fields, Iterable) or not fields:
+            raise WrongTypeError(f"concat_fields takes a list of fields, not {fields!r}")
         require_field_name(into)
         return self._with(view.join(fields, into))
 
@@ -295,8 +304,7 @@ class Dataset:
             array([3, 5])
         """
         view = self._steps("keep_steps")
-        if not callable(choose):
-            raise UsageError(f"keep_steps takes a function of an episode, not {choose!r}")
+        arguments.require_function(choose, "keep_steps")
         return self._with(thinning.keep_steps(view, choose, replace(self._context, seed=0)))
 
     def resample(self, fps: float) -> Dataset:
@@ -318,12 +326,13 @@ class Dataset:
         """
         view = self._steps("subset")
         count = len(view.table)
-        chosen = np.arange(count)[positions] if isinstance(positions, slice) else positions
+        chosen = positions_in_slice(positions, count) if isinstance(positions, slice) else positions
         return self._with(view.pick(arguments.positions(chosen, count)))
 
     def filter(self, predicate: Callable[[Episode], object]) -> Dataset:
         """Return a view of the episodes for which `predicate(episode)` is true. It runs now."""
         self._steps("filter")
+        arguments.require_function(predicate, "filter")
         return self.subset([i for i, episode in enumerate(self.episodes) if predicate(episode)])
 
     def split(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Mapping
 
 from rollreg.samples.base import Samples
 from rollreg.spec import Spec
+from rollreg.steps.display import html_table
 from rollreg.steps.view import StepView
 from rollreg.support.text import printable
 
@@ -37,11 +37,4 @@ def as_text(view: StepView, samples: Samples | None, specs: Mapping[str, Spec]) 
 
 def as_html(view: StepView, samples: Samples | None, specs: Mapping[str, Spec]) -> str:
     """Return a headline, and a table of the fields and the dataset's metadata."""
-    entries = [*specs.items(), *((key, str(value)[:200]) for key, value in view.meta.items())]
-    cell = '<td style="text-align: left">{}</td>'.format
-    rows = "".join(f"<tr>{''.join(cell(html.escape(str(v))) for v in row)}</tr>" for row in entries)
-    # The classes keep a notebook from typesetting a name like `$store$` as mathematics.
-    return (
-        '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<b>{html.escape(_headline(view, samples))}</b><table>{rows}</table></div>"
-    )
+    return html_table(_headline(view, samples), [*specs.items(), *view.meta.items()])

@@ -36,7 +36,8 @@ class WithConstants(Wrapping):
         return self.read_into(indices, context, Destination({}, indices))
 
     def read_into(self, indices: Rows, context: ReadContext, into: Destination) -> Batch:
-        batch = self.parent.read_into(indices, context, into)
+        theirs = {name: array for name, array in into.arrays.items() if name not in self._constants}
+        batch = self.parent.read_into(indices, context, Destination(theirs, into.places))
         for name, (field, given) in self._constants.items():
             spec = field.spec
             value = padding_value(spec.dtype) if given is None else given

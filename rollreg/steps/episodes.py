@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, overload
 
 import numpy as np
 
-from rollreg.errors import DataError
+from rollreg.errors import (
+    DataError,
+    FaultList,
+    OutOfRangeError,
+    UnknownNameError,
+    UsageError,
+    WrongTypeError,
+)
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array, Batch, Rows
+from rollreg.steps.display import html_filmstrip, html_table, is_plain_picture
 from rollreg.steps.reading import FieldRows, read_fields
 from rollreg.steps.splitting import stored_starts
 from rollreg.steps.view import StepView
@@ -19,9 +26,11 @@ from rollreg.storage.base import Column
 from rollreg.storage.composed import random_stages
 from rollreg.storage.context import ReadContext
 from rollreg.storage.stored_media import video_frames_of
-from rollreg.support.names import require_known_fields
+from rollreg.support.names import abridged, require_known_fields, suggestion
 from rollreg.support.randomness import derive_keys
+from rollreg.support.values import as_index, positions_in_slice
 
+_FRAMES_SHOWN, _IDS_COMPARED = 6, 10_000
 _CHUNK_BYTES = 32 << 20
 _MAX_CHUNK_STEPS = 1 << 16  # Their row numbers would otherwise outweigh narrow fields.
 
@@ -61,6 +70,11 @@ class Episode:
         return int(self._view.table.lengths[self._position])
 
     def __getitem__(self, field: str) -> Array:
+        if not isinstance(field, str):
+            raise UnknownNameError(
+                f"an episode takes the name of a field, not {field!r}. For some steps, use "
+                "episode.read(start=, stop=), or index the array: episode[field][steps]"
+            )
         return self.read([field])[field]
 
     def __iter__(self) -> Iterator[str]:
@@ -129,6 +143,8 @@ class Episode:
 
     def _columns(self, names: Iterable[str] | None) -> dict[str, Column]:
         fields = self._view.fields
+        if names is not None and not isinstance(names, Iterable):
+            raise WrongTypeError(f"expected a list of fields, not {names!r}")
         chosen = list(fields if names is None else [names] if isinstance(names, str) else names)
         require_known_fields(chosen, fields)
         return {name: fields[name].column for name in chosen}
@@ -136,9 +152,22 @@ class Episode:
     def __repr__(self) -> str:
         return f"<Episode {self.id!r}: {f'{len(self)} steps' if self.readable else 'unreadable'}>"
 
+    def _repr_html_(self) -> str:
+        """Return the episode's fields and metadata, and a few frames of each camera."""
+        specs = {name: field.column.spec for name, field in self._view.fields.items()}
+        rows: list[tuple[object, object]] = [*specs.items(), *self.meta.items()]
+        strips = []
+        with (faults := FaultList()).catch():
+            shown = np.unique(np.linspace(0, len(self) - 1, min(len(self), _FRAMES_SHOWN)).round())
+            for name in (name for name, spec in specs.items() if is_plain_picture(spec)):
+                frames = column_of(self, name).read(rows_of(self)[shown.astype(np.int64)])
+                strips += [html_filmstrip(name, frames)] if frames.size else []
+        rows += (("cannot be read", fault) for fault in faults)
+        return html_table(repr(self)[1:-1], rows, "".join(strips))
+
 
 class Episodes(Sequence[Episode]):
-    """The episodes of a dataset, in order. Index it by position, or slice it."""
+    """The episodes of a dataset, in order. Index it by position or by id, or slice it."""
 
     def __init__(self, view: StepView, context: ReadContext) -> None:
         self._view, self._context = view, context
@@ -147,17 +176,35 @@ class Episodes(Sequence[Episode]):
         return len(self._view.table)
 
     @overload
-    def __getitem__(self, position: int) -> Episode: ...
+    def __getitem__(self, position: int | str) -> Episode: ...
 
     @overload
     def __getitem__(self, position: slice) -> Episodes: ...
 
-    def __getitem__(self, position: int | slice) -> Episode | Episodes:
+    def __getitem__(self, position: int | str | slice) -> Episode | Episodes:
         if isinstance(position, slice):
-            return Episodes(self._view.pick(np.arange(len(self))[position]), self._context)
-        if not -len(self) <= operator.index(position) < len(self):
-            raise IndexError(f"episode {position} is out of range for {len(self)} episodes")
-        return Episode(self._view, position % len(self), self._context)
+            return Episodes(self._view.pick(positions_in_slice(position, len(self))), self._context)
+        if isinstance(position, str):
+            return Episode(self._view, self._position_of(position), self._context)
+        number = as_index(position, "episodes takes a position or an id; for several, use subset")
+        if not -len(self) <= number < len(self):
+            raise OutOfRangeError(f"episode {number} is out of range for {len(self)} episodes")
+        return Episode(self._view, number % len(self), self._context)
+
+    def _position_of(self, wanted: str) -> int:
+        positions = self._view.table.positions_by_id.get(wanted, [])
+        if not positions:
+            ids = self._view.table.ids.tolist()
+            raise UnknownNameError(
+                f"there is no episode {wanted!r}.{suggestion(wanted, ids[:_IDS_COMPARED])} "
+                f"The ids are {abridged(map(repr, ids)) or 'none'}"
+            )
+        if len(positions) > 1:
+            raise UsageError(f"the episodes at {abridged(positions)} all have the id {wanted!r}")
+        return positions[0]
+
+    def __contains__(self, wanted: object) -> bool:
+        return isinstance(wanted, str) and wanted in self._view.table.positions_by_id
 
     @property
     def stored_at(self) -> Rows:
@@ -171,7 +218,7 @@ class Episodes(Sequence[Episode]):
 def rows_of(episode: Episode, start: int = 0, stop: int | None = None) -> Rows:
     """Return the rows that steps `start:stop` of an episode have in its columns."""
     first_row = int(episode._view.table.starts[episode._position])
-    return np.arange(*slice(start, stop).indices(len(episode))) + first_row
+    return positions_in_slice(slice(start, stop), len(episode)) + first_row
 
 
 def column_of(episode: Episode, field: str) -> Column:

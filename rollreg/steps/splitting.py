@@ -8,6 +8,7 @@ from rollreg.steps.table import EpisodeTable
 from rollreg.storage.ranges import Ranges, rows_of_spans
 from rollreg.support.names import unknown_name
 from rollreg.support.randomness import permutation
+from rollreg.support.values import real_number
 
 
 def split_table(
@@ -16,8 +17,7 @@ def split_table(
     """Return the two sides of `Dataset.split`, each in the table's order. A `seed` shuffles."""
     if by not in ("episode", "step"):
         raise unknown_name("way to split", by, ("episode", "step"))
-    if not 0 <= fraction <= 1:
-        raise UsageError(f"fraction must be from 0 to 1, not {fraction}")
+    fraction = real_number("fraction", fraction, 0, 1)
     if not len(table):
         return table, table
     starts = table.on_one_line()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,14 @@ class EpisodeTable:
     def with_ids(self, ids: Iterable[str]) -> EpisodeTable:
         """Return the same episodes under other names."""
         return replace(self, ids=_objects(ids))
+
+    @cached_property
+    def positions_by_id(self) -> Mapping[str, list[int]]:
+        """The positions that have each id. After `concat` of a list, there may be several."""
+        by_id: dict[str, list[int]] = {}
+        for position, name in enumerate(self.ids.tolist()):
+            by_id.setdefault(name, []).append(position)
+        return by_id
 
     def rows(self) -> Rows:
         """Return the rows of every step, in order."""

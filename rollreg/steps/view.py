@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from rollreg.errors import UsageError
+from rollreg.errors import UsageError, WrongTypeError
 from rollreg.sources.source import Source
 from rollreg.spec import Rows
 from rollreg.steps.table import EpisodeTable
@@ -123,6 +123,8 @@ class StepView:
         """Return a view without these keys in its metadata, or in that of any episode."""
         known = dict.fromkeys(key for meta in (self.meta, *self.table.metas) for key in meta)
         for key in keys:
+            if not isinstance(key, Hashable):
+                raise WrongTypeError(f"drop_meta takes each key as an argument, not {key!r}")
             if key not in known:
                 raise unknown_name("key of metadata", key, map(str, known))
 

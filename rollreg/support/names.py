@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
-from rollreg.errors import UnknownNameError, UsageError
+from rollreg.errors import UnknownNameError, WrongTypeError
 
 T = TypeVar("T")
 
@@ -44,9 +44,9 @@ def abridged(names: Iterable[object], limit: int = 5) -> str:
 
 
 def require_field_name(name: object) -> None:
-    """Raise `UsageError` unless `name` is text."""
+    """Raise an error unless `name` is text."""
     if not isinstance(name, str):
-        raise UsageError(f"expected the name of a field, not {name!r}")
+        raise WrongTypeError(f"expected the name of a field, not {name!r}")
 
 
 def require_known_fields(names: Iterable[str], known: Collection[str]) -> None:

@@ -82,7 +82,8 @@ def ordered_map(
         return
     remaining = iter(items)
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(workers, THREAD_PREFIX)
+    worker_ids: set[int] = set()
+    pool = ThreadPoolExecutor(workers, THREAD_PREFIX, lambda: worker_ids.add(threading.get_ident()))
     owner = os.getpid()
     try:
         while True:
@@ -94,5 +95,5 @@ def ordered_map(
     finally:
         if os.getpid() == owner:  # A forked child has the generator, but not its threads.
             # The garbage collector can close the generator on one of its own workers.
-            on_worker = threading.current_thread() in pool._threads
+            on_worker = threading.get_ident() in worker_ids
             pool.shutdown(wait=not on_worker, cancel_futures=True)

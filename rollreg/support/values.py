@@ -1,9 +1,14 @@
 """Checking and showing numbers."""
 
+import operator
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
-from rollreg.errors import UsageError
+import numpy as np
+
+from rollreg.errors import UsageError, WrongTypeError
+from rollreg.spec import Rows
 
 
 def whole_number(name: str, value: Any, minimum: int | None = 0) -> int:
@@ -27,6 +32,39 @@ def whole_number(name: str, value: Any, minimum: int | None = 0) -> int:
     return int(value)
 
 
+def as_list(name: str, value: Any) -> list[Any]:
+    """Return an argument that should have several items as a list. Text and dicts do not count."""
+    if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
+        raise WrongTypeError(f"{name} must be a list, not {type(value).__name__}")
+    return list(value)
+
+
+def as_dict(name: str, value: Any) -> dict[Any, Any]:
+    """Return an argument that should be a mapping as a new dict. None gives an empty one."""
+    try:
+        return dict(value or {})
+    except (TypeError, ValueError):
+        raise WrongTypeError(f"{name} must be a dict, not {type(value).__name__}") from None
+
+
+def as_index(value: Any, advice: str) -> int:
+    """Return a value that stands for one position as an int, or else raise with some advice."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise WrongTypeError(f"{advice}. It got {type(value).__name__}") from None
+
+
+def positions_in_slice(chosen: slice, count: int) -> Rows:
+    """Return the positions that a slice chooses among `count` items."""
+    try:
+        return np.arange(*chosen.indices(count))
+    except TypeError:
+        raise WrongTypeError(f"a slice takes whole numbers, not {chosen}") from None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
 def checked_seed(name: str, value: object) -> int:
     """Return a seed or an epoch as an int, or raise `UsageError` unless it fits in 64 bits."""
     if (number := whole_number(name, value)) >= 1 << 64:
@@ -36,12 +74,10 @@ def checked_seed(name: str, value: object) -> int:
 
 def real_number(name: str, value: Any, lowest: float, highest: float) -> float:
     """Return an argument as a float, or raise `UsageError` unless it lies in the closed range."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not lowest <= float(value) <= highest
-    ):
-        raise UsageError(f"{name} must be a number from {lowest:g} to {highest:g}, not {value!r}")
+    is_number = isinstance(value, Real) or (isinstance(value, np.ndarray) and not value.ndim)
+    if not is_number or not lowest <= float(value) <= highest:
+        error = UsageError if is_number else WrongTypeError
+        raise error(f"{name} must be a number from {lowest:g} to {highest:g}, not {value!r}")
     return float(value)
 
 

@@ -232,3 +232,60 @@ def test_steps_in_a_nested_dict_do_not_vanish_unnoticed():
 def test_an_argument_of_the_wrong_form_is_explained(slip, advice):
     with pytest.raises(rr.UsageError, match=advice):
         slip(rr.from_episodes([{"x": np.zeros((3, 2))}]))
+
+
+def test_a_field_is_in_its_dataset_and_an_episode_is_found_by_its_id():
+    data = rr.from_episodes([{"action": [1]}, {"action": [2, 3]}], ids=["left", "right"])
+    assert ("action" in data, "state" in data, 0 in data) == (True, False, False)
+    assert data.episodes["right"]["action"].tolist() == [2, 3]
+    assert ("left" in data.episodes, "left" in data.subset([1]).episodes) == (True, False)
+    with pytest.raises(KeyError, match=r"no episode 'rihgt'\. Did you mean 'right'"):
+        data.episodes["rihgt"]
+    with pytest.raises(rr.UsageError, match="at 0, 2 all have the id 'left'"):
+        rr.concat([data, data]).episodes["left"]
+
+
+def test_an_episode_shows_its_frames_in_a_notebook_and_its_text_as_text():
+    frames = np.zeros((9, 300, 20, 3), "u1")
+    page = rr.from_episodes([{"<b>": frames, "note": "<script>"}]).episodes[0]._repr_html_()
+    assert ("<script>" in page, page.count("&lt;b&gt;"), page.count("data:image/png")) == (
+        False,
+        2,
+        1,
+    )
+    damaged = rr.Dataset({"x": rr.columns.ArrayColumn([1])}, [rr.DataError("torn"), 1])
+    assert "torn" in damaged.episodes[0]._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("slip", "kind", "advice"),
+    [
+        (lambda data: data["x"], TypeError, r"episodes\[0\]\['x'\]"),
+        (lambda data: data[[0, 1]], TypeError, "use take"),
+        (lambda data: data[0.5], TypeError, "sample's number"),
+        (lambda data: data[:1.5], TypeError, "whole numbers"),
+        (lambda data: data[3], IndexError, "out of range for 3"),
+        (lambda data: data.take([True, False, True]), IndexError, "flatnonzero"),
+        (lambda data: data.subset([1]), IndexError, "out of range for 1"),
+        (lambda data: data.episodes[1], IndexError, "out of range for 1"),
+        (lambda data: data.episodes[[0]], TypeError, "use subset"),
+        (lambda data: data.episodes[0][0], KeyError, "name of a field"),
+        (lambda data: data.episodes[0]["y"], KeyError, "unknown field"),
+        (lambda data: data.episodes[0].read(2), TypeError, "list of fields"),
+        (lambda data: data.select(["x"]), TypeError, "name of a field"),
+        (lambda data: data.drop_meta(["x"]), TypeError, "each key as an argument"),
+        (lambda data: data.filter("x"), TypeError, "function of an episode"),
+        (lambda data: data.split("half"), TypeError, "fraction"),
+        (lambda data: data.concat_fields(3, "y"), TypeError, "list of fields"),
+        (lambda _: rr.from_episodes(None), TypeError, "episodes must be a list"),
+        (lambda _: rr.from_episodes([{"x": [1]}], lengths=1), TypeError, "lengths must be"),
+        (lambda _: rr.from_episodes([{"x": [1]}], meta=30), TypeError, "meta must be"),
+        (lambda _: rr.Dataset("some/folder"), TypeError, "rr.open"),
+        (lambda _: rr.Spec(7, "float32"), TypeError, r"\(7,\)"),
+        (lambda _: rr.Spec((7,), "flaot32"), TypeError, "expected a dtype"),
+    ],
+)
+def test_a_first_days_slip_is_our_error_and_still_the_usual_class(slip, kind, advice):
+    with pytest.raises(kind, match=advice) as caught:
+        slip(rr.from_episodes([{"x": np.zeros((3, 2))}]))
+    assert isinstance(caught.value, rr.UsageError)
