@@ -38,13 +38,14 @@ from rollreg.samples.goals import Future, Last
 from rollreg.sources.locating import Location, locate
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
+from rollreg.statistics.episodes import episode_stats
 from rollreg.statistics.stats import Stats, stats
 from rollreg.steps.episodes import Episode
 from rollreg.storage.base import Column
 from rollreg.transforms.base import Transform
 from rollreg.writer import Part, Plan, Splits, Writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Array",
@@ -85,6 +86,7 @@ __all__ = [
     "concat",
     "convert",
     "datasets",
+    "episode_stats",
     "formats",
     "from_episodes",
     "hookimpl",

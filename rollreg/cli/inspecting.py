@@ -9,12 +9,15 @@ import numpy as np
 
 from rollreg import api
 from rollreg.cli.cluster import executor_at, scheduler_option
+from rollreg.cli.episode_table import say_episode_csv, say_episode_table, say_marked_ids
 from rollreg.cli.options import fields_option, json_option, reader_options
 from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.conversion.planning import values_size
 from rollreg.dataset.dataset import Dataset
+from rollreg.errors import UsageError
 from rollreg.registry.registry import resolve
 from rollreg.statistics import stats as statistics
+from rollreg.statistics.episodes import episode_stats
 from rollreg.support.values import size_text
 from rollreg.writer import Plan
 
@@ -139,6 +142,10 @@ def check(
     type=click.FloatRange(0, 1),
     help="Also this quantile, such as 0.99. It reads the data again.",
 )
+@click.option("--by-episode", is_flag=True, help="Describe each episode, and mark odd ones.")
+@click.option("--deep", is_flag=True, help="With --by-episode: also look at the cameras.")
+@click.option("--marked", is_flag=True, help="With --by-episode: print only the marked ids.")
+@click.option("--csv", "as_csv", is_flag=True, help="With --by-episode: print CSV.")
 @reader_options
 @scheduler_option
 @json_option
@@ -146,13 +153,28 @@ def stats(
     source: str,
     fields: list[str],
     levels: list[float],
+    by_episode: bool,
+    deep: bool,
+    marked: bool,
+    as_csv: bool,
     format: str | None,
     options: dict[str, Any],
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Show each field's statistics, per dimension or per channel."""
+    """Show each field's statistics, per dimension or per channel, or else each episode's."""
+    if not by_episode and (deep or marked or as_csv):
+        raise UsageError("--deep, --marked and --csv need --by-episode")
+    if by_episode and (levels or scheduler):
+        raise UsageError("--by-episode takes neither --quantile nor --scheduler")
+    if marked + as_csv + as_json > 1:
+        raise UsageError("choose one of --marked, --csv and --json")
     dataset = api.open(source, format, **options)
+    if by_episode:
+        rows = episode_stats(dataset.select(*(fields or dataset.specs)), deep=deep)
+        show = say_marked_ids if marked else say_episode_csv if as_csv else say_episode_table
+        (say_json if as_json else show)(rows)
+        return
     with executor_at(scheduler) as executor:
         computed = statistics.stats(dataset, fields or None, executor=executor)
         results = {name: _as_dict(each, levels) for name, each in computed.items()}
