@@ -13,10 +13,20 @@ from rollreg.dataset.dataset import Dataset
 from rollreg.errors import OutputError, UsageError
 from rollreg.support.names import suggestion
 
+_MOST_EPISODES = 32
+
 
 @click.command()
 @click.argument("source")
-@click.option("-e", "--episode", default="0", metavar="N", help="Its position, from 0, or its id.")
+@click.option(
+    "-e",
+    "--episode",
+    "episodes",
+    multiple=True,
+    default=["0"],
+    metavar="N",
+    help="Its position, from 0, or its id. Give it again for more episodes on one sheet.",
+)
 @click.option(
     "--out",
     required=True,
@@ -28,7 +38,7 @@ from rollreg.support.names import suggestion
 @reader_options
 def show(
     source: str,
-    episode: str,
+    episodes: list[str],
     out: Path,
     overwrite: bool,
     fields: list[str],
@@ -43,11 +53,13 @@ def show(
 
     if out.suffix.lower() not in (".png", ".gif"):
         raise UsageError(f"--out must end in .png or .gif, not {out.name!r}")
+    if len(episodes) > (limit := 1 if out.suffix.lower() == ".gif" else _MOST_EPISODES):
+        raise UsageError(f"{out.name} can show at most {limit} of these {len(episodes)} episodes")
     if out.exists() and not (overwrite or is_preview(out)):
         raise OutputError(f"{out} exists, and is not an earlier preview: pass --overwrite")
     dataset = api.open(source, format, **options)
-    position = _position(dataset, episode)
-    save_preview(dataset.select(*(fields or dataset.specs)).subset([position]), out)
+    positions = [_position(dataset, choice) for choice in episodes]
+    save_preview(dataset.select(*(fields or dataset.specs)).subset(positions), out)
     say(out)
 
 

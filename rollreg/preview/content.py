@@ -6,12 +6,14 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
 from rollreg.spec import Array, Rows, Spec, is_float
+from rollreg.steps.view import NAMES
 
 MAX_STEPS = 2000  # Of a longer episode, only the start is shown.
 MAX_LINES = 32
@@ -32,6 +34,7 @@ class Content:
         steps: Those at which there are pictures.
         cameras: uint8 RGB (pictures, H, W, 3), by label.
         series: Numbers (length, lines), by label.
+        line_names: The name of each line of a series, where the dataset names its dimensions.
         notes: The constants and counters, which are not worth a plot.
     """
 
@@ -42,6 +45,7 @@ class Content:
     cameras: dict[str, Array]
     series: dict[str, Array]
     notes: list[str]
+    line_names: dict[str, list[str]]
 
 
 def read_content(dataset: Dataset, pictures: int) -> Content:
@@ -70,23 +74,24 @@ def read_content(dataset: Dataset, pictures: int) -> Content:
     shown = f"the first {length:,} of " if length < len(episode) else ""
     origin = f"{dataset.origin.format}: " if dataset.origin else ""
     title = f"{origin}episode {episode.id}, {shown}{len(episode):,} steps"
-    return Content(title, captions, length, steps, cameras, *_series(values))
+    names = {**episode.meta, **dataset.meta}.get(NAMES)
+    line_names = _line_names(values, names if isinstance(names, Mapping) else {})
+    return Content(title, captions, length, steps, cameras, *_series(values), line_names)
 
 
 def _is_picture(spec: Spec) -> bool:
-    """An image, or an array that is too large to plot, such as a step's token features."""
+    """Return whether a step is an image, or an array too large to plot, as token features are."""
     limit = _MAX_PLOTTED_VALUES if len(spec.shape) < 2 else _MAX_PLOTTED_CELLS
     return spec.kind == "image" or (spec.kind == "array" and math.prod(spec.fixed_shape) > limit)
 
 
 def _series(fields: Mapping[str, Array]) -> tuple[dict[str, Array], list[str]]:
-    """What to plot, and notes in place of the straight lines, unless there is nothing else."""
+    """Return what to plot, and notes in place of the straight lines unless those are all."""
     series, notes = {}, {}
     for name, values in fields.items():
         table = values.real.reshape(len(values), -1)
-        cut = f" (first {MAX_LINES} of {table.shape[1]})" if table.shape[1] > MAX_LINES else ""
         if table.size:
-            series[name + cut] = table[:, :MAX_LINES]
+            series[_series_label(name, table.shape[1])] = table[:, :MAX_LINES]
         if table.shape[1] == 1 and (note := _straight_line(table[:, 0])):
             notes[name] = f"{name} {note}"
     if len(notes) == len(series):
@@ -94,8 +99,30 @@ def _series(fields: Mapping[str, Array]) -> tuple[dict[str, Array], list[str]]:
     return {name: table for name, table in series.items() if name not in notes}, [*notes.values()]
 
 
+def _series_label(field: str, lines: int) -> str:
+    return f"{field} (first {MAX_LINES} of {lines})" if lines > MAX_LINES else field
+
+
+def _line_names(fields: Mapping[str, Array], names: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return, by the label of its plot, the names of each field that has one for every line."""
+    found = {}
+    for field, values in fields.items():
+        labels, lines = _flattened(names.get(field)), math.prod(values.shape[1:])
+        if len(labels) == lines:
+            found[_series_label(field, lines)] = labels[:MAX_LINES]
+    return found
+
+
+def _flattened(names: Any) -> list[str]:
+    """Return the names in nested lists or groups, such as LeRobot's {"motors": [...]}."""
+    if isinstance(names, Mapping | list | tuple):
+        items = names.values() if isinstance(names, Mapping) else names
+        return [name for item in items for name in _flattened(item)]
+    return [names] if isinstance(names, str) else []
+
+
 def _straight_line(values: Array) -> str | None:
-    """A constant or a counter, in words."""
+    """Return a constant or a counter in words, or None for any other series."""
     line = values.astype(np.float64)
     if not np.isfinite(line).all():
         return None
@@ -110,7 +137,7 @@ def _straight_line(values: Array) -> str | None:
 
 
 def _as_rgb(name: str, frames: Array, spec: Spec) -> Iterator[tuple[str, Array]]:
-    """A row for each camera in a field: a stack of frames has several."""
+    """Yield a label and RGB frames for each camera in a field. A stack of frames has several."""
     if not frames.size:
         return
     if spec.channels_first:
@@ -134,7 +161,7 @@ def _as_rgb(name: str, frames: Array, spec: Spec) -> Iterator[tuple[str, Array]]
 
 
 def _coloured(view: Array) -> Array:
-    """Bytes are shown as they are. Other values are stretched to their range over the episode."""
+    """Return frames as RGB: bytes as they are, and other values stretched to their range."""
     if view.dtype == np.uint8:
         return np.broadcast_to(view, (*view.shape[:3], 3))
     values = view.astype(np.float32)

@@ -19,21 +19,28 @@ _WIDTH, _MARGIN, _GAP = 1080, 20, 8
 _INNER = _WIDTH - 2 * _MARGIN
 _PLOT_HEIGHT, _LABEL_HEIGHT, _AXIS_WIDTH, _OVERSAMPLING = 96, 18, 64, 3
 _INK, _FAINT, _PANEL = "#1f2430", "#6b7280", "#f3f4f6"
-_LINES = ("#2563eb", "#ea580c", "#16a34a", "#dc2626", "#7c3aed", "#0891b2", "#ca8a04", "#db2777")
+_LINES = (
+    *("#2563eb", "#ea580c", "#16a34a", "#dc2626", "#7c3aed", "#0891b2", "#ca8a04", "#db2777"),
+    *("#1e3a8a", "#7c2d12", "#84cc16", "#fca5a5", "#c4b5fd", "#5eead4", "#111827", "#9ca3af"),
+)
+_LONGEST_NAME = 32
 
 
 @cache
 def _font(size: int) -> Any:
-    """DejaVu has far more letters than Pillow's own font, but is not on every machine."""
+    """Return DejaVu, which has far more letters, or Pillow's own font on a machine without it."""
     try:
         return ImageFont.truetype("DejaVuSans.ttf", size)
     except OSError:
         return ImageFont.load_default(size)
 
 
+def _plain(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text[:1000])
+
+
 def _text(text: str, size: int, colour: str, width: int = _INNER, lines: int = 1) -> Image.Image:
-    plain = "".join(c if c.isprintable() else " " for c in text[:1000])
-    wrapped = textwrap.wrap(plain, max(8, int(width / size / 0.56)))
+    wrapped = textwrap.wrap(_plain(text), max(8, int(width / size / 0.56)))
     if len(wrapped) > lines:
         wrapped[lines - 1 :] = [f"{wrapped[lines - 1][:-3]}..."]
     image = Image.new("RGB", (width, max(1, len(wrapped)) * (size + 5)), "white")
@@ -75,7 +82,7 @@ def _picture(pixels: Array, box: int) -> Image.Image:
 
 
 def _lines(values: Array, low: float, high: float, size: tuple[int, int]) -> Image.Image:
-    """Whole numbers, such as actions and flags, are drawn as stairs. NaN leaves a gap."""
+    """Return a panel with a line for each column. Whole numbers are stairs, and NaN a gap."""
     panel = Image.new("RGB", (size[0] * _OVERSAMPLING, size[1] * _OVERSAMPLING), _PANEL)
     places = np.linspace(0, 1, len(values))
     if values.dtype.kind in "biu" or len(values) == 1:
@@ -111,9 +118,30 @@ def _plot(label: str, values: Array, width: int) -> Image.Image:
     return image
 
 
+def _legend(names: Sequence[str], width: int) -> Image.Image:
+    """Return the names of a plot's lines, each after a dash of its colour, wrapped in rows."""
+    font, placed, left, top = _font(11), [], _AXIS_WIDTH, 0
+    for name in names:
+        text = _plain(name)[:_LONGEST_NAME]
+        size = 16 + round(font.getlength(text)) + _GAP
+        if left + size > width and left > _AXIS_WIDTH:
+            left, top = _AXIS_WIDTH, top + 15
+        placed.append((text, left, top))
+        left += size
+    image = Image.new("RGB", (width, top + _LABEL_HEIGHT), "white")
+    for (text, left, top), colour in zip(placed, cycle(_LINES)):
+        ImageDraw.Draw(image).line([left, top + 7, left + 12, top + 7], colour, 3)
+        ImageDraw.Draw(image).text((left + 16, top), text, _INK, font)
+    return image
+
+
 def _plots(content: Content) -> list[Image.Image]:
-    columns = _plot_columns(content)
-    return [_plot(label, values, _cell_width(columns)) for label, values in content.series.items()]
+    width, plots = _cell_width(_plot_columns(content)), []
+    for label, values in content.series.items():
+        names = content.line_names.get(label)
+        plot = _plot(label, values, width)
+        plots.append(_stacked([plot, _legend(names, width)]) if names else plot)
+    return plots
 
 
 def _plot_columns(content: Content) -> int:
@@ -129,8 +157,13 @@ def _page(content: Content, rows: list[Image.Image]) -> Image.Image:
     return page
 
 
-def contact_sheet(content: Content) -> Image.Image:
-    """A row of pictures for each camera, above a plot of each vector."""
+def contact_sheet(*episodes: Content) -> Image.Image:
+    """Return the sheets of some episodes, one below another."""
+    return _stacked([_episode_sheet(content) for content in episodes], 0)
+
+
+def _episode_sheet(content: Content) -> Image.Image:
+    """Return a row of pictures for each camera, above a plot of each vector."""
     box, rows = _cell_width(COLUMNS), []
     for label, frames in content.cameras.items():
         strip = _grid([_picture(frame, box) for frame in frames], COLUMNS)
@@ -141,7 +174,7 @@ def contact_sheet(content: Content) -> Image.Image:
 
 
 def animation(content: Content) -> list[Image.Image]:
-    """A page for each picture, with a cursor that runs through the plots."""
+    """Return a page for each picture, with a cursor that runs through the plots."""
     plots, box, pages = _plots(content), _cell_width(4), []
     for number, step in enumerate(content.steps):
         cameras = [

@@ -17,7 +17,7 @@ _DEFAULT_FPS = 10
 
 
 def save_preview(dataset: Dataset, path: Path) -> None:
-    """Draw a dataset of one episode: an animation if the path ends in `.gif`, else a PNG."""
+    """Draw a dataset's episodes into a PNG, or animate its first if the path ends in `.gif`."""
     stream = io.BytesIO()
     if path.suffix.lower() == ".gif":
         content = read_content(dataset, _MAX_FRAMES)
@@ -32,9 +32,9 @@ def save_preview(dataset: Dataset, path: Path) -> None:
         )
     else:
         (notes := PngImagePlugin.PngInfo()).add_text("comment", _MARK)
-        drawing.contact_sheet(read_content(dataset, drawing.COLUMNS)).save(
-            stream, "PNG", pnginfo=notes
-        )
+        each = (dataset.subset([position]) for position in range(len(dataset.episodes)))
+        sheet = drawing.contact_sheet(*(read_content(one, drawing.COLUMNS) for one in each))
+        sheet.save(stream, "PNG", pnginfo=notes)
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def save_preview(dataset: Dataset, path: Path) -> None:
 
 
 def is_preview(path: Path) -> bool:
-    """Whether `save_preview` wrote this file, so that replacing it loses nothing."""
+    """Return whether `save_preview` wrote this file, so that replacing it loses nothing."""
     try:
         with Image.open(path) as image:
             return image.info.get("comment") in (_MARK, _MARK.encode())

@@ -202,3 +202,25 @@ main(sys.argv[1:])
     python(code, "show", store, "--out", tmp_path / "preview.png", env=nowhere)
     with Image.open(tmp_path / "preview.png") as image:
         assert len(where(np.asarray(image), (214, 69, 65)))  # The red block.
+
+
+def test_curves_are_labelled_with_the_names_of_their_dimensions():
+    data = episode(state=np.arange(12.0).reshape(4, 3) ** 2, other=np.eye(4))
+    names = {"state": {"motors": ["shoulder", "elbow", "wrist"]}, "other": ["too", "few"]}
+    named = data.with_meta(names=names)
+    assert read_content(named, 1).line_names == {"state": ["shoulder", "elbow", "wrist"]}
+    assert len(sheet(named)) > len(sheet(data))
+
+
+def test_several_episodes_share_one_sheet(tmp_path):
+    source = rr.sample("packed", tmp_path / "demos")
+
+    def drawn(*episodes):
+        cli("show", source, *(f"-e{e}" for e in episodes), "--out", tmp_path / "out.png")
+        with Image.open(tmp_path / "out.png") as picture:
+            return np.asarray(picture)
+
+    assert np.array_equal(drawn(2, 0), np.concatenate([drawn(2), drawn(0)]))
+    assert (
+        "at most 1" in cli("show", source, "-e0", "-e1", "--out", tmp_path / "a.gif", code=2).stderr
+    )
