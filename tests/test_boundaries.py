@@ -168,6 +168,62 @@ def test_the_core_imports_no_plugin():
     assert not imported & PACKAGES
 
 
+def private_names_defined(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            yield getattr(node, "attr", None) or getattr(node, "id", "")
+
+
+def foreign_private_names(trees):
+    """The uses, in one package's modules, of private names that only other packages define."""
+    own = {name for tree in trees for name in private_names_defined(tree)}
+    for tree in trees:
+        imported = [name.rpartition(".")[2] for name in imports(tree) if name.startswith("rollreg")]
+        attributes = [node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+        yield from sorted({*imported, *attributes} & (CORE_PRIVATE - own))
+
+
+CORE_PRIVATE = {
+    name
+    for tree in CORE.values()
+    for name in private_names_defined(tree)
+    if name[:1] == "_" and name[:2] != "__" and name != "_"
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_no_package_of_the_core_uses_anothers_private_names(layer):
+    own = [tree for name, tree in CORE.items() if name.split(".")[1] == layer]
+    assert own
+    assert list(foreign_private_names(own)) == []
+
+
+@pytest.mark.parametrize(
+    "code", ["dataset._view.table", "from rollreg.storage.composed import _Composed"]
+)
+def test_a_reach_into_another_package_is_noticed(code):
+    assert list(foreign_private_names([ast.parse(code)]))
+
+
+def test_the_loader_knows_only_the_protocol_of_samples():
+    used = {
+        name.rpartition(".")[0]
+        for module, tree in CORE.items()
+        for name in imports(tree)
+        if module.startswith("rollreg.loading.")
+    }
+    above_storage = ("rollreg.steps", "rollreg.samples", "rollreg.dataset")
+    assert {name for name in used if name.startswith(above_storage)} == {"rollreg.samples.base"}
+
+
+def test_nothing_is_passed_by_a_threads_name_or_a_context_variable():
+    sources = "".join(ast.unparse(tree) for tree in (*CORE.values(), *PLUGINS.values()))
+    assert "ContextVar" not in sources
+    assert "current_thread().name" not in sources
+
+
 def core_graph():
     def module_of(name):
         return next((m for m in (name, f"{name}.__init__") if m in CORE), None) or module_of(

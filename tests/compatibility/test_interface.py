@@ -6,10 +6,12 @@ A change may add lines, and may add optional parameters to a line. To record tha
     python -m tests.compatibility.test_interface > tests/compatibility/interface.txt
 """
 
+import ast
 import dataclasses
 import importlib
 import inspect
 import re
+import textwrap
 from functools import cached_property
 from pathlib import Path
 
@@ -36,6 +38,16 @@ def signature(function, skip=0):
     return re.sub(r" at 0x\w+", "", str(bare))
 
 
+def instance_attributes(kind):
+    """The public attributes that a class's own `__init__` sets."""
+    init = vars(kind).get("__init__")
+    if inspect.isfunction(init) and init.__code__.co_filename.endswith(".py"):
+        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(init)))):
+            is_set = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+            if is_set and ast.unparse(node.value) == "self" and not node.attr.startswith("_"):
+                yield node.attr
+
+
 def members(name, kind):
     """Those of the class itself, and those that it has from a base that is not public."""
     private = (base for base in kind.__mro__ if base.__name__.startswith("_"))
@@ -44,6 +56,8 @@ def members(name, kind):
     for field in {field.name for field in fields} | set(getattr(kind, "_fields", ())):
         if not field.startswith("_"):
             yield f"{name}.{field}"
+    for attribute in {attribute for base in own for attribute in instance_attributes(base)}:
+        yield f"{name}.{attribute}"
     for member in {member for base in own for member in vars(base)}:
         value = inspect.getattr_static(kind, member)
         if member.startswith(("_", "test_")) and member not in OPERATORS:

@@ -23,6 +23,10 @@ class Episode:
         fields = {name: steps[start:stop] for name, steps in self.fields.items()}
         return Episode(self.id, self.stored[start:stop], fields)
 
+    def keeping(self, steps):
+        fields = {name: values[steps] for name, values in self.fields.items()}
+        return Episode(self.id, [self.stored[step] for step in steps], fields)
+
 
 def episode(number, length):
     """No two steps are alike, and none is zero, so that padding and strays show."""
@@ -39,19 +43,21 @@ def episode(number, length):
     return Episode(f"e{number}", serial.tolist(), fields)
 
 
-def samples(episodes, requests=None, stride=1, pad="drop"):
-    """Every sample. `requests` has (field, offsets) for each name that is a window."""
+def samples(episodes, requests=None, stride=1, pad="drop", overhang=None):
+    """Every sample. `requests` has (field, one or more offsets) for each windowed name."""
     requests, found = requests or {}, []
-    offsets = [offset for _, own in requests.values() for offset in own]
+    offsets = [offset for _, own in requests.values() for offset in np.ravel(own)]
+    before, after = (0, 0) if pad == "drop" else overhang or (np.inf, np.inf)
     for one in episodes:
         steps = range(len(one))
-        anchors = [t for t in steps if pad != "drop" or all(t + o in steps for o in offsets)]
+        anchors = [t for t in steps if all(-before <= t + o < len(one) + after for o in offsets)]
         for t in anchors[::stride]:
             sample = {name: values[t, ...] for name, values in one.fields.items()}
             for name, (field, own) in requests.items():
-                sample[name] = _window(one.fields[field], [t + offset for offset in own], pad)
+                chosen, axis = t + np.ravel(own), slice(None) if np.ndim(own) else 0
+                sample[name] = _window(one.fields[field], chosen, pad)[axis, ...]
                 if pad != "drop":
-                    sample[f"{name}_valid"] = np.array([t + offset in steps for offset in own])
+                    sample[f"{name}_valid"] = np.isin(chosen, steps)[axis, ...]
             found.append(sample)
     return found
 

@@ -1,5 +1,6 @@
 """Any chain of views gives what plain loops give, on each kind of storage."""
 
+import math
 import pickle
 from functools import partial
 
@@ -161,12 +162,38 @@ def concat_with_itself(draw, dataset, episodes):
     return rr.concat([other, dataset]), more + episodes
 
 
+def derive(draw, dataset, episodes):
+    if not any(map(len, episodes)):
+        return dataset, episodes
+    source, name = draw(st.sampled_from(names(dataset))), draw(st.sampled_from(names(dataset)))
+    if dataset.specs[source].varies:
+        return dataset, episodes
+    derived = dataset.derive({name: lambda episode: episode[source][::-1]})
+    return derived, [e.having(e.fields | {name: e.fields[source][::-1]}) for e in episodes]
+
+
+def keep_steps(draw, dataset, episodes):
+    period, form = draw(st.integers(2, 4)), draw(st.sampled_from([np.array, np.flatnonzero]))
+    kept = [e.keeping([t for t in range(len(e)) if (t + len(e)) % period]) for e in episodes]
+    view = dataset.keep_steps(lambda e: form((np.arange(len(e)) + len(e)) % period > 0))
+    return view, list(filter(len, kept))
+
+
+def resample(draw, dataset, episodes):
+    fps = draw(st.sampled_from([3, 7.5, 15]))
+    nearest = [math.floor(k * 10 / fps + 0.5) for k in range(500)]
+    resampled = [e.keeping([t for t in nearest if t < len(e)]) for e in episodes]
+    return dataset.with_meta(fps=10).resample(fps), resampled
+
+
 def pickled(draw, dataset, episodes):
     return pickle.loads(pickle.dumps(dataset)), episodes
 
 
 VIEWS = [select, rename, concat_fields, map_, map_, subset, filter_, split, concat_with_itself]
+VIEWS += [derive, keep_steps, resample]
 offsets = st.lists(st.integers(-3, 3), min_size=1, max_size=4) | st.builds(range, st.integers(1, 7))
+offsets |= st.integers(-2, 2)
 
 
 def viewed(draw, stores):
@@ -223,17 +250,30 @@ def test_views_of_windows(stores, data, stride, pad):
     aliased = draw(st.sampled_from([None, *names(dataset)]))
     if aliased:
         requests["next"] = given_as["next"] = aliased, draw(offsets)
-    windows = dataset.windows(given_as, stride=stride, pad=pad)
+    overhang = None if pad == "drop" else draw(st.none() | st.tuples(*[st.integers(0, 3)] * 2))
+    windows = dataset.windows(given_as, stride=stride, pad=pad, overhang=overhang)
+    fixed = not any(spec.varies for spec in dataset.specs.values())
+    after_function = fixed and draw(st.booleans())  # Transforms then act on the finished batch.
+    if after_function:
+        windows = windows.map_samples(dict)
 
     # A transform acts on the stored steps of the one field that it is given for.
     for name in some(draw, [n for n in names(dataset) if n != aliased], 0)[:2]:
         transform, plain = transform_for(draw, dataset.specs, name)
+        if transform.reads and after_function:
+            continue
         dataset, windows = dataset.map({name: transform}), windows.map({name: transform})
         episodes = mapped(episodes, name, transform, plain)
-    wanted = model.samples(episodes, requests, stride, pad)
+    wanted = model.samples(episodes, requests, stride, pad, overhang)
     if draw(st.booleans()):
         kept = some(draw, names(windows))
         new = renaming(draw, windows.select(*kept))
         windows = windows.select(*kept).rename(new)
         wanted = [{new.get(name, name): sample[name] for name in kept} for sample in wanted]
     assert_samples(draw, windows, wanted)
+    if wanted and not any(spec.varies for spec in windows.specs.values()):
+        mixture = rr.mix({"once": windows, "again": windows})[:]
+        again = mixture.pop("dataset") == 1
+        assert_same(
+            {name: values[again] for name, values in mixture.items()}, model.stacked(wanted)
+        )

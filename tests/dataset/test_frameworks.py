@@ -2,7 +2,10 @@
 
 import pickle
 import sys
+import threading
+from contextlib import contextmanager, nullcontext
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +15,9 @@ import rollreg as rr
 from rollreg.testing import assert_same
 from rollreg.transforms import Normalize, NormalizePixels, Pool
 from tests.dataset import model
+from tests.dataset.pipelines import random_pipeline
 from tests.dataset.test_loader import WIDE, loader_threads, numbers
-from tests.helpers import python, sample
+from tests.helpers import ROOT, python, sample
 
 
 @pytest.fixture
@@ -168,3 +172,98 @@ def test_a_dataset_pickles_as_its_paths(tmp_path):
     copy = pickle.dumps(dataset)
     assert len(copy) < 5000
     assert_same(pickle.loads(copy)[:], wanted)
+
+
+RANDOM_VIEWS_IN_WORKERS = """
+import sys, torch, rollreg as rr
+from tests.dataset.pipelines import random_pipeline, recordings
+
+steps = recordings(0).with_meta(fps=2).resample(1).derive({"action": len, "done": lambda e: False})
+transitions = rr.transitions(steps.rename({"state": "obs"}), stack=2)
+transitions = transitions.rename({"action": "choice"}).map_samples(lambda batch: batch)
+goals = random_pipeline().rename({"dataset": "lab"})
+view = rr.mix({"goals": goals, "rl": transitions}, fill="zero")
+first, second = torch.utils.data.DataLoader(
+    view, batch_sampler=[range(len(view))] * 2, num_workers=2, multiprocessing_context=sys.argv[1]
+)
+for name, wanted in view[:].items():
+    print(name, (first[name].numpy() == wanted).all(), (first[name] == second[name]).all().item())
+"""
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_torchs_own_workers_read_every_view_and_draw_for_themselves(start):
+    lines = python(RANDOM_VIEWS_IN_WORKERS, start, cwd=ROOT, timeout=400).splitlines()
+    differing = {line.split()[0] for line in lines if line.endswith("False False")}
+    assert differing == {"image", "goal", "goal_offset"}
+    assert sum(line.endswith("True True") for line in lines) == len(lines) - 3 > 10
+
+
+def test_tensorflow_gets_a_random_mixture_in_full_batches():
+    loader, plain = (random_pipeline().batches(5, shuffle=True, steps=7) for _ in range(2))
+    batches = loader.to_tensorflow()
+    assert batches.element_spec["goal"].shape == (5, 4, 4, 3)
+    assert_same(list(batches.as_numpy_iterator()), list(plain))
+
+
+def test_tensors_go_to_the_device_and_text_stays(dataset):
+    batch = next(iter(dataset.batches(4).to_torch(device="meta", pin_memory=True)))
+    assert (batch["state"].device.type, batch["text"].dtype) == ("meta", object)
+    with pytest.raises(rr.UsageError, match="no device 'gpu'"):
+        dataset.batches(4).to_torch("gpu")
+
+
+@pytest.fixture
+def cuda_calls(monkeypatch):
+    """Stands in for a GPU. It lists (what was done, on which stream, on the trainer's thread?)."""
+    calls, current = [], threading.local()
+
+    def note(action, stream):
+        calls.append((action, stream, threading.current_thread() is threading.main_thread()))
+
+    @contextmanager
+    def on_stream(stream):
+        current.stream = "side"
+        yield
+        del current.stream
+
+    def copy(tensor, device, non_blocking):
+        assert (tensor.is_staged, non_blocking, device) == (True, True, torch.device("cuda", 1))
+        note("copy", getattr(current, "stream", "trainer"))
+        return tensor
+
+    def pinned(tensor):
+        (staged := tensor.clone()).is_staged = True
+        return staged
+
+    side = SimpleNamespace(record_event=lambda: "side")
+    trainer = SimpleNamespace(wait_event=lambda event: note("wait", event))
+    for name, fake in {
+        "is_available": lambda: True,
+        "current_device": lambda: 1,
+        "device": nullcontext,
+        "Stream": lambda device: side,
+        "stream": on_stream,
+        "current_stream": lambda device: trainer,
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pinned)
+    monkeypatch.setattr(torch.Tensor, "to", copy)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, s: note("keep", s is trainer))
+    return calls
+
+
+def test_a_gpu_copies_from_pinned_memory_on_its_own_stream_ahead_of_the_trainer(cuda_calls):
+    loader = numbers(12).batches(4).to_torch(device="cuda")
+    for number, batch in enumerate(loader):
+        assert batch["n"].tolist() == list(range(4 * number, 4 * number + 4))
+        assert (
+            cuda_calls.count(("wait", "side", True)) == loader.state_dict()["batch"] == number + 1
+        )
+    assert cuda_calls.count(("copy", "side", False)) == cuda_calls.count(("keep", True, True)) == 3
+
+
+def test_a_gpu_that_is_not_there_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(rr.UsageError, match="no CUDA device"):
+        numbers().batches(4).to_torch(device="cuda")
