@@ -18,6 +18,8 @@ _FILES = {
     "plugin_project": "pyproject.toml",
     "plugin_readme": "README.md",
     "plugin_module": "src/$module/__init__.py",
+    "plugin_transform": "src/$module/deadzone.py",
+    "plugin_speed": "benchmarks/test_speed.py",
     "plugin_tests": "tests/test_$module.py",
 }
 
@@ -28,8 +30,8 @@ _FILES = {
 def new_plugin(name: str, folder: Path | None) -> None:
     """Start a package for a format of your own.
 
-    It can be installed at once, and has a working format called NAME and its tests. DIR is
-    rollreg-NAME by default.
+    It can be installed at once, and has a working format called NAME, a transform, tests and a
+    benchmark. DIR is rollreg-NAME by default.
     """
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise UsageError(f"a plugin's name is like my-lab, in lower case, not {name!r}")
