@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.loopback import refuse_other_hosts
 
+NO_REAL_DATA = "ROLLREG_TEST_DATA is not set"
+
 sys.addaudithook(refuse_other_hosts)
 
 # Several of the oracles reach for the network unless they are told not to.
@@ -49,16 +51,19 @@ def real_data():
     """The folder of recordings that are not part of the project."""
     folder = os.environ.get("ROLLREG_TEST_DATA")
     if not folder:
-        pytest.skip("ROLLREG_TEST_DATA is not set")
+        pytest.skip(NO_REAL_DATA)
     return Path(folder)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="fail if a test was skipped")
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail for a skip, unless for lack of real data"
+    )
 
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+    reasons = [str(report.longrepr) for report in reporter.stats.get("skipped", ())]
+    if session.config.getoption("--no-skips") and any(NO_REAL_DATA not in r for r in reasons):
         reporter.write_line("\nA test was skipped, which --no-skips forbids.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
