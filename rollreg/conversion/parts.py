@@ -23,7 +23,8 @@ from rollreg.writer import Plan, Splits
 PART_INPUT, PART_OUTPUT = 256 << 20, 64 << 20
 MIN_PARTS, MAX_PARTS = 4, 4096
 _COPIED_SHARE = 1 / 64  # About the size of a video, as a share of its pixels.
-_ROWS_AT_ONCE = 1 << 16
+# Rows that are hashed at a time. Steps that are decoded one by one may each have a file to list.
+_ROWS_AT_ONCE, _STEP_FILES_AT_ONCE = 1 << 16, 1 << 12
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,10 @@ class Task:
         """Return a hash that changes with the episodes, the view, or any file that they are in."""
         view = view_of(self.dataset)
         table, steps, runs = view.table, Ranges(view.table.lengths), []
-        for start in range(0, max(steps.total, 1), _ROWS_AT_ONCE):
-            episodes, within = steps.locate(
-                np.arange(start, min(start + _ROWS_AT_ONCE, steps.total))
-            )
+        by_step = any(column.access == "step" for column in view.columns.values())
+        size = _STEP_FILES_AT_ONCE if by_step else _ROWS_AT_ONCE
+        for start in range(0, max(steps.total, 1), size):
+            episodes, within = steps.locate(np.arange(start, min(start + size, steps.total)))
             runs.append(_rows_fingerprint(view, table.starts[episodes] + within))
         order = table.starts.argsort(kind="stable")  # After `concat`, ids may repeat.
         return digest(table.ids, order, table.lengths, table.metas, runs)
