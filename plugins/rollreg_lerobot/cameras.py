@@ -37,6 +37,11 @@ class Camera(NamedTuple):
     note: str | None = None
     refusal: str | None = None
 
+    @property
+    def is_copied(self) -> bool:
+        """Whether its video is the source's, undecoded."""
+        return self.feature.storage == "video" and self.codec is None
+
 
 class CameraOptions:
     """The writer's `video`, `crf`, `images` and `quality`, checked.

@@ -61,24 +61,26 @@ class LeRobotWriter(rr.Writer):
         self._schemas: dict[str | None, Schema] = {}
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
-        notes, refusals, lossy = [], self.unstorable_metadata(splits), []
+        notes, refusals = [], self.unstorable_metadata(splits)
         for split, data in splits.items():
             schema = Schema(data, self._frame_rate(data), self._task, self._cameras)
             self._schemas[split] = schema
             notes += [*schema.notes, *self._camera_notes(schema, data)]
             refusals += [*schema.refusals, *self._length_refusals(data, schema.fps)]
-            lossy += [name for name, camera in schema.cameras.items() if camera.is_lossy]
         if len(splits) > 1:
             notes.append("LeRobot ignores splits, so each is a dataset in a folder of its own")
         if any(other.names != schema.names for other in self._schemas.values()):
             refusals.append(
                 "the splits' fields would get different names: choose one with -o split="
             )
+        cameras = [pair for own in self._schemas.values() for pair in own.cameras.items()]
+        decoded = {name for name, camera in cameras if not camera.is_copied}
         return rr.Plan(
             fields=schema.names,
             notes=list(dict.fromkeys(notes)),
             refusals=list(dict.fromkeys(refusals)),
-            lossy=set(lossy),
+            lossy={name for name, camera in cameras if camera.is_lossy},
+            copied={name for name, _ in cameras} - decoded,
             next_step=self._upload_advice(
                 dest / str(next(iter(splits))) if len(splits) > 1 else dest
             ),

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Hashable, Iterator, Sequence
-from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from rollreg.media.mp4 import exact_rate, open_video, pyav
+from rollreg.media.mp4 import exact_rate
+from rollreg.media.mp4_header import mp4_header
 from rollreg.media.packet_index import PacketIndex
 from rollreg.spec import Rows
 
@@ -19,7 +18,7 @@ from rollreg.spec import Rows
 # which a mere key frame does not, and these hold parameters.
 _RESETS = {"h264": {5}, "hevc": {19, 20}}
 _PARAMETERS = {"h264": {7, 8}, "hevc": {32, 33, 34}}
-_COPIED_AT_ONCE = 1 << 20
+_COPIED_AT_ONCE = 4 << 20
 
 
 class Clip:
@@ -50,8 +49,8 @@ class Clip:
             return "does not start on a key frame"
         if not np.array_equal(np.sort(self.order()), np.arange(len(self.frames))):
             return "ends on frames that refer to later ones"
-        if len(set(self.index.headers.values())) > 1:
-            return "is in a file whose encoder's settings change midway"
+        if self.index.description is None:
+            return "is in a file whose encoder's settings change midway, or whose header is unusual"
         return None
 
     def settings(self) -> Hashable:
@@ -98,35 +97,29 @@ def write_clips(path: Path, clips: Sequence[Clip], fps: float) -> None:
         clips: They have equal `settings`, and none has an `obstacle`.
         fps: The new file's frame rate, whatever the clips' files have.
     """
-    if len(clips) == 1 and _is_whole_file_at(clips[0], fps):
-        with clips[0].index.file.open("rb") as source, path.open("wb") as copy:
-            shutil.copyfileobj(source, copy, _COPIED_AT_ONCE)
-    else:
-        _mux(path, clips, 1 / exact_rate(fps))
-
-
-def _is_whole_file_at(clip: Clip, fps: float) -> bool:
-    index = clip.index
-    if not index.is_plain or len(clip.frames) != len(index) or index.period is None:
-        return False
-    index.require_stored(np.arange(len(index)))
-    return np.allclose(index.times, np.arange(len(index)) / fps, rtol=0, atol=1e-6)
-
-
-def _mux(path: Path, clips: Sequence[Clip], period: Fraction) -> None:
-    # No packet may be shown before it is decoded, so decoding runs this many frames ahead.
-    lead = max(int((np.arange(len(clip.frames)) - clip.order()).max()) for clip in clips)
-    with pyav().open(str(path), "w", format="mp4") as container:
-        with open_video(clips[0].index.file) as template:
-            stream = container.add_stream_from_template(template, opaque=True)
-        stream.time_base, written = period, 0
+    description = clips[0].index.description
+    assert description, "a clip without one has an obstacle"
+    sizes, frames, keys, written = [], [], [], 0
+    for clip in clips:
+        order, packets = clip.order(), np.arange(clip.packets.start, clip.packets.stop)
+        sizes.append(clip.index.sizes[packets])
+        frames.append(written + order)
+        keys.append(clip.index.start_of[clip.frames.start + order] == packets)
+        written += len(order)
+    table = np.concatenate(sizes), np.concatenate(frames), np.concatenate(keys)
+    with path.open("wb") as file:
+        file.write(mp4_header(description, *table, exact_rate(fps)))
         for clip in clips:
-            index, shift = clip.index, written - clip.frames.start
-            with index.file.reader() as reader:
-                for number in clip.packets:
-                    packet, frame = index.read_packet(reader, number), index.frame_of.item(number)
-                    packet.stream, packet.time_base, packet.duration = stream, period, 1
-                    packet.pts, packet.dts = frame + shift, written - lead
-                    packet.is_keyframe = index.start_of.item(frame) == number
-                    container.mux_one(packet)
-                    written += 1
+            with clip.index.file.reader() as reader:
+                file.writelines(reader.read(*piece) for piece in _pieces(clip))
+
+
+def _pieces(clip: Clip) -> Iterator[tuple[int, int]]:
+    """Yield the (offset, size) of the runs of bytes that a clip's packets make up, in order."""
+    packets = slice(clip.packets.start, clip.packets.stop)
+    starts = clip.index.offsets[packets]
+    stops = starts + clip.index.sizes[packets]
+    gaps = np.flatnonzero(starts[1:] != stops[:-1])
+    for start, stop in np.c_[starts[[0, *(gaps + 1)]], stops[[*gaps, -1]]].tolist():
+        for at in range(start, stop, _COPIED_AT_ONCE):
+            yield at, min(_COPIED_AT_ONCE, stop - at)

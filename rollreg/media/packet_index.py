@@ -9,7 +9,7 @@ import numpy as np
 
 from rollreg.errors import DataError
 from rollreg.media.mp4 import open_video, pyav, stream_format
-from rollreg.media.sample_table import Packets, read_sample_table
+from rollreg.media.sample_table import Packets, read_track
 from rollreg.sources.files import RangeReader
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows
@@ -29,14 +29,16 @@ class PacketIndex:
     Attributes:
         file: As given.
         format: How the video is encoded.
+        description: What a file with copies of its packets has to say, or None if none can.
         headers: The codec's parameters, by the first packet that they apply to.
         times: When each frame is shown, in seconds after the first.
         period: The usual time between frames, or None if there is only one.
+        offsets: Where each packet starts in the file.
+        sizes: The bytes of each packet.
         packet_of: Each frame's packet.
         frame_of: Each packet's frame, or `HIDDEN` if the file's edits hide it.
         start_of: For each frame, the packet at which decoding has to start.
         closed: Whether each packet is a key frame that is shown before all later packets.
-        is_plain: Whether the file has nothing but this video, which shows every packet from time 0.
         nbytes: About the memory that all this takes.
 
     Raises:
@@ -48,10 +50,10 @@ class PacketIndex:
         with open_video(file) as stream, file.reader() as reader:
             self.format = stream_format(stream, file)
             self.headers = {0: self.format.header}
-            packets = read_sample_table(reader, stream.index) or _demux(stream, self.headers)
+            self.description, listed = read_track(reader, stream.index)
+            packets = listed or _demux(stream, self.headers)
             tick = float(stream.time_base)
-            alone = len(stream.container.streams) == 1 and not stream.start_time
-        self._offsets, self._sizes, ticks, keys, shown = packets
+        self.offsets, self.sizes, ticks, keys, shown = packets
         if not shown.any():
             raise DataError("has a video stream without frames", file)
         in_order = np.flatnonzero(shown)[ticks[shown].argsort(kind="stable")]
@@ -62,7 +64,6 @@ class PacketIndex:
         self.period = float(np.median(np.diff(self.times))) if len(in_order) > 1 else None
         self.start_of = _decoding_starts(ticks, keys)[in_order].astype(np.int32)
         self.closed: Array = keys & (ticks == np.minimum.accumulate(ticks[::-1])[::-1])
-        self.is_plain = bool(alone and shown.all())
         self.nbytes = sum(getattr(value, "nbytes", 0) for value in vars(self).values())
 
     def __len__(self) -> int:
@@ -71,7 +72,7 @@ class PacketIndex:
 
     def read_data(self, reader: RangeReader, packet: int) -> bytes:
         """Return a packet's bytes, from the open file."""
-        return reader.read(self._offsets.item(packet), self._sizes.item(packet))
+        return reader.read(self.offsets.item(packet), self.sizes.item(packet))
 
     def read_packet(self, reader: RangeReader, packet: int) -> Any:
         """Return a packet as PyAV's object, with the padding that FFmpeg may read into."""
@@ -83,7 +84,7 @@ class PacketIndex:
     def require_stored(self, frames: Rows) -> None:
         """Raise a `DataError` if the file ends before the packets of these frames do."""
         packets = self.packet_of[frames]
-        if (end := (self._offsets[packets] + self._sizes[packets]).max()) > self.file.size:
+        if (end := (self.offsets[packets] + self.sizes[packets]).max()) > self.file.size:
             problem = f"truncated: its frames need {end} bytes, but it has {self.file.size}"
             raise DataError(problem, self.file)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,15 @@ import numpy as np
 from rollreg.sources.files import RangeReader
 from rollreg.spec import Array, Rows
 
+NORMAL_RATE = 1 << 16  # Of playing, in fixed point.
+
 _BOX = struct.Struct(">I4s")
 _EDITS = [
     np.dtype([("duration", f">u{width}"), ("start", f">i{width}"), ("rate", ">i4")])
     for width in (4, 8)
 ]
-_NORMAL_RATE = 1 << 16
+_DISPLAY_BYTES = 44
+_UNEXPECTED = (LookupError, ValueError, ZeroDivisionError, struct.error)
 
 
 class Packets(NamedTuple):
@@ -41,25 +45,43 @@ class Packets(NamedTuple):
     shown: Array
 
 
-def read_sample_table(reader: RangeReader, track: int) -> Packets | None:
-    """List a track's packets from the header alone.
+class TrackDescription(NamedTuple):
+    """What a new file has to repeat from the one that it takes packets from.
+
+    Attributes:
+        codec: The content of the box `stsd`, which has the codec and its parameters.
+        display: The end of the box `tkhd`, which has the rotation and the size on screen.
+    """
+
+    codec: bytes
+    display: bytes
+
+
+def read_track(reader: RangeReader, track: int) -> tuple[TrackDescription | None, Packets | None]:
+    """Describe a track and list its packets, from the header alone.
 
     Returns:
-        None if the table is not the whole story: the file is fragmented, its edits hide or repeat
-        frames, its codec's parameters change midway, or the table contradicts itself.
+        No description if the header is unusual, or has several sets of the codec's parameters.
+        No packets then, nor if the table is not the whole story: the file is fragmented, its edits
+        hide or repeat frames, or the table contradicts itself.
     """
-    try:
+    description = None
+    with suppress(*_UNEXPECTED):
         movie = _movie_box(reader)
-        if b"mvex" in (boxes := dict(_boxes(movie))):
-            return None
         trak = dict(_boxes([box for name, box in _boxes(movie) if name == b"trak"][track]))
-        media = dict(_boxes(trak[b"mdia"]))
-        packets = _packets(dict(_boxes(dict(_boxes(media[b"minf"]))[b"stbl"])), reader.size)
+        boxes, media = dict(_boxes(movie)), dict(_boxes(trak[b"mdia"]))
+        table = dict(_boxes(dict(_boxes(media[b"minf"]))[b"stbl"]))
+        if struct.unpack_from(">I", table[b"stsd"], 4) != (1,):
+            return None, None
+        description = TrackDescription(
+            bytes(table[b"stsd"]), bytes(trak[b"tkhd"][-_DISPLAY_BYTES:])
+        )
+        packets = _packets(table, reader.size)
         edits = dict(_boxes(trak.get(b"edts", memoryview(b"")))).get(b"elst")
         scale = _ticks_a_second(media[b"mdhd"]) / _ticks_a_second(boxes[b"mvhd"])
-        return packets if edits is None or _shows_all(edits, packets.ticks, scale) else None
-    except (LookupError, ValueError, ZeroDivisionError, struct.error):
-        return None
+        if b"mvex" not in boxes and (edits is None or _shows_all(edits, packets.ticks, scale)):
+            return description, packets
+    return description, None
 
 
 def _box_header(data: bytes | memoryview, room: int) -> tuple[bytes, int, int]:
@@ -106,13 +128,13 @@ def _expanded(box: memoryview, count: int) -> Rows:
     repeats, values = _entries(box, 2, ">i4")
     if repeats.sum() != count:
         raise ValueError("the tables count different packets")
-    return values.repeat(repeats)  # type: ignore[no-any-return]
+    return np.repeat(values, repeats)
 
 
 def _packets(table: dict[bytes, memoryview], file_size: int) -> Packets:
     size, count = struct.unpack_from(">II", table[b"stsz"], 4)
-    if struct.unpack_from(">I", table[b"stsd"], 4) != (1,) or size * count > file_size:
-        raise ValueError("several sets of parameters, or more packets than the file can hold")
+    if size * count > file_size:
+        raise ValueError("there are more packets than the file can hold")
     sizes = np.full(count, size) if size else _entries(table[b"stsz"], 1, skip=8)[0]
     durations = _expanded(table[b"stts"], count)
     ticks = durations.cumsum() - durations
@@ -146,4 +168,4 @@ def _shows_all(edit_list: memoryview, ticks: Rows, scale: float) -> bool:
     edits = np.frombuffer(edit_list, _EDITS[edit_list[0]], count, 8)
     ((duration, start, rate),) = edits[edits["start"] >= 0].tolist()  # The others are pauses.
     covered = start <= ticks.min() and ticks.max() < start + duration * scale
-    return bool(covered and rate == _NORMAL_RATE)
+    return bool(covered and rate == NORMAL_RATE)

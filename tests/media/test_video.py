@@ -12,7 +12,7 @@ import rollreg as rr
 from rollreg.media import packet_index, video_decoding
 from rollreg.media.clips import Clip, write_clips
 from rollreg.media.packet_index import PacketIndex
-from rollreg.media.sample_table import read_sample_table
+from rollreg.media.sample_table import read_track
 from rollreg.media.video_decoding import decode_frames
 from rollreg.testing import assert_same
 from tests.formats.lerobot_helpers import ENCODINGS, numbered_frames, played, write_video
@@ -69,9 +69,9 @@ def test_the_header_lists_the_packets_that_ffmpeg_reads(videos, monkeypatch):
     from_header = {name: index_of(path) for name, path in videos.items()}
     for name, index in from_header.items():
         with index.file.reader() as reader:
-            listed = read_sample_table(reader, 0) is not None
+            listed = read_track(reader, 0)[1] is not None
         assert listed == (name not in ("fragmented", "hidden start"))
-    monkeypatch.setattr(packet_index, "read_sample_table", lambda reader, track: None)
+    monkeypatch.setattr(packet_index, "read_track", lambda reader, track: (None, None))
     for name, path in videos.items():
         for key, value in vars(index_of(path)).items():
             if isinstance(value, np.ndarray):
@@ -89,6 +89,8 @@ def test_a_video_after_a_sound_track(tmp_path):
             container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         container.mux([*sound.encode(None), *video.encode(None)])
     assert_same(decoded(index_of(tmp_path / "a.mp4"), range(12)), played(tmp_path / "a.mp4"))
+    write_clips(tmp_path / "silent.mp4", [Clip(index_of(tmp_path / "a.mp4"))], 8)
+    assert_same(played(tmp_path / "silent.mp4"), played(tmp_path / "a.mp4"))
 
 
 @pytest.fixture
@@ -170,7 +172,7 @@ def test_parameters_within_one_file_do_not_reach_the_next(tmp_path):
     assert Clip(indexes[0]).settings() != Clip(indexes[1]).settings()
 
 
-@pytest.mark.parametrize("name", [*ENCODINGS, "hidden start", "uneven", "bt709"])
+@pytest.mark.parametrize("name", [*ENCODINGS, "hidden start", "uneven", "bt709", "fragmented"])
 def test_every_clip_without_an_obstacle_plays_the_same_when_joined(videos, tmp_path, name):
     index, expected = index_of(videos[name]), played(videos[name])
     spans = [range(a, b) for a in range(len(index)) for b in range(a + 1, min(a + 15, len(index)))]
