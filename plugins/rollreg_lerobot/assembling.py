@@ -9,6 +9,7 @@ from typing import Any
 import rollreg as rr
 from rollreg.support import ordered_map
 from rollreg_lerobot.info import CAMERA_AXES, INFO, Feature
+from rollreg_lerobot.joining import DraftVideo
 from rollreg_lerobot.layouts import Layout, Written
 from rollreg_lerobot.modality import MODALITY
 from rollreg_lerobot.numbering import Numbering, counted_features
@@ -40,16 +41,16 @@ class Assembly:
             return job
 
         totals: dict[str, Summary] = {}
-        videos: dict[str, list[Path]] = {}
+        videos: dict[str, list[DraftVideo]] = {}
         listings = []
         for job in ordered_map(number, self._jobs(tasks, scratch)):
             merge_into(totals, job.totals)
-            for camera, paths in job.videos.items():
-                videos.setdefault(camera, []).extend(paths)
+            for camera, own in job.videos.items():
+                videos.setdefault(camera, []).extend(own)
             listings.append(job.listing)
         files: dict[str, Path] = {}
-        for camera, paths in videos.items():
-            files |= self.layout.place_videos(camera, paths, root)
+        for camera, own in videos.items():
+            files |= self.layout.place_videos(camera, own, root)
         self.layout.write_lists(root, _listed(listings), tasks)
         _write_json(root / INFO, self._info(data, len(tasks)))
         _write_json(root / "meta/stats.json", self._statistics(totals, root))

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import rollreg as rr
 from rollreg.dataset.internals import video_frames
-from rollreg.media.clips import Clip, write_clips
+from rollreg.media.clips import Clip
 from rollreg.storage.video_files import StoredFrames
 from rollreg.support import ordered_map
 from rollreg_lerobot.depth import depth_scale
@@ -101,18 +100,19 @@ def _meaning(details: Mapping[str, Any]) -> tuple[object, ...]:
     return *encoding, depth_scale(details), details.get("depth_unit")
 
 
-def copy_episode(
-    episode: rr.Episode, camera: str, feature: Feature, path: Path, fps: float, quantiles: bool
-) -> dict[str, Any]:
-    """Write an episode's frames as a video of their own, and return their statistics.
-
-    Those are the source's. Any that it does not state come from a few key frames.
-    """
-    runs = _stored_frames(episode, camera)
-    clips = _clips(runs)
+def clips_to_copy(episode: rr.Episode, camera: str) -> list[Clip]:
+    """Return the clips that make up an episode's frames, in a camera that `plan_copy` accepted."""
+    clips = _clips(_stored_frames(episode, camera))
     if not clips or _obstacle(clips):
         raise rr.OutputError(f"the video of episode {episode.id!r} has changed: convert it again")
-    write_clips(path, clips, fps)
+    return clips
+
+
+def copied_statistics(
+    episode: rr.Episode, camera: str, feature: Feature, quantiles: bool
+) -> dict[str, Any]:
+    """Return the source's statistics of an episode. Those it lacks come from a few key frames."""
+    runs = _stored_frames(episode, camera)
     (run, *others), entry = runs, None
     if isinstance(run.column, VideoColumn) and not others:
         entry = run.column.stated_statistics(run)

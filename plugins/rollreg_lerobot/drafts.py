@@ -16,8 +16,10 @@ import rollreg as rr
 from rollreg.codecs import Bytes, encode_png, image_format
 from rollreg.media.jpeg import encode_jpeg
 from rollreg.media.video_encoding import VideoEncoder, new_video
-from rollreg_lerobot.copying import copy_episode
+from rollreg_lerobot.copying import clips_to_copy, copied_statistics
 from rollreg_lerobot.files import pyarrow
+from rollreg_lerobot.joining import DraftVideo, PartCopier
+from rollreg_lerobot.layouts import Layout
 from rollreg_lerobot.schema import Schema
 from rollreg_lerobot.statistics import EpisodeStatistics, Summary
 from rollreg_lerobot.values import as_stored, images_to_arrow, to_arrow
@@ -35,14 +37,14 @@ class Draft(NamedTuple):
             names still hold text.
         summaries: For each feature that is numbers, what the dataset's statistics are made from.
         statistics: For each feature, the episode's own.
-        videos: Each camera's file.
+        videos: Where each camera's frames are.
     """
 
     length: int
     batches: Iterator[Any]
     summaries: dict[str, Summary]
     statistics: dict[str, dict[str, Any]]
-    videos: dict[str, Path]
+    videos: dict[str, DraftVideo]
 
 
 def numbered_columns(schema: Schema) -> list[str]:
@@ -50,26 +52,26 @@ def numbered_columns(schema: Schema) -> list[str]:
     return ["task_index", *schema.annotations]
 
 
-def write_drafts(part: rr.Part, schema: Schema, quantiles: bool) -> list[str]:
+def write_drafts(part: rr.Part, schema: Schema, layout: type[Layout]) -> list[str]:
     """Write a part's episodes a chunk of steps at a time, and return their tasks.
 
     Args:
         part: The episodes, and the folder for their files.
         schema: What their fields become.
-        quantiles: Whether each episode's statistics have quantiles.
+        layout: The version that they are for.
     """
     tasks: dict[str, None] = {}
+    copied = (name for name, camera in schema.cameras.items() if camera.is_copied)
+    copiers = {name: PartCopier(schema.fps, layout.joins_videos) for name in copied}
     ipc, stream = pyarrow().ipc, None
     options = ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with ExitStack() as stack:
         notes = stack.enter_context((part.folder / _EPISODES).open("w"))
         file = stack.enter_context((part.folder / _STEPS).open("wb"))
         for number, episode in enumerate(part.dataset.episodes):
-            videos = {name: f"{number}-{i}.part" for i, name in enumerate(schema.stored("video"))}
-            paths = {name: part.folder / path for name, path in videos.items()}
-            drafter, count = _EpisodeDrafter(episode, schema, quantiles), 0
+            drafter, count = _EpisodeDrafter(episode, schema, layout.has_quantiles), 0
             with ExitStack() as open_videos:
-                drafter.begin_videos(paths, open_videos)
+                videos = drafter.begin_videos(part.folder / str(number), copiers, open_videos)
                 for batch in drafter.batches():
                     if stream is None:
                         stream = ipc.new_stream(file, batch.schema, options=options)
@@ -78,8 +80,10 @@ def write_drafts(part: rr.Part, schema: Schema, quantiles: bool) -> list[str]:
                     for column in numbered_columns(schema):
                         tasks |= dict.fromkeys(batch[column].unique().to_pylist())
                     count += 1
-            files = {schema.columns[name]: path for name, path in videos.items()}
+            files = {column: [video.file.name, video.first] for column, video in videos.items()}
             notes.write(json.dumps([len(episode), count, *drafter.statistics(), files]) + "\n")
+    for copier in copiers.values():
+        copier.flush()
     return list(tasks)
 
 
@@ -92,17 +96,28 @@ class _EpisodeDrafter:
         self._encoders: dict[str, VideoEncoder] = {}
         self._copied: dict[str, dict[str, Any]] = {}  # The statistics of each copied camera.
 
-    def begin_videos(self, paths: Mapping[str, Path], stack: ExitStack) -> None:
-        """Copy the cameras that are copied, and open the others' files until `stack` closes."""
-        episode, fps = self._episode, self._schema.fps
-        for name, path in paths.items():
-            camera = self._schema.cameras[name]
+    def begin_videos(
+        self, stem: Path, copiers: Mapping[str, PartCopier], stack: ExitStack
+    ) -> dict[str, DraftVideo]:
+        """Hand over the cameras that are copied, and open the others' files until `stack` closes.
+
+        Returns:
+            Where each camera's frames will be. The names of new files start with `stem`.
+        """
+        episode, schema, videos = self._episode, self._schema, {}
+        for number, name in enumerate(schema.stored("video")):
+            camera, path = schema.cameras[name], Path(f"{stem}-{number}.part")
             if camera.codec:
-                video = new_video(path, camera.codec, camera.feature.spec, fps)
-                self._encoders[name] = stack.enter_context(video)
+                encoder = new_video(path, camera.codec, camera.feature.spec, schema.fps)
+                self._encoders[name] = stack.enter_context(encoder)
+                video = DraftVideo(path, 0, len(episode))
             else:
-                entry = copy_episode(episode, name, camera.feature, path, fps, self._quantiles)
-                self._copied[name] = entry
+                video = copiers[name].add(clips_to_copy(episode, name), path)
+                self._copied[name] = copied_statistics(
+                    episode, name, camera.feature, self._quantiles
+                )
+            videos[schema.columns[name]] = video
+        return videos
 
     def batches(self) -> Iterator[Any]:
         """Yield the episode's record batches, and feed the encoders."""
@@ -183,5 +198,8 @@ def read_drafts(part: rr.Part) -> Iterator[Draft]:
                 (stream.read_next_batch() for _ in range(count)),
                 {name: Summary.from_json(data) for name, data in summaries.items()},
                 statistics,
-                {name: part.folder / path for name, path in videos.items()},
+                {
+                    c: DraftVideo(part.folder / file, first, length)
+                    for c, (file, first) in videos.items()
+                },
             )

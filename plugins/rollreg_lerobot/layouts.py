@@ -15,7 +15,7 @@ from rollreg.support import ordered_map
 from rollreg_lerobot.files import parquet, pyarrow
 from rollreg_lerobot.index import V2_EPISODES, V3_EPISODES
 from rollreg_lerobot.info import TASK
-from rollreg_lerobot.joining import joinable_runs
+from rollreg_lerobot.joining import DraftVideo, joinable_runs
 from rollreg_lerobot.stated_statistics import V2_STATISTICS
 from rollreg_lerobot.texts import V2_TASKS, V3_TASKS
 
@@ -51,6 +51,7 @@ class Layout(ABC):
         version: Its name in `info.json`.
         data_path: The template for the names of tables.
         video_path: The template for the names of videos.
+        joins_videos: Whether a video may hold several episodes.
         has_quantiles: Whether an episode's statistics have to have quantiles.
         max_seconds: An episode's timestamps have to stay below this.
     """
@@ -58,6 +59,7 @@ class Layout(ABC):
     version: str
     data_path: str
     video_path: str
+    joins_videos: bool
     has_quantiles: bool
     max_seconds: float
 
@@ -69,7 +71,9 @@ class Layout(ABC):
         """Return the path in the dataset of the file for an episode's rows."""
 
     @abstractmethod
-    def place_videos(self, camera: str, videos: Sequence[Path], root: Path) -> dict[str, Path]:
+    def place_videos(
+        self, camera: str, videos: Sequence[DraftVideo], root: Path
+    ) -> dict[str, Path]:
         """Return the file for each path in the dataset, given a camera's video of each episode.
 
         Any new files are written into `root`. Call this for each camera before `write_lists`.
@@ -95,15 +99,20 @@ class V21(Layout):
     version = "v2.1"
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+    joins_videos = False
     has_quantiles = False
     max_seconds = 1024  # From there on, float32 is too coarse for LeRobot's check of timestamps.
 
     def table(self, part: int, episode: int) -> str:
         return self.data_path.format(episode_chunk=episode // _CHUNK, episode_index=episode)
 
-    def place_videos(self, camera: str, videos: Sequence[Path], root: Path) -> dict[str, Path]:
+    def place_videos(
+        self, camera: str, videos: Sequence[DraftVideo], root: Path
+    ) -> dict[str, Path]:
         name = partial(self.video_path.format, video_key=camera)
-        return {name(episode_chunk=n // _CHUNK, episode_index=n): f for n, f in enumerate(videos)}
+        return {
+            name(episode_chunk=n // _CHUNK, episode_index=n): v.file for n, v in enumerate(videos)
+        }
 
     def info(self, episodes: int) -> dict[str, Any]:
         videos, chunks = episodes * len(self._cameras), -(-episodes // _CHUNK)
@@ -128,6 +137,7 @@ class V30(Layout):
     version = "v3.0"
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+    joins_videos = True
     has_quantiles = True  # LeRobot cannot load a list of episodes of which only some have them.
     max_seconds = math.inf
 
@@ -139,11 +149,13 @@ class V30(Layout):
     def table(self, part: int, episode: int) -> str:
         return self.data_path.format(**_place(part))
 
-    def place_videos(self, camera: str, videos: Sequence[Path], root: Path) -> dict[str, Path]:
+    def place_videos(
+        self, camera: str, videos: Sequence[DraftVideo], root: Path
+    ) -> dict[str, Path]:
         def join(numbered: tuple[int, list[Clip]]) -> tuple[str, Path, list[int]]:
             number, clips = numbered
             name = self.video_path.format(video_key=camera, **_place(number))
-            if len(clips) == 1:
+            if len(clips) == 1 and len(clips[0].frames) == len(clips[0].index):
                 return name, clips[0].index.file.local_path(), [0]
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             write_clips(root / name, clips, self._fps)

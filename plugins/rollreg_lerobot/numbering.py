@@ -13,6 +13,7 @@ import rollreg as rr
 from rollreg_lerobot.drafts import Draft, numbered_columns, read_drafts
 from rollreg_lerobot.files import parquet, pyarrow
 from rollreg_lerobot.info import COUNTERS, TIMESTAMP, Feature
+from rollreg_lerobot.joining import DraftVideo
 from rollreg_lerobot.layouts import Layout, Written
 from rollreg_lerobot.schema import Schema, timestamps
 from rollreg_lerobot.statistics import EpisodeStatistics, Summary, merge_into
@@ -42,7 +43,7 @@ class Numbering:
         layout: Where files go.
         listing: A new file, which gets a JSON line with each episode's `Written`.
         totals: After `run`, the summary of each feature.
-        videos: After `run`, each camera's file for each episode.
+        videos: After `run`, each camera's video of each episode.
     """
 
     part: rr.Part
@@ -54,7 +55,7 @@ class Numbering:
     layout: Layout
     listing: Path
     totals: dict[str, Summary] = field(default_factory=dict)
-    videos: dict[str, list[Path]] = field(default_factory=dict)
+    videos: dict[str, list[DraftVideo]] = field(default_factory=dict)
 
     def run(self, root: Path) -> None:
         """Write the part's tables into the dataset's folder."""
@@ -77,8 +78,8 @@ class Numbering:
                 written = Written(number, self.number, start, draft.length, list(tasks), stats)
                 listing.write(json.dumps(written) + "\n")
                 merge_into(self.totals, draft.summaries | counted.summaries)
-                for camera, path in draft.videos.items():
-                    self.videos.setdefault(camera, []).append(path)
+                for camera, video in draft.videos.items():
+                    self.videos.setdefault(camera, []).append(video)
                 start += draft.length
 
     def _numbered(

@@ -133,7 +133,7 @@ class LeRobotWriter(rr.Writer):
 
     def write_part(self, part: rr.Part) -> list[str]:
         """Write the part's drafts, and return its tasks."""
-        return write_drafts(part, self._schemas[part.split], LAYOUTS[self._version].has_quantiles)
+        return write_drafts(part, self._schemas[part.split], LAYOUTS[self._version])
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
         files: dict[str, Path] = {}

@@ -61,6 +61,10 @@ class Clip:
         units = (unit for kind, unit in self._first_units if kind in kinds)
         return format, tuple(unit for unit in units if unit not in format.header)
 
+    def nbytes(self) -> int:
+        """Return the size of its packets."""
+        return int(self.index.sizes[self.packets.start : self.packets.stop].sum())
+
     def order(self) -> Rows:
         """Return which of the clip's frames each of its packets is, counting from its first."""
         frames = self.index.frame_of[self.packets.start : self.packets.stop]

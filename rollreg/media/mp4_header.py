@@ -60,7 +60,7 @@ def mp4_header(
 def _movie(
     description: TrackDescription, sample_table: bytes, ticks_a_second: int, ticks: int, lead: int
 ) -> bytes:
-    """Return the box that describes a file of one video track. It has no date, so it is repeatable."""
+    """Return the box that describes a file of one video track. Its dates are left at zero."""
     timing = struct.pack(">B19xIQ", 1, ticks_a_second, ticks)  # Version 1 has 64-bit times.
     data_is_here = _box(b"dref", struct.pack(">4xI", 1), _box(b"url ", struct.pack(">I", 1)))
     media = _box(

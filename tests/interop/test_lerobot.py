@@ -165,10 +165,12 @@ def test_videos_and_unusual_fields(version, tmp_path):
     unusual = rr.from_episodes(episodes)
     rr.convert(unusual, tmp_path / "out/unusual", "lerobot", fps=12.5, version=version)
     copied = {}
-    for name, options in ENCODINGS.items():
+    # LeRobot's PyAV backend cannot seek in open groups of pictures, also not in the source.
+    for name in ENCODINGS if version == "v3.0" else ("short groups", "one group", "av1"):
+        options = ENCODINGS[name]
         source = rr.open(write_dataset(tmp_path / name, lengths=(15, 1, 9), **options))
-        copied[name] = source.subset([2, 1, 0]).select(CAMERA, "action", "task")
-        rr.convert(copied[name], tmp_path / "out" / name, "lerobot", version=version)
+        copied[f"copied {name}"] = view = source.subset([2, 1, 0]).select(CAMERA, "action", "task")
+        rr.convert(view, tmp_path / f"out/copied {name}", "lerobot", version=version)
     rr.convert(plain, tmp_path / "out/jpeg", "lerobot", fps=15, version=version, images="jpeg")
     tolerances["jpeg"] = 3
     found = read_with_lerobot(tmp_path / "out", version, "action")
