@@ -23,7 +23,6 @@ from rollreg.sources.locating import Location, locate
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.durable import write_atomically
 from rollreg.support.names import abridged, unknown_name
-from rollreg.support.values import real_number
 from rollreg.transforms.staged import StagedTransform
 
 FILE_VERSION = 1
@@ -70,11 +69,11 @@ class Normalize(StagedTransform):
     ) -> None:
         try:
             terms = np.array(np.broadcast_arrays(center, scale, limit), np.float64)
-        except (TypeError, ValueError) as error:
-            kind = WrongTypeError if isinstance(error, TypeError) else UsageError
-            raise kind(
-                f"center, scale and limit must be numbers that fit each other: {error}. For "
-                "statistics, use Normalize.from_stats"
+        except ValueError as error:
+            raise UsageError(f"center, scale and limit do not fit each other: {error}") from None
+        except TypeError:
+            raise WrongTypeError(
+                "center, scale and limit must be numbers. For statistics, use Normalize.from_stats"
             ) from None
         if not (np.isfinite(terms[:2]).all() and terms[1].all() and (terms[2] > 0).all()):
             raise UsageError("center and scale must be finite, scale not 0, and limit above 0")
@@ -111,11 +110,10 @@ class Normalize(StagedTransform):
         if not hasattr(stats, "quantile"):
             raise UsageError("pass the statistics of one field, such as rr.stats(ds)['action']")
         center, scale = map(np.array, _center_and_scale(stats, method))
-        limit = np.full(
-            center.shape,
-            real_number("clip", np.asarray(clip) if isinstance(clip, np.bool_) else clip, 0, np.inf)
-            or np.inf,
-        )
+        try:
+            limit = np.full(center.shape, float(clip) or np.inf)
+        except (TypeError, ValueError):
+            raise WrongTypeError(f"clip must be a number, True or False, not {clip!r}") from None
         skipped = np.zeros(center.shape or (1,), bool)
         try:
             skipped[..., np.ravel(skip).tolist()] = True
