@@ -87,7 +87,8 @@ def serve(tunings, size, arguments):
     rates = {}
     for name, make in tunings.items():
         with closing(make()) as batches:
-            next(batches)
+            for _ in range(2 * CPUS):  # Every worker has to be up before the timing starts.
+                next(batches)
             rates[name] = samples_per_second(batches, size, arguments.seconds)
     with closing(tunings[max(rates, key=rates.get)]()) as batches:
         np.savez(arguments.serve, **{key: np.asarray(v) for key, v in next(batches).items()})
