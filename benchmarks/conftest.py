@@ -65,7 +65,7 @@ def measure(request, declared_sides, monkeypatch):
         best = {"seconds": min(times.other), "own_seconds": min(times.own)}
         _timings[case, side] = _timings[case, side]._replace(**best)
 
-    def measure(case, side, run, *, rounds=None, one_cpu=False):
+    def measure(case, side, run, *, one_cpu=False):
         if one_cpu:
             os.sched_setaffinity(0, {max(all_cpus)})
             torch.set_num_threads(1)
