@@ -24,7 +24,9 @@ def _is_run(folder: rr.Source) -> bool:
 
 def is_replay(source: rr.Source) -> bool:
     """Return whether a folder holds checkpoints, or is a run or a game as they are published."""
-    return _has_checkpoint(source) or _is_run(source) or bool(source.folders(_is_run))
+    if _has_checkpoint(source) or _is_run(source):
+        return True
+    return _is_run(source / "1") or source.has_only_folders(_is_run)
 
 
 def _checkpoint_numbers(folder: rr.Source) -> list[int]:

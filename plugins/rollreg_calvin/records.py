@@ -16,26 +16,19 @@ _FILE_NAME = re.compile(r"[0-9]+\.tfrecord(\.gz)?")
 
 
 def _has_records(folder: rr.Source) -> bool:
-    return any(_FILE_NAME.fullmatch(file.name) for file in folder.iterdir())
-
-
-def _seems_to_have_records(folder: rr.Source) -> bool:
-    """Look at only the first entries, since any folder may be sniffed, however large."""
     return folder.has_entry(lambda file: _FILE_NAME.fullmatch(file.name))
 
 
 def list_splits(source: rr.Source) -> list[str]:
     """List the folders with records, unless the source has records itself."""
-    if _has_records(source):
-        return []
-    return sorted(folder.name for folder in source.glob("*") if _has_records(folder))
+    return [] if _has_records(source) else source.folders(_has_records)
 
 
 def is_records(source: rr.Source) -> bool:
     """Return whether it is a record file, a folder of them, or a folder of such folders."""
-    if _FILE_NAME.fullmatch(source.name) or _seems_to_have_records(source):
+    if _FILE_NAME.fullmatch(source.name) or _has_records(source):
         return True
-    return source.has_only_folders(_seems_to_have_records)
+    return source.has_only_folders(_has_records)
 
 
 def _files(source: rr.Source) -> list[rr.Source]:
