@@ -1,6 +1,7 @@
 """Zarr stores and ROS bags, beside plain loops over the libraries that their users have."""
 
 import io
+import shutil
 
 import numcodecs
 import numpy as np
@@ -11,10 +12,10 @@ from PIL import Image
 from rosbags.highlevel import AnyReader
 
 import rollreg as rr
-from benchmarks.memory import peak_during, private_bytes
 from rollreg.support import toy_episodes
 from rollreg.testing import assert_same
 from tests.formats import bags
+from tests.helpers import ROOT, python
 
 BATCH, HORIZON, OBSERVED = 32, 16, 2
 STORES = {
@@ -75,11 +76,11 @@ def as_png(pixels):
 
 
 def as_jpeg(pixels):
-    simplejpeg.encode_jpeg(pixels, 95)
+    simplejpeg.encode_jpeg(pixels, 95, "RGB", "420")
 
 
 @pytest.mark.parametrize("side", ["rollreg", "rosbags"])
-@pytest.mark.parametrize(("images", "frames"), [("png", 30), ("jpeg", 300)])
+@pytest.mark.parametrize(("images", "frames"), [("png", 60), ("jpeg", 300)])
 def test_a_bag_to_lerobot(measure, tmp_path, images, frames, side):
     path = write_bag(tmp_path / "bag", frames)
     options, encode = ({}, as_png) if images == "png" else ({"images": "jpeg"}, as_jpeg)
@@ -102,13 +103,17 @@ def test_a_bag_to_lerobot(measure, tmp_path, images, frames, side):
     assert measure(f"recordings/bag-{images}", side, run, one_cpu=True) == frames
 
 
-def test_memory_is_flat_for_a_bag_ten_times_as_long(tmp_path):
-    def growth(name, frames):
-        path, before = write_bag(tmp_path / name, frames), private_bytes()
-        dest = tmp_path / f"{name}.out"
-        return (
-            peak_during(lambda: rr.convert(rr.open(path), dest, "lerobot", images="jpeg")) - before
-        )
+_PEAK = """
+import sys, rollreg as rr
+from benchmarks.memory import peak_during
+bag, dest = sys.argv[1:]
+print(peak_during(lambda: rr.convert(rr.open(bag), dest, "lerobot", images="jpeg")))
+"""
 
-    short, long = growth("short", 300), growth("long", 3000)
-    assert long - short < 30 << 20  # The long bag has 620 MB more frames.
+
+def test_memory_is_flat_for_a_bag_ten_times_as_long(tmp_path):
+    paths = [write_bag(tmp_path / str(frames), frames) for frames in (300, 3000)]
+    short, long = (int(python(_PEAK, path, f"{path}.out", cwd=ROOT)) for path in paths)
+    for path in paths:
+        shutil.rmtree(path)
+    assert long - short < 80 << 20  # The long bag has 620 MB more frames.

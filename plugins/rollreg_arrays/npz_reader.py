@@ -9,7 +9,7 @@ from rollreg.codecs import NpzMember, interpreting, list_npz
 from rollreg.columns import NpzEpisodes
 from rollreg.sidecar import read_manifest
 from rollreg_arrays.manifest import has_only_splits, splits_with
-from rollreg_arrays.npz_episodes import irregular_arrays, open_episode_files, scan_files
+from rollreg_arrays.npz_episodes import Members, irregular_arrays, open_episode_files, scan_files
 from rollreg_arrays.npz_notes import SINGLE_FIELD, has_notes, read_notes
 
 MANIFEST = "rollreg-npz.json"
@@ -17,6 +17,7 @@ VERSION = 1
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "eval", "test"}
 _ENTRIES_SNIFFED = 20
+_BELIEVED_STEPS = 100_000  # Listing so many rows costs little, even if the file lacks them.
 
 
 def list_splits(source: rr.Source) -> list[str]:
@@ -113,15 +114,28 @@ def _open_written(folder: rr.Source) -> rr.Dataset:
     manifest = read_manifest(folder / MANIFEST, "npz", [VERSION])
     with interpreting(folder / MANIFEST):
         files = [folder / entry["file"] for entry in manifest.description["episodes"]]
+    scanned = scan_files(files)[0]
+    lengths = list(map(_believable_length, manifest.lengths, files, scanned))
     group = NpzEpisodes(
         files,
-        scan_files(files)[0],
-        lengths=manifest.lengths,
+        scanned,
+        lengths=[0 if isinstance(length, rr.DataError) else length for length in lengths],
         required=manifest.specs,
         void_dtype="bfloat16",
         known=manifest.specs,
     )
-    return manifest.dataset(group.columns())
+    return manifest.dataset(group.columns(), lengths)
+
+
+def _believable_length(length: int, file: rr.Source, members: Members) -> int | rr.DataError:
+    """Return a manifest's length, or an error if it is huge and the file does not bear it out."""
+    if length <= _BELIEVED_STEPS:
+        return length
+    if isinstance(members, rr.DataError):
+        return members
+    if any(member.header.shape[0] == length for member in members.values()):
+        return length
+    return rr.DataError(f"has no array of the {length:,} steps that {MANIFEST} gives it", file)
 
 
 def _open_array_episodes(

@@ -1,20 +1,22 @@
 """Bags as episodes, and reading their steps."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import Bytes, decode_images
 from rollreg.columns import Access, Block, EpisodeGroup, Layout, survey
-from rollreg.sources.blame import blaming
+from rollreg.sources.blame import blamed
+from rollreg.storage.ranges import group_by
 from rollreg_rosbag import cameras, timing
 from rollreg_rosbag.choosing import IndexedBag, Selection
 from rollreg_rosbag.fields import TopicFields, as_metadata, field_name
 from rollreg_rosbag.messages import COMPRESSED_IMAGE
+
+T = TypeVar("T")
 
 
 class BagEpisode:
@@ -67,24 +69,33 @@ class BagEpisode:
         specs = {name: spec for f in self.fields.values() for name, spec in f.specs.items()}
         return Layout(self.bag.source, {n: (self.length, specs[n]) for n in names if n in specs})
 
-    def messages(self, steps: Mapping[str, rr.Rows]) -> Iterator[tuple[str, int, Any]]:
-        """Yield (topic, position in its steps, message), going through the files once."""
-        topics = [(topic, position) for topic, own in steps.items() for position in range(len(own))]
+    def read(
+        self, steps: Mapping[str, rr.Rows], extract: Callable[[str, Any, rr.Source], T]
+    ) -> Iterator[tuple[str, int, T]]:
+        """Go through the files once for some steps of some topics.
+
+        Args:
+            steps: The steps that are wanted of each topic.
+            extract: `extract(topic, message, file)` returns what is wanted of a message. What it
+                raises is taken for a fault of that message.
+
+        Yields:
+            The topic, the position in its steps, and what `extract` returned.
+        """
+        wanted = [(topic, position) for topic, own in steps.items() for position in range(len(own))]
         places = np.concatenate([self.places[topic][own] for topic, own in steps.items()])
+        files = [self.bag.files[number].version.file for number in places["file"].tolist()]
         for index, stored in self.bag.read(places):
-            topic, position = topics[index]
-            with self.blaming(topic, steps[topic][position]):
-                message = self.fields[topic].type.decode(stored)
-            yield topic, position, message
-
-    def blaming(self, topic: str, step: int) -> AbstractContextManager[None]:
-        """Return a context in which a failure is a fault of the message that a step shows."""
-        problem = f"the message on {topic} for step {step} cannot be used"
-        return blaming(self.file(topic, step), problem)
-
-    def file(self, topic: str, step: int) -> rr.Source:
-        """Return the file that holds the message which a step shows."""
-        return self.bag.files[int(self.places[topic]["file"][step])].version.file
+            (topic, position), file = wanted[index], files[index]
+            try:
+                values = extract(topic, self.fields[topic].type.decode(stored), file)
+            except Exception as error:
+                step = steps[topic][position]
+                problem = f"the message on {topic} for step {step} cannot be used"
+                if (verdict := blamed(error, file, problem)) is error:
+                    raise
+                raise verdict from error
+            yield topic, position, values
 
 
 class BagEpisodes(EpisodeGroup):
@@ -115,22 +126,33 @@ class BagEpisodes(EpisodeGroup):
             topic: np.unique(np.concatenate([wanted[field] for field in fields]))
             for topic, fields in by_topic.items()
         }
-        rows: dict[str, list[Any]] = {f: [None] * len(steps[self._topics[f]]) for f in wanted}
-        for topic, position, message in bag.messages(steps):
-            fields, step = bag.fields[topic], steps[topic][position]
-            for field in by_topic[topic]:
-                with bag.blaming(topic, step):
-                    if not fields.is_camera:
-                        rows[field][position] = fields.row(field, message, self._joints[topic])
-                        continue
-                    frame = self._frame(field, fields, message, bag.file(topic, step))
-                # Frames go on one by one, so that only the batch holds them all.
-                put = np.flatnonzero(wanted[field] == step)
-                yield field, Block(frame, np.zeros_like(put), put)
-        for field, own in wanted.items():
-            if not bag.fields[topic := self._topics[field]].is_camera:
-                take = steps[topic].searchsorted(own)
-                yield field, Block(np.stack(rows[field]), take, np.arange(len(own)))
+        takes = {
+            field: steps[self._topics[field]].searchsorted(own) for field, own in wanted.items()
+        }
+        puts = {f: dict(group_by(takes[f])) for f in wanted if self.specs[f].kind == "image"}
+        rows = {
+            f: np.empty(
+                (len(steps[self._topics[f]]), *self.specs[f].fixed_shape), self.specs[f].dtype
+            )
+            for f in wanted
+            if f not in puts
+        }
+
+        def extract(topic: str, message: Any, file: rr.Source) -> list[rr.Array]:
+            fields = bag.fields[topic]
+            if fields.is_camera:
+                return [self._frame(by_topic[topic][0], fields, message, file)]
+            return [fields.row(field, message, self._joints[topic]) for field in by_topic[topic]]
+
+        for topic, position, values in bag.read(steps, extract):
+            for field, value in zip(by_topic[topic], values, strict=True):
+                if field in rows:
+                    rows[field][position, ...] = value
+                else:  # Frames go on one by one, so that only the batch holds them all.
+                    put = puts[field][position]
+                    yield field, Block(value, np.zeros(len(put), np.int64), put)
+        for field, values_by_step in rows.items():
+            yield field, Block(values_by_step, takes[field], np.arange(len(takes[field])))
 
     def _frame(self, field: str, fields: TopicFields, message: Any, file: rr.Source) -> rr.Array:
         """Return a camera's message as an array of one frame."""
@@ -147,9 +169,9 @@ class BagEpisodes(EpisodeGroup):
         if bag.fields[topic].type.name != COMPRESSED_IMAGE:
             return None
         images: list[Bytes] = [b""] * len(steps)
-        for _, position, message in bag.messages({topic: steps}):
-            with bag.blaming(topic, steps[position]):
-                images[position] = bytes(cameras.image_file(message))
+        files = bag.read({topic: steps}, lambda _, message, __: bytes(cameras.image_file(message)))
+        for _, position, file in files:
+            images[position] = file
         return images
 
     def check_episode(self, episode: int, field: str, *, deep: bool) -> None:

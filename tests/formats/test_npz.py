@@ -201,3 +201,15 @@ def test_the_irregular_recordings(real_data):
     first, second = rr.open(real_data / "failing/one-more-observation").episodes
     assert (first["obs"].tolist(), first.meta["success"]) == ([0, 1, 2, 3, 4], True)
     assert second["next_obs"].tolist() == [11, 12, 13, 14, 15]
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_huge_length_in_the_manifest_makes_only_its_episode_unreadable(tmp_path, lost):
+    manifest = sample("npz", tmp_path) / "rollreg-npz.json"
+    content = json.loads(manifest.read_text())
+    content["episodes"][1]["length"] = 300_000_000
+    manifest.write_text(json.dumps(content))
+    if lost:
+        (tmp_path / "1.npz").unlink()
+    assert [e.id for e in rr.open(tmp_path).episodes if not e.readable] == ["1"]
+    assert [fault.file for fault in rr.check(tmp_path)] == [str(tmp_path / "1.npz")]
