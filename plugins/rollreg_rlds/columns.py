@@ -11,7 +11,7 @@ from rollreg import codecs
 from rollreg.columns import Access, Block, EpisodeGroup, Survey
 from rollreg.storage.ranges import Ranges
 from rollreg_rlds.index import LARGEST_PADDED, Record, list_keys
-from rollreg_rlds.records import Entry, Records, Span
+from rollreg_rlds.records import Entry, Records
 from rollreg_rlds.schema import Leaf
 from rollreg_rlds.values import Shape, Values, mask_rank
 
@@ -31,9 +31,7 @@ class _Request(NamedTuple):
         own = slice(*self.episodes.searchsorted([first, last + 1]))
         return self._replace(episodes=self.episodes[own], steps=self.steps[own], put=self.put[own])
 
-    def cover(
-        self, in_parts: rr.Array, lengths: rr.Rows
-    ) -> tuple[list[tuple[int, int, int]], rr.Rows]:
+    def cover(self, in_parts: rr.Array, lengths: rr.Rows) -> tuple[rr.Rows, rr.Rows]:
         """Choose the runs of steps to read.
 
         Args:
@@ -41,8 +39,8 @@ class _Request(NamedTuple):
             lengths: The length of every episode.
 
         Returns:
-            Each run's episode, first step and stop, and the place of each wanted step among the
-            steps of all the runs.
+            The runs as the spans that `Records.read` takes, with 0 for the number of the list; and
+            the place of each wanted step among the steps of all the runs.
         """
         episodes, steps = self.episodes, self.steps
         breaks = (episodes[1:] != episodes[:-1]) | (in_parts[1:] & (steps[1:] > steps[:-1] + 1))
@@ -50,7 +48,7 @@ class _Request(NamedTuple):
         owners, partial = episodes[begins], in_parts[begins]
         firsts, stops = steps[begins] * partial, np.where(partial, steps[ends] + 1, lengths[owners])
         shifts = (stops - firsts).cumsum() - stops
-        runs = list(zip(owners.tolist(), firsts.tolist(), stops.tolist(), strict=True))
+        runs = np.array([owners, np.zeros_like(owners), firsts, stops])
         return runs, steps + shifts[begins.cumsum() - 1]
 
 
@@ -189,10 +187,9 @@ class Fields(EpisodeGroup):
         Yields:
             Each field, what was read of it, the wanted rows of that, and their `put`.
         """
-        spans: list[Span] = []
-        fields = []
+        spans, fields, count = [], [], 0
         for request in requests:
-            covers: dict[bytes, tuple[list[tuple[int, int, int]], rr.Rows]] = {}
+            covers: dict[bytes, tuple[rr.Rows, rr.Rows]] = {}
             for field in request.fields:
                 leaf = self._leaves[self._masks.get(field, field)]
                 in_parts = self._records.has_table[request.episodes, self._keys[leaf.keys.items]]
@@ -201,10 +198,11 @@ class Fields(EpisodeGroup):
                 runs, rows = covers[alike]
                 places = {}
                 for key in leaf.keys.all:
-                    places[key], number = slice(len(spans), len(spans) + len(runs)), self._keys[key]
-                    spans += [(episode, number, first, stop) for episode, first, stop in runs]
+                    spans.append(own_spans := runs.copy())
+                    own_spans[1], places[key] = self._keys[key], slice(count, count + runs.shape[1])
+                    count += runs.shape[1]
                 fields.append((field, leaf, places, rows, request))
-        contents = self._records.read(spans)
+        contents = self._records.read(np.concatenate(spans, axis=1))
         for field, leaf, places, rows, request in fields:
             file = str(self._records.files[request.episodes[0]])
             features = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from crc32c import crc32c
@@ -16,16 +17,22 @@ from rollreg_rlds.index import NO_TABLE, READ_WHOLE, Record, StoredList
 from rollreg_rlds.shards import ShardFile, whole_record
 
 Entry = tuple[ShardFile, Record | rr.DataError]
-Span = tuple[int, int, int, int]
-"""An episode, the number of one of its lists, and the first step and the stop to read of that.
-
-Unless the list has a table of its items, those have to be all its steps.
-"""
 
 # Local records are decoded while they are in the CPU's cache. Remote ones share a round trip.
 _LOCAL_BYTES_AT_ONCE, _REMOTE_BYTES_AT_ONCE = 4 << 20, 64 << 20
 _WORTH_MAPPING = 1 << 19
 _TABLE_ROW = 8
+
+
+class _Part(NamedTuple):
+    """The bytes of a large record that hold a span, and the running CRC before and after them."""
+
+    span: int
+    episode: int
+    start: int
+    stop: int
+    checksum_before: int
+    checksum_after: int
 
 
 class Records:
@@ -68,38 +75,54 @@ class Records:
         """Return the kind of list that these episodes have for a key. An empty one has none."""
         return int(self._lists[episodes, key, 0].max())
 
-    def read(self, spans: Sequence[Span]) -> list[memoryview]:
-        """Return the verified content of each span, from one round of reads."""
-        episodes, keys, _, _ = zip(*spans, strict=True)
-        lists = self._lists[episodes, keys].tolist()
-        small = [e for e in dict.fromkeys(episodes) if self._places[e][1] < READ_WHOLE]
+    def read(self, spans: rr.Rows) -> list[memoryview]:
+        """Return the verified content of some spans, from one round of reads.
+
+        Args:
+            spans: A column for each: its episode, the number of one of its lists, and the first
+                step and the stop. Unless the list has a table, those have to cover all its steps.
+        """
+        episodes, keys = spans[:2]
+        is_large = self._sizes[episodes] >= READ_WHOLE
+        small = np.unique(episodes[~is_large]).tolist()
+        found, parts = self._locate_parts(spans, np.flatnonzero(is_large))
         ranges = [(episode, 0, self._places[episode][1]) for episode in small]
-        found: list[memoryview | None] = [None] * len(spans)
-        parts = [n for n, episode in enumerate(episodes) if self._places[episode][1] >= READ_WHOLE]
-        tables = self._tables({spans[n][:2] for n in parts if lists[n][4] != NO_TABLE})
-        expected = []
-        for n in parts:
-            (episode, key, first, stop), (_, start, end, after, table_at, _) = spans[n], lists[n]
-            before = 0
-            if table_at != NO_TABLE:
+        fetched = self._read_ranges(ranges + [(p.episode, p.start, p.stop) for p in parts])
+        records = dict(zip(small, map(self._verified_record, small, fetched), strict=True))
+        for part, data in zip(parts, fetched[len(small) :], strict=True):
+            if crc32c(data, part.checksum_before) != part.checksum_after:
+                raise self._corrupt(part.episode)
+            found[part.span] = data
+        starts, stops = self._lists[episodes, keys, 1:3].T.tolist()
+        return [
+            found[span] if span in found else records[episode][starts[span] : stops[span]]
+            for span, episode in enumerate(episodes.tolist())
+        ]
+
+    def _locate_parts(
+        self, spans: rr.Rows, chosen: rr.Rows
+    ) -> tuple[dict[int, memoryview], list[_Part]]:
+        """Return, of the chosen spans, the content of those that are mapped, and the others."""
+        mapped: dict[int, memoryview] = {}
+        parts: list[_Part] = []
+        if not len(chosen):
+            return mapped, parts
+        wanted = spans[:, chosen]
+        lists = map(StoredList._make, self._lists[wanted[0], wanted[1]].tolist())
+        tabled = wanted[:2, self.has_table[wanted[0], wanted[1]]].tolist()
+        tables = self._tables(set(zip(*tabled, strict=True)))
+        for span, (episode, key, first, stop), own in zip(
+            chosen.tolist(), wanted.T.tolist(), lists, strict=True
+        ):
+            if own.table_at != NO_TABLE:
                 table = tables[episode, key]
                 (low, before), (high, after) = table[first].tolist(), table[stop].tolist()
-                start, end = start + low, start + high
-            elif end - start >= _WORTH_MAPPING:
-                found[n] = self._mapped_list(episode, key)
-                continue
-            ranges.append((episode, start, end))
-            expected.append((n, before, after))
-        fetched = self._read_ranges(ranges)
-        records = dict(zip(small, map(self._verified_record, small, fetched), strict=True))
-        for (n, before, after), data in zip(expected, fetched[len(small) :], strict=True):
-            if crc32c(data, before) != after:
-                raise self._corrupt(episodes[n])
-            found[n] = data
-        return [
-            records[episode][stored[1] : stored[2]] if data is None else data
-            for episode, stored, data in zip(episodes, lists, found, strict=True)
-        ]
+                parts.append(_Part(span, episode, own.start + low, own.start + high, before, after))
+            elif own.stop - own.start < _WORTH_MAPPING:
+                parts.append(_Part(span, episode, own.start, own.stop, 0, own.checksum))
+            else:
+                mapped[span] = self._mapped_list(episode, key)
+        return mapped, parts
 
     def check(self, episode: int, *, deep: bool) -> None:
         """Verify a whole record against its CRC, if opening did not.
@@ -163,6 +186,8 @@ class Records:
         """
         tables = {place: PROCESS_CACHE.find(self, place) for place in wanted}
         missing = [place for place, table in tables.items() if table is None]
+        if not missing:
+            return tables
         ranges = {}
         for episode, key in missing:
             shard, stored = self._shards[episode], StoredList(*self._lists[episode, key].tolist())

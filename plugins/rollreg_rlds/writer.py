@@ -40,7 +40,7 @@ class RldsWriter(rr.Writer):
             default, or with "keep", the source's JPEG and PNG files stay, and the rest become PNG.
         quality: For JPEG, from 1 to 100. By default 95.
         task: A text field, or a key of the episodes' metadata, to copy into the feature
-            `language_instruction`.
+            `language_instruction`. For robomimic, by default its `instruction`.
         profile: "openvla" writes what the input pipeline of OpenVLA and Octo loads: float32, JPEG,
             `action`, a nested `observation`, a `language_instruction` and a split `train`.
     """

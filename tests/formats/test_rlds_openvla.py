@@ -132,6 +132,12 @@ def test_the_instruction_comes_from_a_field_or_from_metadata(tmp_path, fields, m
     assert rr.open(tmp_path / "out")[:]["language_instruction"].tolist() == [text] * 3
 
 
+def test_robomimics_instruction_arrives_unasked(real_data, tmp_path):
+    data = rr.open(real_data / "failing/libero-suite")
+    rr.convert(data, tmp_path / "out", "rlds")
+    assert_same(rr.open(tmp_path / "out")[:]["language_instruction"], data[:]["instruction"])
+
+
 GOOD = {"action": NUMBERS, "image": FRAMES}
 RAGGED = rr.from_episodes(GOOD | {"points": np.ones((3, n))} for n in (1, 2))
 
