@@ -93,6 +93,10 @@ class EpisodeArrays(EpisodeGroup):
         fit = all(image_shape(data, file.source) == stored.spec.shape for data in images)
         return images if fit else None
 
+    def fingerprint(self, field: str, rows: rr.Rows) -> object:
+        """Return the rows' fingerprint, with whether their colours are swapped."""
+        return super().fingerprint(field, rows), field in self._swapped
+
 
 def _blocks(file: Hdf5File, stored: StoredField, rows: rr.Rows) -> Iterator[Block]:
     if not stored.encoded:

@@ -18,7 +18,7 @@ from rollreg_hdf5.options import checked_fps
 LAYOUT = "HDF5 files of any other layout, each an episode, in a folder or below it"
 _EPISODE_GROUP = re.compile(r"(episode|ep|trajectory|traj|demo|rollout)[_-]?\d+", re.IGNORECASE)
 _ONE_ROW_A_STEP = ("action", "actions", "reward", "rewards")
-_LEVELS_SNIFFED, _FOLDERS_SNIFFED, _ENTRIES_SNIFFED = 4, 12, 100
+_LEVELS_SNIFFED, _FOLDERS_SNIFFED, _ENTRIES_SNIFFED = 4, 3, 100
 _LONGEST_LIKELY_EPISODE = 10_000
 
 
@@ -27,25 +27,36 @@ def is_hdf5(source: rr.Source) -> bool:
 
     A damaged file counts too, so that opening it says what is wrong.
     """
-    files = list(filter(finding.has_signature, _files_nearby(source)))
+    files = list(filter(_may_be_hdf5, _files_nearby(source, _LEVELS_SNIFFED)))
     if not files or files[0].name == minari.DATA:
         return False
     return not finding.first_sound_passes(files, lambda root: _has_known_layout(root, files[0]))
 
 
-def _files_nearby(source: rr.Source) -> list[rr.Source]:
-    """Return a few HDF5 files from the first folder that has any, searching only a little way."""
-    pending = [(source, 0)]
-    for _ in range(_FOLDERS_SNIFFED):
-        if not pending:
-            break
-        folder, level = pending.pop()
-        if files := finding.first_files(folder):
-            return files
-        entries = islice(folder.iterdir(), _ENTRIES_SNIFFED if level < _LEVELS_SNIFFED else 0)
-        inner = [entry for entry in entries if not entry.name.startswith(".") and entry.is_dir()]
-        pending += [(entry, level + 1) for entry in sorted(inner, reverse=True)]
-    return []
+def _may_be_hdf5(file: rr.Source) -> bool:
+    """Return whether it starts as HDF5 does, or is so named but unreadable, like an LFS pointer."""
+    try:
+        return finding.has_signature(file)
+    except rr.DataError:
+        return bool(finding.named_like_hdf5([file]))
+
+
+def _files_nearby(source: rr.Source, levels: int) -> list[rr.Source]:
+    """Return a few HDF5 files of a folder, or from below if half of its first folders have any.
+
+    A folder that has them in one corner is more likely to hold unrelated datasets.
+    """
+    if (files := finding.first_files(source)) or not levels:
+        return files
+    entries = islice(source.iterdir(), _ENTRIES_SNIFFED)
+    folders = sorted(e for e in entries if not e.name.startswith(".") and e.is_dir())
+    folders, misses = folders[:_FOLDERS_SNIFFED], 0
+    for folder in folders:
+        found = _files_nearby(folder, levels - 1)
+        files, misses = files or found, misses + (not found)
+        if misses > len(folders) / 2:
+            return []
+    return files
 
 
 def _has_known_layout(root: Any, file: rr.Source) -> bool:

@@ -43,6 +43,7 @@ class MinariWriter(rr.Writer):
         action: The action's fields, likewise.
         reward: The field of rewards, or a number to give every step.
         terminal: The field that marks terminal states, or False if no episode ends in one.
+            Without such a field, each episode's `meta["terminal"]` says how it ended.
         dataset_id: Such as "lab/pick-v0". By default it is the destination's name, with "-v0"
             if it has no version. Minari looks for the dataset in the folder of that name.
     """
@@ -91,7 +92,9 @@ class MinariWriter(rr.Writer):
             self._dataset_id = name if _DATASET_ID.fullmatch(name) else f"{name}-v0"
             if self._dataset_id != dest.name and None in splits:
                 notes.append(f"for Minari to list it, name its folder {self._dataset_id}")
-        refusals = self._refusals(specs, roles) + writing.general_refusals(splits, self._arrays)
+        if roles.terminal == "is_terminal":
+            notes.append("RLDS's last step is kept as a step, though its action may not be valid")
+        refusals = self._refusals(splits, roles) + writing.general_refusals(splits, self._arrays)
         if versioned := [name for name in splits if name and VERSIONED_NAME.fullmatch(name)]:
             refusals.append(
                 f"the split {versioned[0]!r} would pass for a dataset: convert it alone"
@@ -111,7 +114,10 @@ class MinariWriter(rr.Writer):
             terminal=None if self._terminal is False else roles.terminal,
         )
 
-    def _refusals(self, specs: Mapping[str, rr.Spec], roles: Roles) -> list[str]:
+    def _refusals(self, splits: rr.Splits, roles: Roles) -> list[str]:
+        specs = next(iter(splits.values())).specs
+        episodes = (e for data in splits.values() for e in data.episodes if e.readable)
+        knows_ends = roles.terminal or all("terminal" in episode.meta for episode in episodes)
         lacking = {
             "observations: name them with observation=, or -w observation=FIELDS": (
                 not roles.observations
@@ -121,7 +127,7 @@ class MinariWriter(rr.Writer):
                 roles.reward is None and self._reward is None
             ),
             "terminals: name them with terminal=, or say with -w terminal=false that all episodes "
-            "were cut off": roles.terminal is None and self._terminal is None,
+            "were cut off": not knows_ends and self._terminal is None,
         }
         refusals = [f"Minari needs {what}" for what, is_lacking in lacking.items() if is_lacking]
         for field in filter(None, (roles.reward, roles.terminal, roles.timeout)):
@@ -142,7 +148,7 @@ class MinariWriter(rr.Writer):
             for index, episode in enumerate(part.dataset.episodes):
                 group = root.create_group(str(index))
                 writing.write_arrays(group, episode, specs, self._arrays)
-                self._complete(group, len(episode))
+                self._complete(group, episode)
             return {
                 array.path: minari_spaces.extent(group[array.path] for group in root.values())
                 for array in self._arrays
@@ -150,14 +156,17 @@ class MinariWriter(rr.Writer):
                 and minari_spaces.needs_extent(specs[array.field])
             }
 
-    def _complete(self, group: Any, steps: int) -> None:
+    def _complete(self, group: Any, episode: rr.Episode) -> None:
         """Add the arrays that Minari needs, and that no field has filled."""
+        steps = len(episode)
+        is_last = np.arange(steps) == steps - 1
         if "rewards" not in group:
             group["rewards"] = np.full(steps, self._reward, np.float64)
         if "terminations" not in group:
-            group["terminations"] = np.zeros(steps, bool)
+            ended = self._terminal is None and bool(episode.meta["terminal"])
+            group["terminations"] = is_last & ended
         if "truncations" not in group:
-            group["truncations"] = np.append(np.zeros(steps - 1, bool), ~group["terminations"][-1])
+            group["truncations"] = is_last & ~group["terminations"][-1]
         group.require_group("infos")
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:

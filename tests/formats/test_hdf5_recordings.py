@@ -282,6 +282,32 @@ def test_a_file_for_each_episode_may_use_d4rls_names(folder):
     assert list(map(len, rr.open(folder).episodes)) == [3, 4]
 
 
+@pytest.mark.parametrize("format", ["aloha", "hdf5", "robomimic", "maniskill", "minari"])
+def test_a_clone_without_git_lfs_is_named_as_such(folder, format):
+    sample(format, folder)
+    for file in folder.rglob("*.h*5"):
+        file.write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{0:064}\nsize 9\n")
+    with pytest.raises(rr.RollregError, match="Git LFS pointer"):
+        rr.open(folder)
+
+
+def test_hdf5_files_in_one_corner_do_not_make_a_folder_a_dataset(folder):
+    for name in ("a", "b", "c"):
+        (folder / name).mkdir()
+    write(folder / "a/run.h5", recording(3))
+    with pytest.raises(rr.FormatError, match=r"Did you mean .*/a \(hdf5\)"):
+        rr.open(folder)
+
+
+@pytest.mark.parametrize("format", ["robomimic", "minari", "d4rl", "aloha", "maniskill"])
+def test_transitions_find_their_fields(folder, format):
+    data = rr.open(sample(format, folder))
+    transitions = rr.transitions(data)[:]
+    (actions,) = (values for name, values in data.episodes[0].read().items() if "action" in name)
+    assert_same(transitions["action"][:5], actions[:5])
+    assert transitions["terminal"].sum() == {"d4rl": 15, "aloha": 0}.get(format, 6)
+
+
 def test_it_gives_way_to_a_generic_format(folder):
     for steps in (3, 4):
         write(folder / f"{steps}.h5", recording(steps))

@@ -50,9 +50,16 @@ def test_a_suite_is_one_dataset(suite):
     assert "bowl" in data.episodes[0].meta["problem_info"]
 
 
-@pytest.mark.parametrize(("format", "field"), [("lerobot", "task"), ("rlds", "instruction")])
-def test_the_instruction_arrives_as_the_task(suite, tmp_path, format, field):
-    cli("convert", suite, tmp_path / "out", "--to", format, "--verify")
+@pytest.mark.parametrize(
+    ("target", "field"),
+    [
+        ("lerobot", "task"),
+        ("rlds", "instruction"),
+        ("rlds -wtask=instruction", "language_instruction"),
+    ],
+)
+def test_the_instruction_arrives_as_the_task(suite, tmp_path, target, field):
+    cli("convert", suite, tmp_path / "out", "--verify", "--to", *target.split())
     tasks = [episode[field][0] for episode in rr.open(tmp_path / "out").episodes]
     assert tasks == ["lift the bowl", "open the drawer", "open the drawer"]
 
@@ -99,6 +106,9 @@ def test_frames_that_are_upside_down_are_reported_and_left_so(tmp_path):
         data = rr.open(path)
     assert data.meta["upside_down_in_source"] == ["obs/image"]
     assert_same(data[:]["obs/image"], demo(0)["obs/image"])
+    command = "convert", path, tmp_path / "out", "--to=packed", "--map", "obs/image=flip"
+    assert "upside down" in cli(*command).stderr
+    assert_same(rr.open(tmp_path / "out")[:]["obs/image"], demo(0)["obs/image"][:, ::-1])
     upright = write_task(tmp_path, "push", [0], macros_image_convention="opencv")
     assert "upside_down_in_source" not in rr.open(upright).meta
 

@@ -77,6 +77,14 @@ def test_minaris_spaces_hold_the_values_and_other_ends_are_truncations(tmp_path)
     assert_same(loaded[0].rewards, np.array([1.0, 2.0]))
 
 
+def test_minaris_terminals_may_come_from_the_episodes_metadata(tmp_path):
+    data = rr.from_episodes([steps(2, terminal=True), steps(2, terminal=False)])
+    rr.convert(data, tmp_path / "x-v0", "minari", reward=1)
+    loaded = minari.MinariDataset(tmp_path / "x-v0/data")
+    assert [e.terminations.tolist() for e in loaded] == [[False, True], [False, False]]
+    assert [e.rewards.tolist() for e in loaded] == [[1, 1]] * 2
+
+
 def test_alohas_jpeg_files_reach_minari_undecoded(tmp_path):
     data = rr.open(sample("aloha", tmp_path / "in"))
     rr.convert(data, tmp_path / "x-v0", "minari", verify=True, **NEEDS["minari"])
