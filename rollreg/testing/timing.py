@@ -32,12 +32,13 @@ class Comparison:
 
     @property
     def noise(self) -> float:
-        """Return the factor by which the ratio may be off, which is 1 on a steady machine.
+        """Return the factor by which the ratio may be off. It falls towards 1 with more rounds.
 
-        A best time is the more trustworthy the closer another round came to it.
+        A best time is the more trustworthy the closer another round came to it. But on a busy
+        machine, two rounds out of a few can both be slow by chance.
         """
         (own, own_next), (other, other_next) = sorted(self.own)[:2], sorted(self.other)[:2]
-        return own_next / own * other_next / other
+        return own_next / own * other_next / other * (1 + 1 / len(self.own))
 
 
 def time_in_turns(

@@ -52,6 +52,14 @@ def test_a_spell_that_slows_only_the_kernel_is_waited_out(machine):
     assert assert_faster(kernel, machine.function("twin", 0.1), ratio=6) == pytest.approx(10)
 
 
+def test_a_spell_that_slows_only_the_twin_does_not_pass_a_slow_kernel(machine):
+    def twin():
+        machine.now += 0.14 if machine.now < 1.2 else 0.1
+
+    with pytest.raises(AssertionError, match=r"1\.00 times"):
+        assert_faster(machine.function("kernel", 0.1), twin, ratio=1.2)
+
+
 def test_preparing_is_not_timed(machine):
     own, other, prepare = (machine.function("", cost) for cost in (0.01, 0.03, 1))
     assert timing.time_in_turns(own, other, 2, prepare).ratio == pytest.approx(3)
