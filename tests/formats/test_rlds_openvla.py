@@ -135,7 +135,8 @@ def test_the_instruction_comes_from_a_field_or_from_metadata(tmp_path, fields, m
 def test_robomimics_instruction_arrives_unasked(real_data, tmp_path):
     data = rr.open(real_data / "failing/libero-suite")
     rr.convert(data, tmp_path / "out", "rlds")
-    assert_same(rr.open(tmp_path / "out")[:]["language_instruction"], data[:]["instruction"])
+    found = rr.open(tmp_path / "out").select("language_instruction")[:]
+    assert_same(found["language_instruction"], data.select("instruction")[:]["instruction"])
 
 
 GOOD = {"action": NUMBERS, "image": FRAMES}

@@ -44,6 +44,17 @@ def test_bridge_equals_what_tfds_reads(real_data):
     assert rr.check(folder, deep=True) == []
 
 
+@pytest.mark.parametrize("format", ["packed", "npz", "rlds", "lerobot"])
+@pytest.mark.parametrize("name", ["rlds-bridge", "written-by-oracles/rlds_mixed"])
+def test_real_sets_convert_and_read_back_equal(real_data, tmp_path, name, format):
+    data = rr.open(real_data / name, split="val").subset(range(3))
+    options = {"fps": 5} if format == "lerobot" else {}
+    names = rr.formats()[format].writer(**options).plan({None: data}, tmp_path).fields or {}
+    rr.convert(data, tmp_path / "out", format, **options)
+    expected = data.rename(names)
+    assert_same(episodes(rr.open(tmp_path / "out").select(*expected.specs)), episodes(expected))
+
+
 def dense_steps(length, rng):
     def numbers(dtype, *shape):
         return rng.uniform(0, 120, (length, *shape)).astype(dtype)
