@@ -82,7 +82,7 @@ class CacheKey(NamedTuple):
 
     def path(self) -> Path:
         """Return where the file belongs. It may not exist."""
-        return cache_folder() / _place_in_cache(self)
+        return _path_of(self, *map(os.environ.get, ("ROLLREG_CACHE", "XDG_CACHE_HOME", "HOME")))
 
     @contextmanager
     def updating(self, path: Path) -> Iterator[None]:
@@ -102,7 +102,7 @@ class CacheKey(NamedTuple):
         with writing_to_cache(path):
             if found := held(path):
                 return handed_out(found)
-            cache_limit(path.parent.parent)  # A wrong limit is reported before the work, not after.
+            cache_limit(cache_folder())  # A wrong limit is reported before the work, not after.
             with self.updating(path):
                 while not (found := held(path)):
                     draft = path.with_suffix(".draft")
@@ -118,8 +118,9 @@ class CacheKey(NamedTuple):
 
 
 @lru_cache(maxsize=4096)  # Each read of a remote file asks.
-def _place_in_cache(key: CacheKey) -> str:
-    return f"v1-{digest(key.source, key.purpose)}/{digest(key.stamp)}.data"
+def _path_of(key: CacheKey, *settings: str | None) -> Path:
+    """Return a key's path. `settings` are the variables that `cache_folder` goes by."""
+    return cache_folder() / f"v1-{digest(key.source, key.purpose)}/{digest(key.stamp)}.data"
 
 
 def cache_path(source: Source, purpose: str) -> Path:

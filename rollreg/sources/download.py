@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -65,7 +66,7 @@ class Download(RangeReader):
 
     def is_complete(self) -> bool:
         """Return whether the cache has the whole file."""
-        return self._whole.exists()
+        return os.access(self._whole, os.F_OK)
 
     def _read(self, offset: int, size: int) -> bytes:
         def from_part(copy: PartialCopy) -> bytes:
@@ -74,14 +75,14 @@ class Download(RangeReader):
                 return b""
             run = _blocks_of(offset, size)
             data = copy.read(*run) or self._fetched(copy, [run], in_order=True)[0]
-            return data[offset % BLOCK :][:size]
+            return bytes(data[offset % BLOCK :][:size])
 
         return self._through_copy(lambda whole: whole.read(offset, size), from_part)
 
     def _read_ranges(self, starts: Offsets, sizes: Offsets) -> bytearray:
         def from_part(copy: PartialCopy) -> bytearray:
             runs = _runs_of(starts, sizes)
-            data = [memoryview(run) for run in self._fetched(copy, runs)]
+            data = self._fetched(copy, runs)
             run_starts = np.array([first for first, _ in runs], np.int64) * BLOCK
             which = run_starts.searchsorted(starts, "right") - 1
             places = zip(
@@ -105,8 +106,9 @@ class Download(RangeReader):
     ) -> T:
         """Open the cache's copy, and call the function that suits its state."""
         while True:
-            with suppress(MissingFileError), LocalReader(self._whole, self.name) as whole:
-                return from_whole(whole)
+            if self.is_complete():
+                with suppress(MissingFileError), LocalReader(self._whole, self.name) as whole:
+                    return from_whole(whole)
             if copy := self._open_copy():
                 with closing(copy), writing_to_cache(self._whole):
                     return from_part(copy)
@@ -114,7 +116,9 @@ class Download(RangeReader):
     def _open_copy(self) -> PartialCopy | None:
         return PartialCopy.open(self._key, self._whole, self.size)
 
-    def _fetched(self, copy: PartialCopy, runs: list[Run], in_order: bool = False) -> list[bytes]:
+    def _fetched(
+        self, copy: PartialCopy, runs: list[Run], in_order: bool = False
+    ) -> list[memoryview]:
         """Return the bytes of each run, fetching what the copy lacks."""
         found = {run: data for run in runs if (data := copy.read(*run))}
         with ExitStack() as stack:
@@ -291,10 +295,10 @@ def _blocks_of(offset: int, size: int) -> Run:
 
 def _runs_of(starts: Offsets, sizes: Offsets) -> list[Run]:
     """Return the rising runs of blocks that hold some ranges, of which none is empty."""
-    order = starts.argsort()
-    firsts = starts[order] // BLOCK
-    stops = np.maximum.accumulate(-(-(starts + sizes)[order] // BLOCK))
-    breaks = np.flatnonzero(firsts[1:] > stops[:-1])
-    return list(
-        zip(firsts[[0, *(breaks + 1)]].tolist(), stops[[*breaks, -1]].tolist(), strict=True)
-    )
+    runs: list[Run] = []
+    for first, stop in sorted(map(_blocks_of, starts.tolist(), sizes.tolist())):
+        if runs and first <= runs[-1][1]:
+            runs[-1] = runs[-1][0], max(stop, runs[-1][1])
+        else:
+            runs.append((first, stop))
+    return runs

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from array import array
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -33,7 +34,7 @@ class PartialCopy:
     """
 
     def __init__(self, key: CacheKey, whole: Path, size: int, *, create: bool) -> None:
-        self._key, self._whole, self._blocks = key, whole, -(-size // BLOCK)
+        self._key, self._whole, self._size, self._blocks = key, whole, size, -(-size // BLOCK)
         stem, flags = str(whole).removesuffix(".data"), os.O_RDWR | (os.O_CREAT if create else 0)
         with ExitStack() as on_failure:
             self.descriptor = os.open(f"{stem}.blocks", flags, 0o666)
@@ -41,8 +42,9 @@ class PartialCopy:
             self._checksums = os.open(f"{stem}.checksums", flags, 0o666)
             on_failure.callback(os.close, self._checksums)
             length = (self._blocks + 1) * _CHECKSUM  # An empty file cannot be mapped.
-            if os.fstat(self._checksums).st_size < length:
-                os.ftruncate(self._checksums, length)
+            for descriptor, needed in ((self.descriptor, size), (self._checksums, length)):
+                if os.fstat(descriptor).st_size < needed:
+                    os.ftruncate(descriptor, needed)
             self._recorded = map_file(self._checksums, 0, length).cast("I")
             on_failure.pop_all()
         note_use(whole)
@@ -88,26 +90,29 @@ class PartialCopy:
             end += 1
         return (start, end) if end - start <= longest else (first, stop)
 
-    def read(self, first: int, stop: int) -> bytes | None:
-        """Return some blocks, or None if one is missing. Damaged blocks become missing."""
+    def read(self, first: int, stop: int) -> memoryview | None:
+        """Return a view of some blocks, or None if one is missing. Damaged ones become missing."""
         recorded = self._recorded[first:stop].tolist()
         if 0 in recorded:
             return None
-        data = b""
-        while left := (stop - first) * BLOCK - len(data):  # One call reads 2 GB at most.
-            if not (more := os.pread(self.descriptor, left, first * BLOCK + len(data))):
-                break
-            data += more
+        data = self._mapped[first * BLOCK : stop * BLOCK]
         if _checksums(data) == recorded:
             return data
         self._write(self._checksums, bytes(len(recorded) * _CHECKSUM), first * _CHECKSUM)
         return None
 
+    @cached_property
+    def _mapped(self) -> memoryview:
+        # Unlike a `pread` for each range, this does not pass the GIL among the loader's threads.
+        return map_file(self.descriptor, 0, self._size)
+
     def has(self, first: int, stop: int) -> bool:
         """Return whether these blocks are all present and sound."""
-        starts = range(first, stop, _BLOCKS_AT_ONCE)
-        # It reads on past any damage, so that all of it is found in one pass.
-        return not sum(self.read(at, min(at + _BLOCKS_AT_ONCE, stop)) is None for at in starts)
+        is_sound = True
+        for at in range(first, stop, _BLOCKS_AT_ONCE):  # It reads on, to find all damage at once.
+            is_sound &= self.read(at, min(at + _BLOCKS_AT_ONCE, stop)) is not None
+            vars(self).pop("_mapped", None)  # Else all of a large file would stay resident.
+        return is_sound
 
     def store(self, first: int, data: Bytes) -> None:
         """Write whole blocks from block `first` on. Only the file's last may be short."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from rollreg.sources.download import Download, prefetch
 from rollreg.sources.files import Offsets, RangeReader
 from rollreg.sources.source import Source
+
+_FEW_RANGES = 8  # Python checks so many faster than numpy does.
 
 
 def read_ranges(file: Source, starts: ArrayLike, sizes: ArrayLike) -> NDArray[np.uint8]:
@@ -41,17 +42,14 @@ def read_scattered(wanted: Sequence[tuple[Source, int, int]]) -> list[memoryview
     positions = defaultdict(list)
     for position, (file, _, _) in enumerate(wanted):
         positions[file].append(position)
-    ranges = [
-        (file, [wanted[p][1] for p in own], [wanted[p][2] for p in own])
-        for file, own in positions.items()
-    ]
-    if len(ranges) > 1:
-        fetch_ranges(ranges)
+    starts, sizes = np.array([item[1:] for item in wanted], np.int64).reshape(-1, 2).T
+    if len(positions) > 1:
+        fetch_ranges((file, starts[own], sizes[own]) for file, own in positions.items())
     pieces = {}
-    for file, starts, sizes in ranges:
-        data = read_ranges(file, starts, sizes).data
-        for position, size, stop in zip(positions[file], sizes, accumulate(sizes), strict=True):
-            pieces[position] = data[stop - size : stop]
+    for file, own in positions.items():
+        data, start = read_ranges(file, starts[own], sizes[own]).data, 0
+        for position in own:
+            pieces[position] = data[start : (start := start + wanted[position][2])]
     return [pieces[position] for position in range(len(wanted))]
 
 
@@ -82,10 +80,14 @@ def is_on_disk(file: Source) -> bool:
 
 
 def _checked(reader: RangeReader, starts: ArrayLike, sizes: ArrayLike) -> tuple[Offsets, Offsets]:
-    """Check that a file holds some ranges, drop the empty ones and join those that follow on."""
-    first, length = np.broadcast_arrays(
-        np.asarray(starts).astype(np.int64).ravel(), np.asarray(sizes).astype(np.int64).ravel()
-    )
+    """Check that a file holds some ranges, and drop empty ones. Of many, neighbours are joined."""
+    first = np.asarray(starts).astype(np.int64).ravel()
+    length = np.empty_like(first)
+    length[:] = np.asarray(sizes).astype(np.int64).ravel()
+    if len(first) <= _FEW_RANGES:
+        for start, size in zip(first.tolist(), length.tolist(), strict=True):
+            reader.require(start, size)
+        return (first, length) if length.all() else (first[length > 0], length[length > 0])
     outside = (first < 0) | (length < 0) | (length > reader.size - first)
     for wrong in np.flatnonzero(outside)[:1]:
         reader.require(int(first[wrong]), int(length[wrong]))

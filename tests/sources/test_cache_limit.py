@@ -103,3 +103,10 @@ def test_a_limit_that_is_no_size(make, monkeypatch):
     monkeypatch.setenv("ROLLREG_CACHE_LIMIT", "plenty")
     with pytest.raises(rr.UsageError, match="ROLLREG_CACHE_LIMIT is 'plenty'"):
         make("a")
+
+
+def test_a_cache_that_was_deleted_by_hand_is_made_again(make, cache, tmp_path, monkeypatch):
+    monkeypatch.delenv("ROLLREG_CACHE_LIMIT")
+    path = make("a")
+    shutil.rmtree(cache)
+    assert cached_file(rr.locate(tmp_path / "source"), "a", lambda draft: draft.touch()) == path
