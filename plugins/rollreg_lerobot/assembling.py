@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import rollreg as rr
 from rollreg.support import ordered_map
+from rollreg_lerobot.drafts import part_videos
 from rollreg_lerobot.info import CAMERA_AXES, INFO, Feature
-from rollreg_lerobot.joining import DraftVideo
 from rollreg_lerobot.layouts import Layout, Written
 from rollreg_lerobot.modality import MODALITY
 from rollreg_lerobot.numbering import Numbering, counted_features
@@ -35,23 +36,15 @@ class Assembly:
         root, data = scratch / "dataset", rr.concat(part.dataset for part in self.parts)
         (root / "meta").mkdir(parents=True)
         tasks = list(dict.fromkeys(text for part in self.parts for text in part.summary))
-
-        def number(job: Numbering) -> Numbering:
-            job.run(root)
-            return job
-
+        jobs = list(self._jobs(tasks, scratch))
         totals: dict[str, Summary] = {}
-        videos: dict[str, list[DraftVideo]] = {}
-        listings = []
-        for job in ordered_map(number, self._jobs(tasks, scratch)):
-            merge_into(totals, job.totals)
-            for camera, own in job.videos.items():
-                videos.setdefault(camera, []).extend(own)
-            listings.append(job.listing)
-        files: dict[str, Path] = {}
-        for camera, own in videos.items():
-            files |= self.layout.place_videos(camera, own, root)
-        self.layout.write_lists(root, _listed(listings), tasks)
+        # Joining videos mostly waits for the disk, so the tables are numbered meanwhile.
+        with ThreadPoolExecutor(1) as background:
+            videos = background.submit(self._place_videos, root)
+            for summaries in ordered_map(lambda job: job.run(root), jobs):
+                merge_into(totals, summaries)
+        files = videos.result()
+        self.layout.write_lists(root, _listed([job.listing for job in jobs]), tasks)
         _write_json(root / INFO, self._info(data, len(tasks)))
         _write_json(root / "meta/stats.json", self._statistics(totals, root))
         if self.schema.modality:
@@ -61,6 +54,15 @@ class Assembly:
         with (root / SIDECAR).open("w") as file:
             file.writelines(sidecar_lines(self.parts[0].split, data, specs))
         return files | {str(f.relative_to(root)): f for f in sorted(root.rglob("*")) if f.is_file()}
+
+    def _place_videos(self, root: Path) -> dict[str, Path]:
+        files: dict[str, Path] = {}
+        for name in self.schema.stored("video"):
+            videos = (
+                v for part in self.parts for v in part_videos(part, self.schema, self.layout, name)
+            )
+            files |= self.layout.place_videos(self.schema.columns[name], videos, root)
+        return files
 
     def _jobs(self, tasks: Sequence[str], scratch: Path) -> Iterator[Numbering]:
         numbers, episode, step = {text: number for number, text in enumerate(tasks)}, 0, 0

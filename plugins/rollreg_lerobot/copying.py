@@ -17,7 +17,7 @@ from rollreg_lerobot.statistics import QUANTILES, EpisodeStatistics
 from rollreg_lerobot.video import VideoColumn
 
 _FRAMES_SAMPLED = 3  # Of an episode, for statistics that the source does not state.
-_PIXELS_SAMPLED = 160  # Along the longer side of such a frame.
+_PIXELS_SAMPLED = 100  # Along the longer side of such a frame.
 
 
 class CopyPlan(NamedTuple):
@@ -102,7 +102,10 @@ def _meaning(details: Mapping[str, Any]) -> tuple[object, ...]:
 
 def clips_to_copy(episode: rr.Episode, camera: str) -> list[Clip]:
     """Return the clips that make up an episode's frames, in a camera that `plan_copy` accepted."""
-    clips = _clips(_stored_frames(episode, camera))
+    runs = _stored_frames(episode, camera)
+    for run in runs:
+        run.video.require_stored(run.frames)
+    clips = _clips(runs)
     if not clips or _obstacle(clips):
         raise rr.OutputError(f"the video of episode {episode.id!r} has changed: convert it again")
     return clips

@@ -5,8 +5,9 @@ which episodes those left out. They are added when the parts are assembled.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,11 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import Bytes, encode_png, image_format
+from rollreg.media.clips import Clip, write_clips
 from rollreg.media.jpeg import encode_jpeg
 from rollreg.media.video_encoding import VideoEncoder, new_video
 from rollreg_lerobot.copying import clips_to_copy, copied_statistics
 from rollreg_lerobot.files import pyarrow
-from rollreg_lerobot.joining import DraftVideo, PartCopier
 from rollreg_lerobot.layouts import Layout
 from rollreg_lerobot.schema import Schema
 from rollreg_lerobot.statistics import EpisodeStatistics, Summary
@@ -37,14 +38,12 @@ class Draft(NamedTuple):
             names still hold text.
         summaries: For each feature that is numbers, what the dataset's statistics are made from.
         statistics: For each feature, the episode's own.
-        videos: Where each camera's frames are.
     """
 
     length: int
     batches: Iterator[Any]
     summaries: dict[str, Summary]
     statistics: dict[str, dict[str, Any]]
-    videos: dict[str, DraftVideo]
 
 
 def numbered_columns(schema: Schema) -> list[str]:
@@ -61,17 +60,15 @@ def write_drafts(part: rr.Part, schema: Schema, layout: type[Layout]) -> list[st
         layout: The version that they are for.
     """
     tasks: dict[str, None] = {}
-    copied = (name for name, camera in schema.cameras.items() if camera.is_copied)
-    copiers = {name: PartCopier(schema.fps, layout.joins_videos) for name in copied}
     ipc, stream = pyarrow().ipc, None
     options = ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with ExitStack() as stack:
         notes = stack.enter_context((part.folder / _EPISODES).open("w"))
         file = stack.enter_context((part.folder / _STEPS).open("wb"))
         for number, episode in enumerate(part.dataset.episodes):
-            drafter, count = _EpisodeDrafter(episode, schema, layout.has_quantiles), 0
+            drafter, count = _EpisodeDrafter(episode, schema, layout), 0
             with ExitStack() as open_videos:
-                videos = drafter.begin_videos(part.folder / str(number), copiers, open_videos)
+                drafter.begin_videos(partial(_video_file, part, number), open_videos)
                 for batch in drafter.batches():
                     if stream is None:
                         stream = ipc.new_stream(file, batch.schema, options=options)
@@ -80,44 +77,48 @@ def write_drafts(part: rr.Part, schema: Schema, layout: type[Layout]) -> list[st
                     for column in numbered_columns(schema):
                         tasks |= dict.fromkeys(batch[column].unique().to_pylist())
                     count += 1
-            files = {column: [video.file.name, video.first] for column, video in videos.items()}
-            notes.write(json.dumps([len(episode), count, *drafter.statistics(), files]) + "\n")
-    for copier in copiers.values():
-        copier.flush()
+            notes.write(json.dumps([len(episode), count, *drafter.statistics()]) + "\n")
     return list(tasks)
+
+
+def _video_file(part: rr.Part, episode: int, camera: int) -> Path:
+    return part.folder / f"{episode}-{camera}.part"
+
+
+def part_videos(
+    part: rr.Part, schema: Schema, layout: Layout, camera: str
+) -> Iterator[Path | list[Clip]]:
+    """Yield each episode's video of a camera: the part's file, or else the source's clips."""
+    position = schema.stored("video").index(camera)
+    for number, episode in enumerate(part.dataset.episodes):
+        if layout.joins_videos and schema.cameras[camera].is_copied:
+            yield clips_to_copy(episode, camera)
+        else:
+            yield _video_file(part, number, position)
 
 
 class _EpisodeDrafter:
     """Turns one episode into record batches and videos, and gathers its statistics on the way."""
 
-    def __init__(self, episode: rr.Episode, schema: Schema, quantiles: bool) -> None:
-        self._episode, self._schema, self._quantiles = episode, schema, quantiles
-        self._statistics = EpisodeStatistics(len(episode), quantiles)
+    def __init__(self, episode: rr.Episode, schema: Schema, layout: type[Layout]) -> None:
+        self._episode, self._schema, self._layout = episode, schema, layout
+        self._statistics = EpisodeStatistics(len(episode), layout.has_quantiles)
         self._encoders: dict[str, VideoEncoder] = {}
         self._copied: dict[str, dict[str, Any]] = {}  # The statistics of each copied camera.
 
-    def begin_videos(
-        self, stem: Path, copiers: Mapping[str, PartCopier], stack: ExitStack
-    ) -> dict[str, DraftVideo]:
-        """Hand over the cameras that are copied, and open the others' files until `stack` closes.
-
-        Returns:
-            Where each camera's frames will be. The names of new files start with `stem`.
-        """
-        episode, schema, videos = self._episode, self._schema, {}
+    def begin_videos(self, file_of: Callable[[int], Path], stack: ExitStack) -> None:
+        """Copy the cameras that are copied, and open the others' files until `stack` closes."""
+        episode, schema, quantiles = self._episode, self._schema, self._layout.has_quantiles
         for number, name in enumerate(schema.stored("video")):
-            camera, path = schema.cameras[name], Path(f"{stem}-{number}.part")
-            if camera.codec:
-                encoder = new_video(path, camera.codec, camera.feature.spec, schema.fps)
+            feature, codec = schema.features[name], schema.cameras[name].codec
+            if codec:
+                encoder = new_video(file_of(number), codec, feature.spec, schema.fps)
                 self._encoders[name] = stack.enter_context(encoder)
-                video = DraftVideo(path, 0, len(episode))
-            else:
-                video = copiers[name].add(clips_to_copy(episode, name), path)
-                self._copied[name] = copied_statistics(
-                    episode, name, camera.feature, self._quantiles
-                )
-            videos[schema.columns[name]] = video
-        return videos
+                continue
+            clips = clips_to_copy(episode, name)
+            if not self._layout.joins_videos:  # Else they go straight into their joined file.
+                write_clips(file_of(number), clips, schema.fps)
+            self._copied[name] = copied_statistics(episode, name, feature, quantiles)
 
     def batches(self) -> Iterator[Any]:
         """Yield the episode's record batches, and feed the encoders."""
@@ -192,14 +193,10 @@ def read_drafts(part: rr.Part) -> Iterator[Draft]:
     ipc = pyarrow().ipc
     with (part.folder / _EPISODES).open() as notes, (part.folder / _STEPS).open("rb") as file:
         stream = ipc.open_stream(file, options=ipc.IpcReadOptions(use_threads=False))
-        for length, count, summaries, statistics, videos in map(json.loads, notes):
+        for length, count, summaries, statistics in map(json.loads, notes):
             yield Draft(
                 length,
                 (stream.read_next_batch() for _ in range(count)),
                 {name: Summary.from_json(data) for name, data in summaries.items()},
                 statistics,
-                {
-                    c: DraftVideo(part.folder / file, first, length)
-                    for c, (file, first) in videos.items()
-                },
             )

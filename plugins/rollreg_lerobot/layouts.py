@@ -15,7 +15,7 @@ from rollreg.support import ordered_map
 from rollreg_lerobot.files import parquet, pyarrow
 from rollreg_lerobot.index import V2_EPISODES, V3_EPISODES
 from rollreg_lerobot.info import TASK
-from rollreg_lerobot.joining import DraftVideo, joinable_runs
+from rollreg_lerobot.joining import EpisodeVideo, joinable_runs
 from rollreg_lerobot.stated_statistics import V2_STATISTICS
 from rollreg_lerobot.texts import V2_TASKS, V3_TASKS
 
@@ -72,11 +72,12 @@ class Layout(ABC):
 
     @abstractmethod
     def place_videos(
-        self, camera: str, videos: Sequence[DraftVideo], root: Path
+        self, camera: str, videos: Iterable[Path | list[Clip]], root: Path
     ) -> dict[str, Path]:
         """Return the file for each path in the dataset, given a camera's video of each episode.
 
-        Any new files are written into `root`. Call this for each camera before `write_lists`.
+        That is a part's file or, with `joins_videos`, perhaps the source's clips. Any new files
+        are written into `root`. Call this for each camera before `write_lists`.
         """
 
     @abstractmethod
@@ -107,11 +108,13 @@ class V21(Layout):
         return self.data_path.format(episode_chunk=episode // _CHUNK, episode_index=episode)
 
     def place_videos(
-        self, camera: str, videos: Sequence[DraftVideo], root: Path
+        self, camera: str, videos: Iterable[Path | list[Clip]], root: Path
     ) -> dict[str, Path]:
         name = partial(self.video_path.format, video_key=camera)
         return {
-            name(episode_chunk=n // _CHUNK, episode_index=n): v.file for n, v in enumerate(videos)
+            name(episode_chunk=number // _CHUNK, episode_index=number): video
+            for number, video in enumerate(videos)
+            if isinstance(video, Path)
         }
 
     def info(self, episodes: int) -> dict[str, Any]:
@@ -150,19 +153,22 @@ class V30(Layout):
         return self.data_path.format(**_place(part))
 
     def place_videos(
-        self, camera: str, videos: Sequence[DraftVideo], root: Path
+        self, camera: str, videos: Iterable[Path | list[Clip]], root: Path
     ) -> dict[str, Path]:
-        def join(numbered: tuple[int, list[Clip]]) -> tuple[str, Path, list[int]]:
-            number, clips = numbered
+        def join(numbered: tuple[int, list[EpisodeVideo]]) -> tuple[str, Path, list[int]]:
+            number, run = numbered
             name = self.video_path.format(video_key=camera, **_place(number))
-            if len(clips) == 1 and len(clips[0].frames) == len(clips[0].index):
-                return name, clips[0].index.file.local_path(), [0]
+            if len(run) == 1 and run[0].draft:
+                return name, run[0].draft, [0]
             (root / name).parent.mkdir(parents=True, exist_ok=True)
-            write_clips(root / name, clips, self._fps)
-            return name, root / name, [0, *accumulate(len(clip.frames) for clip in clips[:-1])]
+            write_clips(root / name, [clip for video in run for clip in video.clips], self._fps)
+            return name, root / name, [0, *accumulate(video.length for video in run[:-1])]
 
         files, self._starts[camera] = {}, []
-        runs = enumerate(joinable_runs(videos, self._fps, _VIDEO_MEGABYTES * 10**6))
+        episodes = (
+            EpisodeVideo.of_draft(v) if isinstance(v, Path) else EpisodeVideo(v) for v in videos
+        )
+        runs = enumerate(joinable_runs(episodes, self._fps, _VIDEO_MEGABYTES * 10**6))
         for number, (name, file, starts) in enumerate(ordered_map(join, runs)):
             files[name] = file
             self._starts[camera] += ((number, start) for start in starts)

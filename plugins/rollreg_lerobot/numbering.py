@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ import rollreg as rr
 from rollreg_lerobot.drafts import Draft, numbered_columns, read_drafts
 from rollreg_lerobot.files import parquet, pyarrow
 from rollreg_lerobot.info import COUNTERS, TIMESTAMP, Feature
-from rollreg_lerobot.joining import DraftVideo
 from rollreg_lerobot.layouts import Layout, Written
 from rollreg_lerobot.schema import Schema, timestamps
 from rollreg_lerobot.statistics import EpisodeStatistics, Summary, merge_into
@@ -23,13 +22,16 @@ from rollreg_lerobot.table_files import NUMBER
 _GROUP_BYTES, _GROUP_BATCHES = 1 << 20, 256
 
 
+_ALL_COUNTERS = "counters"  # Their statistics are gathered as one vector's, which is quicker.
+
+
 def counted_features(schema: Schema) -> dict[str, Feature]:
     """Return the features whose values the writer works out itself."""
     counters = dict.fromkeys([*COUNTERS, *schema.annotations], Feature("values", NUMBER))
     return {TIMESTAMP: Feature("values", rr.Spec((), np.float32)), **counters}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Numbering:
     """The numbering of one part. It keeps one row group in memory.
 
@@ -42,8 +44,6 @@ class Numbering:
         schema: What the split's fields become.
         layout: Where files go.
         listing: A new file, which gets a JSON line with each episode's `Written`.
-        totals: After `run`, the summary of each feature.
-        videos: After `run`, each camera's video of each episode.
     """
 
     part: rr.Part
@@ -54,32 +54,31 @@ class Numbering:
     schema: Schema
     layout: Layout
     listing: Path
-    totals: dict[str, Summary] = field(default_factory=dict)
-    videos: dict[str, list[DraftVideo]] = field(default_factory=dict)
 
-    def run(self, root: Path) -> None:
-        """Write the part's tables into the dataset's folder."""
+    def run(self, root: Path) -> dict[str, Summary]:
+        """Write the part's tables into the dataset's folder, and return each feature's summary."""
+        totals: dict[str, Summary] = {}
         images = {self.schema.columns[n]: {"_type": "Image"} for n in self.schema.stored("image")}
         # Without this, LeRobot 0.3 does not decode the images.
         metadata = {"huggingface": json.dumps({"info": {"features": images}})}
-        for name, batches in groupby(self._batches(), lambda pair: pair[0]):
+        for name, batches in groupby(self._batches(totals), lambda pair: pair[0]):
             _write_table(root / name, (batch for _, batch in batches), metadata)
+        return totals
 
-    def _batches(self) -> Iterator[tuple[str, Any]]:
-        """Yield each record batch, after the name of its file."""
-        start = self.step
+    def _batches(self, totals: dict[str, Summary]) -> Iterator[tuple[str, Any]]:
+        """Yield each record batch, after the name of its file. On the way, add to `totals`."""
+        start, counters = self.step, list(counted_features(self.schema))
         with self.listing.open("w") as listing:
             for number, draft in enumerate(read_drafts(self.part), self.episode):
                 tasks: dict[str, None] = {}
                 counted = EpisodeStatistics(draft.length, self.layout.has_quantiles)
                 for batch in self._numbered(draft, number, start, tasks, counted):
                     yield self.layout.table(self.number, number), batch
-                stats = draft.statistics | counted.entries()
+                summaries, entries = counted.by_element(_ALL_COUNTERS, counters)
+                stats = draft.statistics | entries
                 written = Written(number, self.number, start, draft.length, list(tasks), stats)
                 listing.write(json.dumps(written) + "\n")
-                merge_into(self.totals, draft.summaries | counted.summaries)
-                for camera, video in draft.videos.items():
-                    self.videos.setdefault(camera, []).append(video)
+                merge_into(totals, draft.summaries | summaries)
                 start += draft.length
 
     def _numbered(
@@ -91,7 +90,7 @@ class Numbering:
         statistics: EpisodeStatistics,
     ) -> Iterator[Any]:
         """Yield an episode's batches. On the way, add to its `tasks` and `statistics`."""
-        done, features = 0, counted_features(self.schema)
+        done = 0
         for batch in draft.batches:
             steps = np.arange(done, done + len(batch))
             counters = {
@@ -104,8 +103,8 @@ class Numbering:
                 texts = batch[name].to_pylist()
                 counters[name] = np.array([self.tasks[text] for text in texts], np.int64)
                 tasks |= dict.fromkeys(texts)
-            for name, values in counters.items():
-                statistics.add(name, values, features[name])
+            table = np.stack(list(counters.values()), axis=1, dtype=np.float64)
+            statistics.add(_ALL_COUNTERS, table, Feature("values", rr.Spec(table.shape[1:], "f8")))
             columns = {name: batch[name] for name in batch.schema.names if name not in counters}
             yield pyarrow().record_batch(columns | counters)
             done += len(steps)

@@ -6,7 +6,7 @@ camera's are per channel and on the scale 0 to 1.
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -159,6 +159,18 @@ class EpisodeStatistics:
                 values = (_quantiles(np.concatenate(samples)) / scale).reshape(-1, *shape)
                 entries[name] |= dict(zip(QUANTILES, values.tolist(), strict=True))
         return entries
+
+    def by_element(
+        self, vector: str, names: Sequence[str]
+    ) -> tuple[dict[str, Summary], dict[str, dict[str, Any]]]:
+        """Return the summaries and entries of scalar features that were added as one vector."""
+        whole, entry = self.summaries[vector], self.entries()[vector]
+        summaries, entries = {}, {}
+        for at, name in enumerate(names):
+            own = Moments(*(values[at : at + 1] for values in whole.moments))
+            summaries[name] = whole._replace(moments=own, shape=(1,))
+            entries[name] = {k: v if k == "count" else v[at : at + 1] for k, v in entry.items()}
+        return summaries, entries
 
 
 def _quantiles(table: rr.Array) -> rr.Array:

@@ -66,6 +66,23 @@ def test_views_that_leave_the_frames_alone_are_copied(source, out):
     assert (storage(out, "top"), len(videos(out))) == ("video", 1)
 
 
+def test_kept_steps_are_copied_if_each_run_starts_on_a_key_frame(tmp_path, out):
+    data = rr.open(write_dataset(tmp_path / "source", g="2", sc_threshold="0"))
+    assert convert(data.keep_steps(lambda episode: [0, 2, 3]), out) == []
+    assert convert(data.resample(15), tmp_path / "halved") == []
+    assert storage(out) == storage(tmp_path / "halved") == "video"
+    (note,) = convert(data.keep_steps(lambda episode: slice(1, None)), tmp_path / "late")
+    assert "does not start on a key frame" in note
+
+
+def test_a_video_that_was_cut_short_is_skipped_with_its_episode(tmp_path, out):
+    video = write_dataset(tmp_path / "source") / f"videos/{CAMERA}/0/01.mp4"
+    write_video(video, numbered_frames(range(9)), muxer={"movflags": "faststart"})
+    video.write_bytes(video.read_bytes()[:-5])
+    report = rr.convert(rr.open(tmp_path / "source"), out, "lerobot", on_error="skip", verify=True)
+    assert ([fault.episode for fault in report.faults], storage(out)) == (["1"], "video")
+
+
 def test_a_camera_alone_is_copied(source, out):
     convert(source.select(CAMERA), out)
     assert storage(out) == "video"
