@@ -182,14 +182,12 @@ def ogbench(flat, rng, discount=0.99, current_share=0.2):
             rows + rng.geometric(1 - discount, size), finals[finals.searchsorted(rows)]
         )
         goals = np.where(rng.random(size) < current_share, rows, goals)
-        reached = (goals == rows).astype(np.float32)
         return {
             "observations": flat["observations"][rows],
             "actions": flat["actions"][rows],
             "next_observations": flat["observations"][rows + 1],
             "goals": flat["observations"][goals],
-            "rewards": reached - 1,
-            "masks": 1 - reached,
+            "masks": 1 - (goals == rows),
         }
 
     return batch

@@ -106,7 +106,7 @@ def test_ogbench(control):
         now, goal = batch["observations"][:, 0], batch["goals"][:, 0]
         assert_same(batch["next_observations"][:, 0], now + 1)
         assert_same(goal // 60, now // 60)
-        assert_same([batch["rewards"] == 0, batch["masks"] == 0], [goal == now] * 2)
+        assert_same(batch["masks"], 1 - (goal == now))
         shares.append(np.bincount((goal - now).astype(int), minlength=32) / size)
     assert_same(*shares, atol=0.01)
     assert found.keys() == wanted.keys()

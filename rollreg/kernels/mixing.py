@@ -1,5 +1,7 @@
 """The arithmetic that says which sample of which part each sample of a mixture is."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rollreg.kernels.compiler import compiled
@@ -11,8 +13,8 @@ MAX_SIZE = 1 << 32  # The product of two counts has to fit in 64 bits.
 
 def place_in_parts(
     indices: Rows, passes: Keys, counts: Rows, sizes: Rows, keys: Keys
-) -> tuple[Rows, Rows]:
-    """Return the part, and the sample of that part, for each index of a mixture.
+) -> Iterator[tuple[int, Rows, Rows]]:
+    """Yield (part, places among the indices, samples of the part) for each part that gives some.
 
     The parts take turns evenly: the indices are dealt out to the two halves of the parts in
     proportion, then to the halves of those, and so on. A part's draws are numbered through all
@@ -45,4 +47,8 @@ def place_in_parts(
         own_keys,
         out,
     )
-    return out[0], out[1]
+    grouped, ends = np.empty_like(out), np.zeros(len(counts), np.int64)
+    compiled("mixing").group_by_part(out, grouped, ends)
+    starts = np.append(0, ends[:-1])
+    for part in np.flatnonzero(ends > starts).tolist():
+        yield part, grouped[0, starts[part] : ends[part]], grouped[1, starts[part] : ends[part]]

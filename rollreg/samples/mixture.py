@@ -107,10 +107,8 @@ class Mixture(Samples):
         """Yield (part, its samples, their places in the read, their context) for each part."""
         passes = np.zeros(len(indices), np.uint64) if context.passes is None else context.passes
         keys = derive_keys(derive_keys(context.seed or 0, "mixture"), np.arange(len(self._parts)))
-        owners, samples = place_in_parts(indices, passes, self._counts, self._sizes, keys)
-        for number in np.flatnonzero(np.bincount(owners)).tolist():
-            places = np.flatnonzero(owners == number)
-            yield self._parts[number], samples[places], places, context.for_samples(places)
+        for part, places, own in place_in_parts(indices, passes, self._counts, self._sizes, keys):
+            yield self._parts[part], own, places, context.for_samples(places)
 
     def read(self, indices: Rows, context: ReadContext) -> Batch:
         size = len(indices)

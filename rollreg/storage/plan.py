@@ -16,6 +16,7 @@ from rollreg.storage.sinks import WORTH_A_KERNEL, Block, Buffer, Sink, is_run
 from rollreg.support.randomness import Keys
 
 _FEW_PIECES = 4  # Visiting so many arrays one by one is as quick as a kernel that does them all.
+_MANY_ROWS = 2048  # So many scattered rows gain from the kernel's prefetching, however small.
 _BYTES_PER_VISIT = 1 << 17  # About what is copied in the time that Python takes to visit an array.
 
 ReadBlocks: TypeAlias = Callable[[Mapping[str, Rows], ReadContext], Iterable[tuple[str, Block]]]
@@ -81,7 +82,9 @@ class ReadPlan:
         in_order = is_run(rows, memory.ranges.total)
         if in_order and pieces > _FEW_PIECES:
             pieces = 1 + int(np.ptp(memory.ranges.locate(rows[[0, -1]])[0]))
-        if pieces <= _FEW_PIECES and (in_order or size <= WORTH_A_KERNEL):
+        if pieces <= _FEW_PIECES and (
+            in_order or (size <= WORTH_A_KERNEL and len(rows) < _MANY_ROWS)
+        ):
             return False
         if isinstance(sink, Buffer) and sink.out is not None:
             self._copies.add(memory, rows, sink.out, sink.put)

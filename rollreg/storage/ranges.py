@@ -27,7 +27,7 @@ class Ranges:
     def locate(self, rows: Rows) -> tuple[Rows, Rows]:
         """Return the range that holds each row, and the row's position in that range."""
         many = len(rows) >= _ROWS_WORTH_A_KERNEL and len(self.bounds) > _RANGES_WORTH_A_KERNEL
-        if many and np.count_nonzero(rows[1:64] < rows[:63]):
+        if many and np.count_nonzero(rows[1:64] < rows[:63]) > 8:  # Shuffled, by the first few.
             owners = find_ranges(self.bounds, rows)
         else:
             owners = self.bounds.searchsorted(rows, "right") - 1

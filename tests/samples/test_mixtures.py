@@ -64,7 +64,10 @@ def test_a_small_share_is_drawn_from_all_over_a_large_part_and_changes_with_the_
 def test_the_order_of_draws_is_fixed_for_good():
     keys, passes = np.array([1, 2], "u8"), np.array([0, 0, 0, 0, 0, 3], "u8")
     found = place_in_parts(np.arange(6), passes, np.array([4, 2]), np.array([1000, 2]), keys)
-    assert np.array(found).tolist() == [[1, 0, 0, 1, 0, 0], [0, 936, 534, 1, 232, 542]]
+    assert [(part, places.tolist(), own.tolist()) for part, places, own in found] == [
+        (0, [1, 2, 4, 5], [936, 534, 232, 542]),
+        (1, [0, 3], [0, 1]),
+    ]
 
 
 def test_steps_run_through_passes_across_ranks_and_epochs():

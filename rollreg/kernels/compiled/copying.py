@@ -15,7 +15,7 @@ DONE, PIECE_MISSING, OUT_OF_RANGE = range(3)
 
 _ROWS_AHEAD = 16  # Far enough for a row to arrive from memory before it is copied.
 _CACHE_LINE, _PREFETCHED_BYTES = 64, 256
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE, _BYTES_A_TURN = 1024, 128 << 10
 
 
 @intrinsic
@@ -56,14 +56,17 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 
 
 @register_jitable
-def _find_range(bounds: int, count: int, row: int) -> int:
-    """Return the last of `count` ranges that starts at or before `row`, without branching."""
-    found = 0
+def _find_ranges(bounds: int, count: int, rows: int, found: Rows) -> None:
+    """Find, for each row at the address `rows`, the last of `count` ranges that starts by it.
+
+    All the binary searches take a step at a time, so none waits for its last load or branches.
+    """
+    found[:] = 0
     while count > 1:
         half = count >> 1
-        found += half * (_item(bounds, found + half) <= row)
+        for i in range(len(found)):
+            found[i] += half & -np.int64(_item(bounds, found[i] + half) <= _item(rows, i))
         count -= half
-    return found
 
 
 @register_jitable
@@ -90,31 +93,47 @@ def _copy_from(sources: Rows, first: int, put: int, out: int, size: int) -> None
         start = i + 1
 
 
+@register_jitable
+def _copy_slice(copy: Rows, start: int, stop: int, scratch: Rows) -> int:
+    """Do items `start` up to `stop` of one copy, and return a status."""
+    pieces, bounds, piece_count, take, _, put, out, out_rows, size = copy
+    total = _item(bounds, piece_count)
+    for first in range(start, stop, len(scratch)):
+        sources = scratch[: min(len(scratch), stop - first)]
+        _find_ranges(bounds, piece_count, take + 8 * first, sources)
+        for i, piece in enumerate(sources):
+            row, target = _item(take, first + i), _item(put, first + i) if put else first + i
+            if not (0 <= row < total and 0 <= target < out_rows):
+                return OUT_OF_RANGE
+            address = _item(pieces, piece)
+            if not address:
+                return PIECE_MISSING
+            sources[i] = address + (row - _item(bounds, piece)) * size
+        _copy_from(sources, first, put, out, size)
+    return DONE
+
+
 @kernel
 def copy_rows(copies: Rows, share: int, shares: int) -> int:
-    """Do one share of each copy, which is a row of numbers and addresses, and return a status."""
-    sources = np.empty(_ROWS_AT_ONCE, np.int64)
-    for copy in copies:
-        pieces, bounds, piece_count, take, count, put, out, out_rows, size = copy
-        total, stop = _item(bounds, piece_count), count * (share + 1) // shares
-        for first in range(count * share // shares, stop, _ROWS_AT_ONCE):
-            rows = min(_ROWS_AT_ONCE, stop - first)
-            for i in range(rows):
-                row, target = _item(take, first + i), _item(put, first + i) if put else first + i
-                if not (0 <= row < total and 0 <= target < out_rows):
-                    return OUT_OF_RANGE
-                piece = _find_range(bounds, piece_count, row)
-                address = _item(pieces, piece)
-                if not address:
-                    return PIECE_MISSING
-                sources[i] = address + (row - _item(bounds, piece)) * size
-            _copy_from(sources[:rows], first, put, out, size)
+    """Do one share of each copy, which is a row of numbers and addresses, and return a status.
+
+    The copies take turns, so that a row which two of them want is still in the CPU's cache.
+    """
+    counts, sizes, scratch = copies[:, 4], copies[:, 8], np.empty(_ROWS_AT_ONCE, np.int64)
+    turns = 1 + (counts * sizes).max() // (shares * _BYTES_A_TURN)
+    for turn in range(share * turns, (share + 1) * turns):
+        for number, count in enumerate(counts):
+            start, stop = count * turn // (shares * turns), count * (turn + 1) // (shares * turns)
+            status = _copy_slice(copies[number], start, stop, scratch)
+            if status != DONE:
+                return status
     return DONE
 
 
 @kernel
 def find_ranges(bounds: Rows, rows: Rows, found: Rows) -> None:
     """Write to `found` the range of `bounds` that holds each row."""
-    address, count = np.int64(bounds.ctypes.data), len(bounds) - 1
-    for i in range(len(rows)):
-        found[i] = _find_range(address, count, rows[i])
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        own = np.int64(rows.ctypes.data) + 8 * first
+        chunk = found[first : first + _ROWS_AT_ONCE]
+        _find_ranges(np.int64(bounds.ctypes.data), len(bounds) - 1, own, chunk)

@@ -57,3 +57,14 @@ def place_in_parts(
         elif index >= sizes[first]:
             index %= sizes[first]
         out[0, i], out[1, i] = first, index
+
+
+@kernel
+def group_by_part(placed: Rows, grouped: Rows, ends: Rows) -> None:
+    """Sort the columns of `placed` by part, as (place, sample), and note where each part ends."""
+    for part in placed[0]:
+        ends[part] += 1
+    ends[:] = ends.cumsum() - ends
+    for place, part in enumerate(placed[0]):
+        grouped[0, ends[part]], grouped[1, ends[part]] = place, placed[1, place]
+        ends[part] += 1
