@@ -124,7 +124,7 @@ def copy_rows(copies: Rows, share: int, shares: int) -> int:
     for turn in range(share * turns, (share + 1) * turns):
         for number, count in enumerate(counts):
             start, stop = count * turn // (shares * turns), count * (turn + 1) // (shares * turns)
-            status = _copy_slice(copies[number], start, stop, scratch)
+            status: int = _copy_slice(copies[number], start, stop, scratch)
             if status != DONE:
                 return status
     return DONE
