@@ -51,15 +51,11 @@ def test_a_suite_is_one_dataset(suite):
 
 
 @pytest.mark.parametrize(
-    ("target", "field"),
-    [
-        ("lerobot", "task"),
-        ("rlds", "instruction"),
-        ("rlds -wtask=instruction", "language_instruction"),
-    ],
+    ("format", "field"),
+    [("lerobot", "task"), ("rlds", "language_instruction")],
 )
-def test_the_instruction_arrives_as_the_task(suite, tmp_path, target, field):
-    cli("convert", suite, tmp_path / "out", "--verify", "--to", *target.split())
+def test_the_instruction_arrives_as_the_task(suite, tmp_path, format, field):
+    cli("convert", suite, tmp_path / "out", "--verify", "--to", format)
     tasks = [episode[field][0] for episode in rr.open(tmp_path / "out").episodes]
     assert tasks == ["lift the bowl", "open the drawer", "open the drawer"]
 
@@ -100,6 +96,7 @@ def test_instructions_as_robocasa_and_libero_store_them(tmp_path):
     assert instructions(rr.open(path)) == [{"schließe die Tür"}, {"wipe it"}, {"wipe it"}]
 
 
+@pytest.mark.filterwarnings("always::rollreg.RollregWarning")
 def test_frames_that_are_upside_down_are_reported_and_left_so(tmp_path):
     path = write_task(tmp_path, "lift", [0], macros_image_convention="opengl")
     with pytest.warns(rr.RollregWarning, match="upside down.*--map obs/image=flip"):
