@@ -6,7 +6,18 @@ import pytest
 
 from tests.helpers import ROOT, python
 
-OF_KERNELS, OF_STAGES = "tests/kernels/test_parity.py", "tests/kernels/test_stage_parity.py"
+OF_KERNELS = "tests/kernels/test_parity.py"
+OF_STAGES = [  # One dtype of each, since the indices are the same for all.
+    f"tests/kernels/test_stage_parity.py::test_{case}"
+    for case in (
+        "flip[uint8]",
+        "resize[uint8-1]",
+        "random_resized_crop[uint8-1]",
+        "color_jitter[uint8-1]",
+        "pad_to[float32]",
+        "clip[float32]",
+    )
+]
 PARITY = """
 import sys, numpy as np, pytest, rollreg as rr
 {proof}
@@ -33,7 +44,7 @@ def run(tmp_path):
 
 def test_no_kernel_leaves_its_arrays(run):
     code = PARITY.format(proof=BOUNDS_ARE_CHECKED)
-    assert " passed" in run(code, OF_KERNELS, OF_STAGES, NUMBA_BOUNDSCHECK="1")
+    assert " passed" in run(code, OF_KERNELS, *OF_STAGES, NUMBA_BOUNDSCHECK="1")
 
 
 def test_halves_on_a_cpu_without_instructions_for_them(run):
