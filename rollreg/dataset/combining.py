@@ -77,8 +77,8 @@ def mix(
             `<field>_present` says where it is real.
 
     Raises:
-        UsageError: The parts differ in a field's shape or dtype, or one lacks a field or a weight,
-            or a weight is below zero.
+        UsageError: The parts differ in a field's shape, no dtype holds its values in them all, one
+            lacks a field or a weight, or a weight is below zero.
 
     Example:
         >>> small, large = (rr.from_episodes([{"x": np.arange(n)}]) for n in (2, 100))

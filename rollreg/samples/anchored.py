@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from rollreg.samples.base import Cost, Pad, SampleField, Samples
 from rollreg.spec import Array, Batch, Rows
 from rollreg.steps.reading import Destination, FieldRows, read_fields
 from rollreg.steps.view import StepView
+from rollreg.storage.base import Column
 from rollreg.storage.composed import (
     costliest,
     is_remote,
@@ -92,6 +94,10 @@ class Selector(ABC):
     def describe(self) -> object:
         """Return JSON data with the settings that `offsets` and `pad` do not show, if any."""
         return None
+
+    def by_step(self, column: Column, view: StepView) -> Column | None:
+        """Return what an episode gives for the field at each step, or None if it has no such."""
+        return column if self.rows_are_steps else None
 
 
 class AnchoredSamples(Samples):
@@ -185,7 +191,13 @@ class AnchoredSamples(Samples):
         return [self.view]
 
     def episode_view(self) -> StepView:
-        return self.view.project({name: name for name in self._columns if self._has_steps(name)})
+        fields = {}
+        for name, field in self.view.fields.items():
+            selector = self._selectors.get(name)
+            column = selector.by_step(field.column, self.view) if selector else field.column
+            if column is not None:
+                fields[name] = field._replace(column=column)
+        return replace(self.view, fields=fields)
 
     def _has_steps(self, name: str) -> bool:
         return name not in self._selectors or self._selectors[name].rows_are_steps

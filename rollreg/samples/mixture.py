@@ -20,6 +20,7 @@ from rollreg.storage.composed import costliest
 from rollreg.storage.context import ReadContext
 from rollreg.support.randomness import derive_keys
 from rollreg.transforms.base import Transform
+from rollreg.transforms.values import Cast
 
 LABEL = "dataset"
 
@@ -31,6 +32,7 @@ def mix(parts: Mapping[str, Samples], weights: Sequence[float], size: int, fill:
     for (name, part), weight in zip(parts.items(), weights, strict=True):
         if weight and not len(part):
             raise UsageError(f"the part {name!r} has no samples, so its weight has to be 0")
+    parts = _in_common_dtypes(parts)
     fields = _common_fields(parts, fill)
     partial = [name for name in fields if any(name not in part.fields for part in parts.values())]
     if clashes := sorted(fields.keys() & {LABEL, *(f"{name}_present" for name in partial)}):
@@ -45,23 +47,42 @@ def mix(parts: Mapping[str, Samples], weights: Sequence[float], size: int, fill:
     return Mixture(completed, _apportion(size, weights), names)
 
 
-def _common_fields(parts: Mapping[str, Samples], fill: bool) -> dict[str, SampleField]:
-    """Return every field that any part has, having made sure that the parts agree on it."""
-    first_with: dict[str, str] = {}
+def _in_common_dtypes(parts: Mapping[str, Samples]) -> dict[str, Samples]:
+    """Return the parts with each field in the dtype that holds its values in all of them."""
+    common: dict[str, tuple[str, Spec]] = {}
     for part_name, part in parts.items():
-        for name, field in part.fields.items():
-            other = first_with.setdefault(name, part_name)
-            own, theirs = field.spec, parts[other].fields[name].spec
+        for name, own in part.specs.items():
             if own.varies:
                 raise UsageError(
                     f"cannot mix {name!r}: its shape varies within {part_name!r}, as {own}. "
                     "Map it to one shape, or leave it out"
                 )
-            if (own.shape, own.dtype) != (theirs.shape, theirs.dtype):
+            first, so_far = common.get(name, (part_name, own))
+            if own.shape != so_far.shape or (wider := so_far.widen(own)) is None:
                 raise UsageError(
-                    f"cannot mix {name!r}: it is {theirs} in {other!r}, but {own} in "
+                    f"cannot mix {name!r}: it is {so_far} in {first!r}, but {own} in "
                     f"{part_name!r}. Map it to one shape and dtype, as Resize, PadTo and Cast do"
                 )
+            if own.dtype != so_far.dtype and "image" in (own.kind, so_far.kind):
+                raise UsageError(
+                    f"cannot mix {name!r}: its pixels are {so_far.dtype} in {first!r}, but "
+                    f"{own.dtype} in {part_name!r}, and may be on other scales. Map them alike"
+                )
+            common[name] = first, wider
+    result = dict(parts)
+    for part_name, part in parts.items():
+        for name, own in part.specs.items():
+            if own.dtype != (dtype := common[name][1].dtype):
+                result[part_name] = map_steps(result[part_name], name, Cast(dtype))
+    return result
+
+
+def _common_fields(parts: Mapping[str, Samples], fill: bool) -> dict[str, SampleField]:
+    """Return every field that any part has. Without `fill`, every part has to have them all."""
+    first_with: dict[str, str] = {}
+    for part_name, part in parts.items():
+        for name in part.fields:
+            first_with.setdefault(name, part_name)
     for part_name, part in parts.items():
         lacking = [name for name in first_with if name not in part.fields]
         if lacking and not fill:

@@ -14,6 +14,8 @@ from rollreg.samples.base import Pad
 from rollreg.samples.goals import DistanceToGoal, Future, Goal, Last
 from rollreg.steps.view import Field, StepView
 from rollreg.storage.arrays import ArrayColumn
+from rollreg.storage.base import Column
+from rollreg.storage.rearranged import OneRowRepeated
 from rollreg.support.names import require_field_name, require_known_fields, unknown_name
 from rollreg.support.values import whole_number
 
@@ -53,6 +55,9 @@ class _IsReal(AtOffsets):
         real = super().choose(at).real
         assert real is not None
         return Chosen(real.astype(np.int64), real)
+
+    def by_step(self, column: Column, view: StepView) -> Column:
+        return OneRowRepeated(column, 1, view.row_count)  # Every step of an episode is real.
 
 
 def windows(

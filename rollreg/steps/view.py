@@ -75,7 +75,8 @@ class StepView:
     @property
     def row_count(self) -> int:
         """The number of rows in the columns, of which the episodes may use only some."""
-        return max((len(field.column) for field in self.fields.values()), default=0)
+        in_use = int((self.table.starts + self.table.lengths).max(initial=0))
+        return max([in_use, *(len(field.column) for field in self.fields.values())])
 
     def project(self, sources: Mapping[str, str]) -> StepView:
         """Return a view with the field `sources[name]` under each name, and with no others."""

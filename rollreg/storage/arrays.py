@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class ArrayColumn(MemoryBacked, Column):
         # A subclass with `blocks` of its own may give other values than the array has.
         if type(self).blocks is not ArrayColumn.blocks or not is_plain(self._array, self.spec):
             return None
-        return [Piece(len(self), lambda: self._array)]
+        return [Piece(len(self), partial(np.asarray, self._array))]
 
 
 class _PerEpisode(ArrayColumn):

@@ -109,7 +109,8 @@ class Copies:
         if self._copies and not self._attempt(threads):
             for memory, copy in zip(self._memories, self._copies, strict=True):
                 memory.load(copy.take, copy.addresses)
-            self._attempt(threads)
+            if not self._attempt(threads):
+                raise AssertionError("a piece is missing though it was loaded")
 
     def _attempt(self, threads: int) -> bool:
         """Return whether all went well, or else a piece is not loaded."""

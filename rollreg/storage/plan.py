@@ -10,7 +10,7 @@ import numpy as np
 from rollreg.errors import DataError
 from rollreg.spec import Rows, Spec
 from rollreg.storage.context import ReadContext
-from rollreg.storage.memory import Copies, Memory, memory_of
+from rollreg.storage.memory import Copies, Memory, is_plain, memory_of
 from rollreg.storage.merging import merged, without_repeats
 from rollreg.storage.sinks import WORTH_A_KERNEL, Block, Buffer, Sink, is_run
 from rollreg.support.randomness import Keys
@@ -86,7 +86,7 @@ class ReadPlan:
             in_order or (size <= WORTH_A_KERNEL and len(rows) < _MANY_ROWS)
         ):
             return False
-        if isinstance(sink, Buffer) and sink.out is not None:
+        if isinstance(sink, Buffer) and sink.out is not None and is_plain(sink.out, memory.spec):
             self._copies.add(memory, rows, sink.out, sink.put)
             self._threads = max(self._threads, sink.threads)
             return True

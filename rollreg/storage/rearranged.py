@@ -89,6 +89,20 @@ class ChosenRows(_Renumbered):
         return self._row_map[rows]
 
 
+class OneRowRepeated(_Renumbered):
+    """A column of `count` rows, which are all the same row of another."""
+
+    def __init__(self, column: Column, row: int, count: int) -> None:
+        super().__init__(column)
+        self._row, self._count = row, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def _inner_rows(self, rows: Rows) -> Rows:
+        return np.full_like(rows, self._row)
+
+
 class Chained(MemoryBacked, _Composed):
     """The rows of several columns, one column after another, as steps of `spec`."""
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg import transforms
 from rollreg.testing import assert_same
 from tests.dataset import model
 from tests.helpers import sample
@@ -49,3 +50,34 @@ def test_statistics(dataset):
             values = values.reshape(-1, *found.mean.shape)
         assert_same([found.min, found.max], [values.min(0), values.max(0)])
         assert_same([found.mean, found.std], [values.mean(0), values.std(0)], rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("format", ["packed", "npz", "rlds", "lerobot", "replay-buffer"])
+def test_a_whole_policy_pipeline_runs_on_what_a_writer_stores(format, tmp_path):
+    def prepared(demos):
+        moving = demos.keep_steps(lambda e: abs(e["action"] - e["state"]).max(1) > 1e-4)
+        offsets = {"image": [-1, 0], "action": range(16), "goal": ("image", rr.Future())}
+        crop = transforms.RandomResizedCrop(12, scale=(0.8, 1))
+        pixels = [
+            crop,
+            transforms.ColorJitter(brightness=0.2),
+            transforms.NormalizePixels(0.5, 0.5),
+        ]
+        chunks = moving.windows(offsets, pad="edge").map({"image": pixels, "goal": pixels})
+        deltas = chunks.map_samples(transforms.Relative("action", to="state", skip=[-1]))
+        found = rr.stats(deltas, ["action"], pooled=True)["action"]
+        scale, pad = transforms.Normalize.from_stats(found, "q01_q99"), transforms.PadTo(32)
+        return deltas.map({"action": [scale, pad], "state": pad})
+
+    def batches(kitchen):
+        both = rr.mix({"kitchen": prepared(kitchen), "humanoid": prepared(humanoid)}, [3, 1])
+        return list(both.batches(8, shuffle=True, steps=4, shard="auto"))
+
+    fields = "image", "state", "action", "instruction"
+    kitchen = rr.from_episodes(rr.support.toy_episodes(3, size=16), meta={"fps": 10}).select(
+        *fields
+    )
+    wider = {name: lambda e, name=name: np.tile(e[name], 2).astype("f8") for name in fields[1:3]}
+    humanoid = kitchen.derive(wider)
+    rr.convert(kitchen, tmp_path / "kitchen", format)
+    assert_same(batches(rr.open(tmp_path / "kitchen").select(*fields)), batches(kitchen))

@@ -189,3 +189,14 @@ def test_a_random_view_is_not_converted(tmp_path):
     frames = rr.from_episodes([{"image": np.zeros((2, 4, 4, 3), "u1")}])
     with pytest.raises(rr.UsageError, match=r"'image'.*random"):
         rr.convert(frames.map({"image": RandomCrop(2)}), tmp_path / "out", "packed")
+
+
+def test_fields_derived_from_nothing_join_in_their_places():
+    view = counting(2, 3).select().derive({"x": len})
+    assert rr.concat([view, view.subset([1])])[:]["x"].tolist() == [2, 2] + [3] * 6
+
+
+def test_an_episode_of_padded_windows_has_every_field_of_the_samples():
+    view = counting(2, 3).windows({"x": [0, 1]}, pad="zero")
+    assert list(view.episodes[1]) == list(view.specs)
+    assert view.episodes[1]["x_valid"].tolist() == [True] * 3

@@ -133,3 +133,12 @@ def test_a_field_that_a_part_lacks_is_zero_and_marked():
 def test_a_mistake_names_the_field_or_the_part(other, options, cause):
     with pytest.raises(rr.UsageError, match=cause):
         rr.mix({"a": part(3), "b": other}, **options)
+
+
+def test_numbers_get_the_wider_dtype_but_pixels_do_not():
+    narrow, wide = (part(2, y=np.array([0.5, 0.1], dtype)) for dtype in ("f4", "f8"))
+    batch = rr.mix({"narrow": narrow, "wide": wide})[:]
+    assert_same(np.sort(batch["y"]), np.array([0.1, np.float32(0.1), 0.5, 0.5]))
+    raw = part(2, image=np.zeros((2, 4, 4, 3), "u1"))
+    with pytest.raises(rr.UsageError, match=r"'image'.*other scales"):
+        rr.mix({"raw": raw, "scaled": raw.map({"image": rr.transforms.NormalizePixels(0, 1)})})
