@@ -147,3 +147,12 @@ def test_offline_what_was_fetched_opens_and_nothing_is_asked(hub, monkeypatch, f
 )
 def test_the_forms_of_a_url(place, parts):
     assert split_place(place) == parts
+
+
+@pytest.mark.parametrize("status", [403, 404, 410, 503])
+def test_a_plain_link_is_missing_only_if_the_server_says_so(hub, monkeypatch, status):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    hub.answer = lambda request: hub.refusal(status)
+    file = rr.locate(f"{hub.address}/file")
+    with pytest.raises(rr.DataError if status in (404, 410) else rr.FetchError):
+        file.read_bytes()

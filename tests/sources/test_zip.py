@@ -163,3 +163,15 @@ class TestLimits:
         data = bytearray(zip_bytes({"x": b"1"}, zip64=True))
         struct.pack_into("<Q", data, data.index(b"PK\6\6") + offset, (1 << 40) + 7)
         assert "corrupt" in refusal_under_a_memory_cap(self.READ, fresh(data))
+
+    @pytest.mark.parametrize(
+        ("start", "size", "message"),
+        [(b"PK\3\4", 3 << 30, "corrupt"), (b"PK\1\2", 5 << 30, "the limit is 4 GiB")],
+    )
+    def test_a_directory_that_takes_in_the_whole_archive(self, tmp_path, start, size, message):
+        with (tmp_path / "sparse.zip").open("wb") as file:
+            file.write(start)
+            file.seek(size)
+            file.write(struct.pack("<4s28xQQQ", b"PK\6\6", 1, size, 0))
+            file.write(struct.pack("<4s4xQ4x", b"PK\6\7", size) + b"PK\5\6" + bytes(18))
+        assert message in refusal_under_a_memory_cap(self.READ, tmp_path / "sparse.zip")
