@@ -32,6 +32,16 @@ SPARE_MEMORY, CPU_SECONDS, SECONDS = 1 << 30, 5, 120
 NUMBERS = [-1, 0, 1, 10**6, 3 * 10**8, 2**31 - 1, 2**32, 10**12, 2**63 - 1, 2**64, 10**30]
 OTHER_VALUES = [None, "", "x", [], {}, [[]], 0.5, 1e300, float("nan"), True]
 PATTERNS = [b"\0\0\0\0", b"\xff\xff", b"\xff\xff\xff\x7f", b"\0\0\0\x40", b"\x7f" * 8, b"\xff" * 8]
+# Layouts that no format's sample has: the format, the output's name and the writer's options.
+LAYOUTS = {
+    "packed-2": ("packed", "store", {"compress": "lz4", "images": "jpeg"}),
+    "lerobot-2.1": ("lerobot", "set", {"version": "v2.1"}),
+    "replay-buffer-zip": ("replay-buffer", "buffer.zarr.zip", {}),
+}
+CASES = [
+    *(name for name, format in rr.formats().items() if format.sample and format.open),
+    *LAYOUTS,
+]
 
 
 def damaged(data, rng):
@@ -199,23 +209,33 @@ def failure_of(read, *arguments):
         return channel.read()
 
 
-def fuzz(format, trials, seed, keep=None):
+def write_case(case, root):
+    """Write sound data below `root`, and return its path and format."""
+    if case not in LAYOUTS:
+        return rr.sample(case, root), case
+    format, name, options = LAYOUTS[case]
+    sample = rr.open_splits(rr.sample(format, root.with_name("original")))
+    rr.convert(sample, root / name, format, **options)
+    return root / name, format
+
+
+def fuzz(case, trials, seed, keep=None):
     """Yield a description of each trial that fails."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ROLLREG_CACHE"] = f"{folder}/cache"
-        path = rr.sample(format, root := Path(folder, "sample"))
+        path, format = write_case(case, root := Path(folder, "sample"))
         read_everything(path, format)
         kinds = {}  # One index among a thousand frames is chosen as often as all of those.
         for file in sorted(filter(Path.is_file, root.rglob("[!.]*"))) + sorted(root.rglob(".z*")):
             kinds.setdefault(re.sub(r"\d+", "", file.name), []).append(file)
         for trial in range(trials):
-            rng = random.Random(f"{format} {seed} {trial}")
+            rng = random.Random(f"{case} {seed} {trial}")
             file = rng.choice(rng.choice(list(kinds.values())))
             rewrite(file, damaged(sound := file.read_bytes(), rng))
             if failure := failure_of(read_everything, path, format):
-                yield f"{format}, seed {seed}, trial {trial}, {file.relative_to(root)}: {failure}"
+                yield f"{case}, seed {seed}, trial {trial}, {file.relative_to(root)}: {failure}"
                 if keep:
-                    shutil.copytree(root, keep / f"{format}-{seed}-{trial}", dirs_exist_ok=True)
+                    shutil.copytree(root, keep / f"{case}-{seed}-{trial}", dirs_exist_ok=True)
             rewrite(file, sound)
 
 
@@ -227,12 +247,12 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder for the inputs that fail")
     options, count = parser.parse_args(), 0
     warnings.simplefilter("ignore")
-    names = options.formats or [name for name, f in rr.formats().items() if f.sample and f.open]
+    names = options.formats or CASES
     for name in names:
         for failure in fuzz(name, options.trials, options.seed, options.keep):
             print(failure, flush=True)
             count += 1
-    print(f"{count} of {options.trials * len(names)} trials failed, in {len(names)} formats")
+    print(f"{count} of {options.trials * len(names)} trials failed, in {len(names)} layouts")
     sys.exit(count > 0)
 
 

@@ -11,9 +11,9 @@ from tests.helpers import ROOT, python
 
 
 def test_every_format_survives_a_few_trials():
-    report = python("from tests.fuzzing import main; main()", "--trials=8", cwd=ROOT)
-    readable = sum(bool(format.sample and format.open) for format in rr.formats().values())
-    assert report == f"0 of {8 * readable} trials failed, in {readable} formats\n"
+    report = python("from tests.fuzzing import main; main()", "--trials=6", cwd=ROOT)
+    count = len(fuzzing.CASES)
+    assert report == f"0 of {6 * count} trials failed, in {count} layouts\n"
 
 
 def refuse():

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.conversion.cases import each_target
+from tests.conversion.cases import TARGETS, Target, each_target
 from tests.helpers import ROOT, python
 
 _PEAKS = """
@@ -43,3 +43,39 @@ def test_ten_times_the_episodes_take_no_more_memory(target, sources, place):
     few, many = map(int, peaks.split())
     # Holding even one of the four parts would take 21 MB more.
     assert many - few < 12_000
+
+
+_LONG_PEAKS = """
+import pickle, sys
+import numpy as np, rollreg as rr
+from benchmarks.memory import peak_during
+from rollreg.codecs import long_examples
+from rollreg.conversion import verifying
+from rollreg.steps import episodes
+from rollreg.storage import base
+
+# These bounds are tens of megabytes, which only a much longer episode would reach.
+episodes._CHUNK_BYTES = base._HASHED_AT_ONCE = verifying._HELD_WHOLE = 1 << 20
+long_examples._KEPT_IN_MEMORY = 1 << 20
+pixels = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+step = {"rgb_static": pixels, "rgb_gripper": pixels[:8, :8], "instruction": np.array("lift")}
+step |= {"action": np.zeros(7), "robot_obs": np.zeros(15)}
+for name, target in pickle.loads(bytes.fromhex(sys.argv[1])).items():
+    print(name, end="")
+    for steps in (600, 4000):
+        episode = {key: np.broadcast_to(v, (steps, *v.shape)) for key, v in step.items()}
+        data = rr.from_episodes([episode]).select(*(target.fields or step))
+        dest, options = f"{sys.argv[2]}/{name}{steps}/{target.name}", target.options
+        peak = peak_during(lambda: rr.convert(data, dest, target.format, verify=True, **options))
+        print("", peak, end="")
+    print()
+"""
+
+
+def test_a_long_episode_is_never_held_whole(place):
+    targets = TARGETS | {"deflated": Target("npz", options={"compress": True})}
+    rows = python(_LONG_PEAKS, pickle.dumps(targets).hex(), place, cwd=ROOT).splitlines()
+    growth = {name: int(long) - int(short) for name, short, long in map(str.split, rows)}
+    assert growth.keys() == targets.keys()
+    # Holding the frames would take 42 MB more.
+    assert {name: size for name, size in growth.items() if size > 20e6} == {}
