@@ -14,7 +14,8 @@ from rollreg.conversion import destination
 from rollreg.conversion.parts import Task, divide
 from rollreg.conversion.receipt import Receipt, sizes_match
 from rollreg.conversion.report import Report
-from rollreg.conversion.sampling import fields_to_sample, runs_user_code, sample_digests
+from rollreg.conversion.resuming import InputChangedError, reusable_parts
+from rollreg.conversion.sampling import fields_to_sample, sample_digests
 from rollreg.conversion.scheduling import write_on_threads
 from rollreg.conversion.staging import Staging
 from rollreg.conversion.user_code import code_digest, pieces_of
@@ -121,9 +122,7 @@ class Conversion:
 
         def current_state(task: Task) -> tuple[str, dict[str, str]]:
             first = self._first_numbers[task.split]
-            kept = [
-                i for i, position in enumerate(task.positions) if first + position not in skipped
-            ]
+            kept = [i for i, at in enumerate(task.positions) if first + at not in skipped]
             return task.fingerprint(), sample_digests(task, kept, self._sampled[task.number])
 
         if receipt.fingerprint != digest(self._job, list(ordered_map(current_state, self._tasks))):
@@ -170,59 +169,17 @@ class Conversion:
         return self._report(receipt, written)
 
     def _reusable_parts(self, staging: Staging) -> dict[int, Record]:
-        """Return the records of the committed parts that this run need not write again."""
-        records = {t.number: r for t in self._tasks if (r := Record.read(staging.part(t.number)))}
-        now = ordered_map(lambda number: self._tasks[number].fingerprint(), records)
-        unchanged = {
-            number: record
-            for (number, record), fingerprint in zip(records.items(), now, strict=True)
-            if record.fingerprint == fingerprint
-        }
-        # A part with bad episodes is expected to change: that is what mending them does.
-        changed = any(not records[number].faults for number in records.keys() - unchanged.keys())
-        if changed or staging.has_other_job() or not self._samples_match(unchanged):
+        try:
+            return reusable_parts(self._tasks, staging, skip_bad=self.skip_bad)
+        except InputChangedError:
             if not self.overwrite:
                 raise OutputError(
                     f"an unfinished conversion to {self.dest} was made from other input: the "
                     "source, the options, the view or its code have changed. Pass --overwrite "
                     "(overwrite=True) to start again"
-                )
-            staging.discard()
-            return {}
-        usable = {
-            number: record
-            for number, record in unchanged.items()
-            if (self.skip_bad or not record.faults)
-            and (staging.is_assembled or sizes_match(staging.part(number), record.sizes))
-        }
-        is_incomplete = staging.is_assembled and len(usable) < len(self._tasks)
-        if is_incomplete or not self._samples_cover(unchanged):
-            staging.discard()
-            return {}
-        return usable
-
-    def _samples_match(self, records: Mapping[int, Record]) -> bool:
-        """Return whether the view still gives the values that were sampled in these parts."""
-
-        def matches(number: int) -> bool:
-            record = records[number]
-            return record.samples == sample_digests(
-                self._tasks[number], record.kept, record.samples
-            )
-
-        return all(list(ordered_map(matches, records)))
-
-    def _samples_cover(self, records: Mapping[int, Record]) -> bool:
-        """Return whether each field of theirs that runs a user's code is sampled in some part."""
-        sampled: dict[str | None, set[str]] = {}
-        for number, record in records.items():
-            if view_of(self._tasks[number].dataset).table.lengths[record.kept].any():
-                sampled.setdefault(self._tasks[number].split, set()).update(record.samples)
-        return not any(
-            runs_user_code(view_of(self.splits[split]).fields[name].column)
-            for split, names in sampled.items()
-            for name in set(self.plan.fields or self.splits[split].specs) - names
-        )
+                ) from None
+        staging.discard()
+        return {}
 
     def _write_missing_parts(self, staging: Staging, records: dict[int, Record]) -> None:
         staging.prepare()
@@ -259,9 +216,7 @@ class Conversion:
             for task, record in zip(self._tasks, ordered, strict=True)
             for index in set(range(len(task.positions))) - set(record.kept)
         ]
-        fingerprint = digest(
-            self._job, [(record.fingerprint, record.samples) for record in ordered]
-        )
+        fingerprint = digest(self._job, [(r.fingerprint, r.samples) for r in ordered])
         return Receipt(fingerprint, sorted(skipped), [f for r in ordered for f in r.faults], {})
 
     def _verify(self, output: Path, receipt: Receipt, staging: Staging) -> None:
@@ -283,18 +238,13 @@ class Conversion:
 
     def _report(self, receipt: Receipt, written: int) -> Report:
         total = sum(len(data.episodes) for data in self.splits.values())
-        published = Receipt.read(self.dest)
-        size = (
-            sum(published.sizes.values())
-            if published and published.sizes
-            else self.dest.stat().st_size
-        )
+        sizes = (Receipt.read(self.dest) or receipt).sizes
         return Report(
             written=written,
             resumed=total - len(receipt.skipped) - written,
             skipped=len(receipt.skipped),
             faults=receipt.faults,
-            size=size,
+            size=sum(sizes.values()) if sizes else self.dest.stat().st_size,
             notes=list(self.plan.notes),
             next_step=self.plan.next_step,
         )

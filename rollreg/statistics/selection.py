@@ -6,7 +6,7 @@ the keys, which settles that digit of each wanted value.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,8 +15,28 @@ from rollreg.spec import Array, is_float
 
 _MAX_COUNTERS = 1 << 21
 
-SumOver = Callable[[Callable[[Array], Array]], Array]
+SumOver = Callable[[Callable[[Array], Any]], Any]
 """Adds up the results of a function on each chunk (values, dimensions) of the data."""
+
+
+class _Histogram:
+    """Counts that add up. They are mostly zeros, so a worker sends back only the others."""
+
+    def __init__(self, counts: Array) -> None:
+        self.counts = counts
+
+    def __iadd__(self, other: Self) -> Self:
+        self.counts += other.counts
+        return self
+
+    def __getstate__(self) -> tuple[tuple[int, ...], Array, Array]:
+        places = np.flatnonzero(self.counts)
+        return self.counts.shape, places, self.counts.take(places)
+
+    def __setstate__(self, state: tuple[tuple[int, ...], Array, Array]) -> None:
+        shape, places, counts = state
+        self.counts = np.zeros(shape, counts.dtype)
+        self.counts.put(places, counts)
 
 
 def select(sum_over: SumOver, dtype: np.dtype[Any], ranks: Array) -> Array:
@@ -28,8 +48,8 @@ def select(sum_over: SumOver, dtype: np.dtype[Any], ranks: Array) -> Array:
         distinct, owners = np.unique(prefixes, axis=0, return_inverse=True)
         bits = min(max((_MAX_COUNTERS // distinct.size).bit_length() - 1, 1), 16, unknown)
         unknown -= bits
-        counts = sum_over(partial(_count, prefixes=distinct, shift=unknown, bits=bits))
-        reached = np.cumsum(counts, axis=-1)
+        histogram = sum_over(partial(_count, prefixes=distinct, shift=unknown, bits=bits))
+        reached = np.cumsum(histogram.counts, axis=-1)
         for target, owner in enumerate(owners.reshape(-1)):
             passed = reached[owner] <= remaining[target, :, None]
             digits = np.minimum(passed.sum(-1), (1 << bits) - 1).astype(np.uint64)
@@ -38,8 +58,8 @@ def select(sum_over: SumOver, dtype: np.dtype[Any], ranks: Array) -> Array:
     return _values(prefixes.astype(f"u{dtype.itemsize}"), dtype).astype(np.float64)
 
 
-def _count(values: Array, prefixes: Array, shift: int, bits: int) -> Array:
-    return kernels.count_digits(_keys(values), prefixes, shift, bits)
+def _count(values: Array, prefixes: Array, shift: int, bits: int) -> _Histogram:
+    return _Histogram(kernels.count_digits(_keys(values), prefixes, shift, bits))
 
 
 def _sign_bit(dtype: np.dtype[Any]) -> Array:
