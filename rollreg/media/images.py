@@ -17,8 +17,8 @@ from rollreg.spec import Array, Rows
 
 MAX_PIXELS = 1 << 26
 # Large enough to outweigh the Python that handles a block, and small enough that the block is
-# still in the CPU's cache when a transform reads it.
-BLOCK_BYTES = 800 << 10
+# still in the CPU's last cache when a transform reads it.
+BLOCK_BYTES = 3 << 20
 _PNG_HEADER = struct.Struct(">12x4sIIBB")  # "IHDR", width, height, bit depth and colour type.
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
