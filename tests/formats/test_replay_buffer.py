@@ -232,7 +232,7 @@ def test_zarr_reads_what_is_written(tmp_path, monkeypatch, name, compress):
     monkeypatch.setattr("rollreg_zarr.writer._CHUNK_BYTES", 50_000)
     arrays = [episode | {"obs/done": episode["reward"] > -0.1} for episode in toy_episodes()]
     metas = [{"seed": np.int32(number)} for number in range(6)]
-    data = rr.from_episodes(arrays, ids="abcdef", episode_meta=metas, meta={"fps": 7.5})
+    data = rr.from_episodes(arrays, ids=list("abcdef"), episode_meta=metas, meta={"fps": 7.5})
     report = rr.convert(data, tmp_path / name, "replay-buffer", compress=compress, verify=True)
     assert report.notes == [
         "'obs/done' is written as 'obs.done': choose another name with --rename"
