@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollreg.errors import UsageError
 from rollreg.samples.base import SampleField, Samples, Wrapping
 from rollreg.samples.operations import map_steps, project
 from rollreg.spec import Array, Batch, Rows, padding_value
 from rollreg.steps.reading import Destination
+from rollreg.storage.chains import Chain
 from rollreg.storage.context import ReadContext
 from rollreg.transforms.base import Transform
 
@@ -65,8 +65,5 @@ class WithConstants(Wrapping):
         if name not in self._constants or self._constants[name].value is not None:
             return None
         field = self.fields[name]  # Padding stays zero, in the shape of the transform's result.
-        try:
-            padding = Constant(replace(field, step=transform.spec(field.step)))
-        except UsageError as error:
-            raise UsageError(f"cannot map {name!r}: {error}") from error
+        padding = Constant(replace(field, step=Chain(name, field.step, [transform]).result))
         return WithConstants(self.parent, {**self._constants, name: padding})

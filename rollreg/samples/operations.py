@@ -101,10 +101,7 @@ class _MappedSteps(Wrapping):
     def __init__(self, parent: Samples, name: str, stages: tuple[Transform, ...]) -> None:
         field = parent.fields[name]
         self._name, self._stages, self._others = name, stages, stages[0].reads
-        try:
-            self._chain = Chain(field.step, stages, field.draws)
-        except UsageError as error:
-            raise UsageError(f"cannot map {name!r}: {error}") from error
+        self._chain = Chain(name, field.step, stages, field.draws)
         for other in self._others:
             if parent.fields[other].offsets != field.offsets:
                 raise UsageError(f"cannot map {name!r}: {other!r} needs the same window as it has")

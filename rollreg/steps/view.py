@@ -101,10 +101,7 @@ class StepView:
         inputs = [name, *transform.reads]
         require_known_fields(inputs, self.fields)
         column, *others = (self.fields[field].column for field in inputs)
-        try:
-            result = mapped(column, transform, others)
-        except UsageError as error:
-            raise UsageError(f"cannot map {name!r}: {error}") from error
+        result = mapped(name, column, transform, others)
         return self.with_fields({name: Field(result, self._lineage(inputs))})
 
     def join(self, names: Sequence[str], into: str) -> StepView:

@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from rollreg.errors import UsageError
 from rollreg.spec import Array, Rows, Spec
-from rollreg.storage.sinks import Block, PendingTransform, Sink, transformed
+from rollreg.storage.sinks import Block, PendingTransform, Sink, misfit, transformed
 from rollreg.support.randomness import Keys, derive_keys
 from rollreg.transforms.base import Transform
 from rollreg.transforms.fusing import fuse
@@ -23,27 +24,32 @@ class Chain:
     """Transforms that run one after another, fused into as few passes as possible.
 
     Args:
+        field: The name of the field, for errors.
         step: The spec of the steps that go in.
         stages: The transforms. One that reads other fields has to be the only one.
         draws_before: How many random transforms the steps have been through already. Each random
             transform draws by its number, so a draw does not depend on how a chain is divided.
 
     Attributes:
+        field: As given.
         result: The spec of the steps that come out.
 
     Raises:
         UsageError: A transform does not fit the steps that it would get.
     """
 
-    def __init__(self, step: Spec, stages: Sequence[Transform], draws_before: int = 0) -> None:
-        self.result = step
-        for stage in stages:  # One at a time, so that an error speaks of the user's own transform.
-            self.result = stage.spec(self.result)
-        self._passes: list[_Pass] = []
-        for transform in fuse(stages, step) if stages else ():
-            result = transform.spec(step)
-            self._passes.append(_Pass(transform, step, result, draws_before))
-            step, draws_before = result, draws_before + key_count(transform)
+    def __init__(
+        self, field: str, step: Spec, stages: Sequence[Transform], draws_before: int = 0
+    ) -> None:
+        self.field, self.result, self._passes = field, step, list[_Pass]()
+        try:
+            for stage in stages:  # One by one, so that an error speaks of the user's own transform.
+                self.result = stage.spec(self.result)
+            for transform in fuse(stages, step) if stages else ():
+                self._passes.append(one_pass := _Pass(field, transform, step, draws_before))
+                step, draws_before = one_pass.result, draws_before + key_count(transform)
+        except UsageError as error:
+            raise misfit(field, error) from error
 
     def leading_to(
         self, sink: Sink, keys: Keys | None = None, others: OtherFields | None = None
@@ -63,8 +69,9 @@ class Chain:
 class _Pass:
     """One transform of a chain, with the specs of what goes in and comes out."""
 
-    def __init__(self, transform: Transform, step: Spec, result: Spec, draws_before: int) -> None:
-        self._transform, self._step, self._result = transform, step, result
+    def __init__(self, field: str, transform: Transform, step: Spec, draws_before: int) -> None:
+        self._field, self._transform = field, transform
+        self._step, self.result = step, transform.spec(step)
         self._draws = draws_before + np.arange(key_count(transform))
 
     def leading_to(self, sink: Sink, keys: Keys | None, others: OtherFields | None) -> Sink:
@@ -76,7 +83,8 @@ class _Pass:
             block = transformed(block, earlier)
             pending = PendingTransform(
                 self._transform,
-                self._result_for(block) if varies else self._result,
+                self._field,
+                self._result_for(block) if varies else self.result,
                 others(block.put) if others else (),
                 None if own_keys is None else own_keys[block.put],
             )
@@ -86,4 +94,7 @@ class _Pass:
 
     def _result_for(self, block: Block) -> Spec:
         """Return the spec of the result for one block, where shapes differ between episodes."""
-        return self._transform.spec(replace(self._step, shape=block.data.shape[1:]))
+        try:
+            return self._transform.spec(replace(self._step, shape=block.data.shape[1:]))
+        except UsageError as error:
+            raise misfit(self._field, error) from error

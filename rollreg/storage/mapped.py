@@ -21,10 +21,13 @@ from rollreg.transforms.fusing import costs_about_a_copy
 from rollreg.transforms.random import key_count
 
 
-def mapped(column: Column, transform: Transform, others: Sequence[Column] = ()) -> Column:
+def mapped(
+    field: str, column: Column, transform: Transform, others: Sequence[Column] = ()
+) -> Column:
     """Return a column under one more transform, which joins the chain that it is under already.
 
     Args:
+        field: The name of the field, for errors.
         column: The steps to transform.
         transform: What to do to each.
         others: The columns of the fields that `transform.reads` names.
@@ -33,10 +36,10 @@ def mapped(column: Column, transform: Transform, others: Sequence[Column] = ()) 
         UsageError: The transform does not fit the column's steps.
     """
     if others:
-        return _MappedWithOthers(column, transform, others)
+        return _MappedWithOthers(field, column, transform, others)
     if isinstance(column, _Mapped):
-        return _Mapped(column._inputs[0], (*column._stages, transform))
-    return _Mapped(column, (transform,))
+        return _Mapped(field, column._inputs[0], (*column._stages, transform))
+    return _Mapped(field, column, (transform,))
 
 
 class _Request(NamedTuple):
@@ -56,8 +59,8 @@ class _Mapped(_Composed):
     Where a read wants a row several times, the transforms up to the first random one run once.
     """
 
-    def __init__(self, column: Column, stages: tuple[Transform, ...]) -> None:
-        self._stages, self._chain = stages, Chain(column.spec, stages, random_stages(column))
+    def __init__(self, field: str, column: Column, stages: tuple[Transform, ...]) -> None:
+        self._stages, self._chain = stages, Chain(field, column.spec, stages, random_stages(column))
         super().__init__(self._chain.result, [column])
         draws = [self._random_stages, *map(key_count, stages)]
         self._random_stages = sum(draws)
@@ -82,8 +85,9 @@ class _Mapped(_Composed):
     def _divided(self, count: int) -> tuple[Chain, Chain]:
         """Return the chain of the first `count` stages, and that of the others."""
         if count not in self._halves:
-            front = Chain(self._inputs[0].spec, self._stages[:count])
-            self._halves[count] = front, Chain(front.result, self._stages[count:])
+            field = self._chain.field
+            front = Chain(field, self._inputs[0].spec, self._stages[:count])
+            self._halves[count] = front, Chain(field, front.result, self._stages[count:])
         return self._halves[count]
 
 
@@ -124,8 +128,10 @@ def _common_stages(columns: Sequence[_Mapped]) -> int:
 class _MappedWithOthers(_Composed):
     """A column under a transform that also reads other fields, such as a mask."""
 
-    def __init__(self, column: Column, transform: Transform, others: Sequence[Column]) -> None:
-        self._transform, self._chain = transform, Chain(column.spec, [transform])
+    def __init__(
+        self, field: str, column: Column, transform: Transform, others: Sequence[Column]
+    ) -> None:
+        self._transform, self._chain = transform, Chain(field, column.spec, [transform])
         super().__init__(self._chain.result, [column, *others])
         self._runs_slow_transforms = True
 

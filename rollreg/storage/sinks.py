@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from rollreg import kernels
-from rollreg.errors import DataError
+from rollreg.errors import DataError, UsageError
 from rollreg.kernels.arguments import indices
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.randomness import Keys
@@ -43,12 +43,14 @@ class PendingTransform(NamedTuple):
 
     Attributes:
         transform: What to run.
+        field: The name under which it was mapped, for errors.
         result: The spec of one step of its result.
         others: The block's rows of each other field that the transform reads.
         keys: For a random transform, the keys of each of the block's rows.
     """
 
     transform: Transform
+    field: str
     result: Spec
     others: Sequence[Array] = ()
     keys: Keys | None = None
@@ -56,10 +58,18 @@ class PendingTransform(NamedTuple):
     def write(self, block: Block, out: Array, share: slice = slice(None)) -> None:
         """Compute a share of the block's rows into their places in `out`."""
         data, take, put = block.data, block.take[share], block.put[share]
-        if self.keys is not None and isinstance(self.transform, RandomTransform):
-            apply_with_keys(self.transform, data, take, out, put, self.keys[share])
-        else:
-            self.transform.apply(data, take, out, put, *(other[share] for other in self.others))
+        try:
+            if self.keys is not None and isinstance(self.transform, RandomTransform):
+                apply_with_keys(self.transform, data, take, out, put, self.keys[share])
+            else:
+                self.transform.apply(data, take, out, put, *(other[share] for other in self.others))
+        except UsageError as error:
+            raise misfit(self.field, error) from error
+
+
+def misfit(field: str, error: UsageError) -> UsageError:
+    """Return a transform's complaint as an error that names the field that it was given."""
+    return type(error)(f"cannot map {field!r}: {error}")
 
 
 Sink: TypeAlias = Callable[[Block, PendingTransform | None], None]

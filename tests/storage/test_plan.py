@@ -126,3 +126,14 @@ def test_a_subclass_of_a_plain_column_is_read_through_its_own_blocks():
 
     values, rows = np.arange(50_000.0), np.arange(50_000)[::-1]
     assert_same(rr.Dataset({"x": Negated(values)}).take(rows)["x"], -values[rows])
+
+
+def test_a_mistake_that_only_reading_meets_names_its_field():
+    ragged = rr.from_episodes(
+        [{"top": FRAMES[:2], "n": [1, 300]}, {"top": FRAMES[:1, :3], "n": [1]}]
+    )
+    view = ragged.map({"top": RandomCrop(5), "n": rr.transforms.Cast("uint8")})
+    assert view[0]["top"].shape == (5, 5, 3)
+    for index, field in [(1, "n"), (2, "top")]:
+        with pytest.raises(rr.UsageError, match=f"cannot map '{field}'"):
+            view[index]
