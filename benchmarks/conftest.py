@@ -61,9 +61,9 @@ def measure(request, declared_sides, monkeypatch):
     def compare(case, side):
         own, other = (partial(declared_sides[case][name], out) for name in (guard.OWN_SIDE, side))
         floor = _FLOORS.get(case, {}).get(side, guard.SHOWN)
-        times = time_in_turns(own, other, 0 if floor == guard.SHOWN else floor, empty_out)
-        best = {"seconds": min(times.other), "own_seconds": min(times.own)}
-        _timings[case, side] = _timings[case, side]._replace(**best)
+        median = time_in_turns(own, other, 0 if floor == guard.SHOWN else floor, empty_out)
+        times = {"seconds": median.other, "own_seconds": median.own}
+        _timings[case, side] = _timings[case, side]._replace(**times)
 
     def measure(case, side, run, *, one_cpu=False):
         if one_cpu:

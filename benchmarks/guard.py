@@ -1,7 +1,7 @@
 """Run the benchmarks, print their ratios, and fail if one is below its floor: `make bench`.
 
-A ratio is another side's best time divided by rollreg's, with the two timed in alternation. The
-cases that fall short run once more in a new process, and fail only if they fall short again.
+A ratio is another side's time divided by rollreg's, in the median round of the two taking turns.
+Cases that fall short run once more in a new process, and fail only if they fall short again.
 """
 
 import json

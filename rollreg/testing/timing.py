@@ -1,44 +1,35 @@
 """Timing two functions against each other, on a machine whose speed comes and goes.
 
-Noise only ever adds time, so each side is judged by its best call. The sides take turns, so that a
-slow spell of the machine falls on both.
+In each round, each function has a short turn, and its best call counts. A slow spell of the machine
+mostly falls on both turns of a round, so the ratio is taken within rounds, and the median decides.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 # A quick function is called several times in its turn, since the other side has just pushed its
-# data out of the CPU's cache.
-_TURN_SECONDS = 0.05
-_LEAST_ROUNDS, _LEAST_SECONDS = 2, 0.6
+# data out of the CPU's cache. Turns are counted in calls, not by the clock, so that one is not used
+# up in waiting for a busy CPU.
+_TURN_SECONDS, _LEAST_CALLS, _MOST_CALLS = 0.01, 3, 100
+_LONG_ENOUGH_ALONE = 0.2  # A call that takes this long is a whole turn.
+# Short turns are at the mercy of short spells, so they get many rounds. Long ones need only two.
+_LEAST_ROUNDS, _ROUNDS_IF_QUICK, _QUICK_SECONDS = 2, 15, 0.4
 # A ratio that is still in doubt after this many rounds, and this long, is taken as it is.
-_PATIENCE_ROUNDS, _PATIENCE_SECONDS = 6, 10.0
+_PATIENCE_ROUNDS, _PATIENCE_SECONDS = 7, 10.0
 
 
-@dataclass
-class Comparison:
-    """The best time, in seconds, that each of two functions reached in each round."""
+class Round(NamedTuple):
+    """The best time, in seconds, that each of two functions reached in neighbouring turns."""
 
-    own: list[float] = field(default_factory=list)
-    other: list[float] = field(default_factory=list)
+    own: float
+    other: float
 
     @property
     def ratio(self) -> float:
-        """Return how many times as fast our best call was as the other side's best call."""
-        return min(self.other) / min(self.own)
-
-    @property
-    def noise(self) -> float:
-        """Return the factor by which the ratio may be off. It falls towards 1 with more rounds.
-
-        A best time is the more trustworthy the closer another round came to it. But on a busy
-        machine, two rounds out of a few can both be slow by chance.
-        """
-        (own, own_next), (other, other_next) = sorted(self.own)[:2], sorted(self.other)[:2]
-        return own_next / own * other_next / other * (1 + 1 / len(self.own))
+        """How many times as fast our function was."""
+        return self.other / self.own
 
 
 def time_in_turns(
@@ -46,33 +37,38 @@ def time_in_turns(
     other: Callable[[], object],
     floor: float,
     prepare: Callable[[], object] = lambda: None,
-) -> Comparison:
-    """Time two functions in alternation, until their ratio clears `floor` by more than its noise.
+) -> Round:
+    """Time two functions in alternation, and return the round with the median ratio.
 
-    A ratio that does not clear it is timed for long enough to outlast a slow spell. `prepare` runs
-    before each call, and is not timed. Both functions should have been called once already.
+    It stops once three quarters of the rounds clear `floor`, by a margin that shrinks as they grow
+    in number. So a noisy or a narrow case gets more rounds. `prepare` runs before each call, and is
+    not timed. Both functions should have been called once already.
     """
-    comparison, start = Comparison(), perf_counter()
+    rounds: list[Round] = []
+    start = perf_counter()
     while True:
-        comparison.own.append(_best_of_turn(own, prepare))
-        comparison.other.append(_best_of_turn(other, prepare))
-        rounds, seconds = len(comparison.own), perf_counter() - start
-        if rounds < _LEAST_ROUNDS or seconds < _LEAST_SECONDS:
+        rounds.append(Round(_best_of_turn(own, prepare), _best_of_turn(other, prepare)))
+        rounds.sort(key=lambda each: each.ratio)
+        count = len(rounds)
+        is_long = count * min(map(sum, rounds)) >= _QUICK_SECONDS
+        if count < (_LEAST_ROUNDS if is_long else _ROUNDS_IF_QUICK):
             continue
-        out_of_patience = rounds >= _PATIENCE_ROUNDS and seconds >= _PATIENCE_SECONDS
-        if out_of_patience or comparison.ratio / comparison.noise >= floor:
-            return comparison
+        is_clear = rounds[(count - 1) // 4].ratio >= floor * (1 + 1 / count)
+        if is_clear or (count >= _PATIENCE_ROUNDS and perf_counter() - start >= _PATIENCE_SECONDS):
+            return rounds[(count - 1) // 2]
 
 
 def _best_of_turn(function: Callable[[], object], prepare: Callable[[], object]) -> float:
     times: list[float] = []
-    end = perf_counter() + _TURN_SECONDS
-    while not times or perf_counter() < end:
+    while True:
         prepare()
         start = perf_counter()
         function()
         times.append(perf_counter() - start)
-    return min(times)
+        calls, best = len(times), min(times)
+        is_enough = calls >= _LEAST_CALLS and calls * best >= _TURN_SECONDS
+        if is_enough or calls == _MOST_CALLS or best > _LONG_ENOUGH_ALONE:
+            return best
 
 
 def assert_faster(
@@ -80,9 +76,9 @@ def assert_faster(
 ) -> float:
     """Assert that a kernel is at least `ratio` times as fast as its numpy twin.
 
-    Each function is called once untimed, so that compiling does not count. Then they are timed in
-    alternation, and their best times are compared. That takes under a second when the kernel is
-    well clear of `ratio`, and about ten seconds when it is too slow or the noise leaves a doubt.
+    Each function is called once untimed, so that compiling does not count. Then they take turns,
+    and the median of the rounds' ratios counts. That takes about a second when the kernel is well
+    clear of `ratio`, and about ten seconds when it is too slow or the noise leaves a doubt.
 
     Args:
         kernel: The function to hold to its speed.
@@ -101,11 +97,10 @@ def assert_faster(
     own, other = partial(kernel, *args, **kwargs), partial(twin, *args, **kwargs)
     own()
     other()
-    comparison = time_in_turns(own, other, ratio)
-    if comparison.ratio < ratio:
+    median = time_in_turns(own, other, ratio)
+    if median.ratio < ratio:
         raise AssertionError(
-            f"the kernel is {comparison.ratio:.2f} times as fast as its twin, and should be "
-            f"{ratio:g}: {min(comparison.own) * 1e3:.3g} ms against "
-            f"{min(comparison.other) * 1e3:.3g} ms, at best of {len(comparison.own)} rounds"
+            f"the kernel is {median.ratio:.2f} times as fast as its twin, and should be "
+            f"{ratio:g}: {median.own * 1e3:.3g} ms against {median.other * 1e3:.3g} ms"
         )
-    return comparison.ratio
+    return median.ratio

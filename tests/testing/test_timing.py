@@ -32,7 +32,7 @@ def machine(monkeypatch):
 def test_a_clear_lead_is_settled_quickly_with_the_sides_in_alternation(machine):
     kernel, twin = machine.function("kernel", 0.01), machine.function("twin", 0.1)
     assert assert_faster(kernel, twin, 1, ratio=6, axis=2) == pytest.approx(10)
-    assert machine.now < 1
+    assert machine.now < 2
     turns = [name for name, _ in itertools.groupby(name for name, *_ in machine.calls)]
     assert turns == ["kernel", "twin"] * (len(turns) // 2)
     assert len(turns) >= 6
@@ -58,6 +58,22 @@ def test_a_spell_that_slows_only_the_twin_does_not_pass_a_slow_kernel(machine):
 
     with pytest.raises(AssertionError, match=r"1\.00 times"):
         assert_faster(machine.function("kernel", 0.1), twin, ratio=1.2)
+
+
+def test_waiting_for_the_cpu_does_not_use_up_a_turn(machine):
+    """The twin's first call in each turn is interrupted, and its second finds a cold cache."""
+    kernel, costs = machine.function("kernel", 0.001), [0.06, 0.008]
+
+    def twin():
+        machine.now += costs[len(machine.calls) - 1] if len(machine.calls) <= 2 else 0.001
+        machine.calls.append("twin")
+
+    def kernel_that_ends_the_twins_turn():
+        machine.calls.clear()
+        kernel()
+
+    with pytest.raises(AssertionError, match=r"1\.00 times"):
+        assert_faster(kernel_that_ends_the_twins_turn, twin, ratio=1.2)
 
 
 def test_preparing_is_not_timed(machine):
