@@ -1,7 +1,6 @@
 """Checking and showing numbers."""
 
 import operator
-from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -33,10 +32,12 @@ def whole_number(name: str, value: Any, minimum: int | None = 0) -> int:
 
 
 def as_list(name: str, value: Any) -> list[Any]:
-    """Return an argument that should have several items as a list. Text and dicts do not count."""
-    if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
-        raise WrongTypeError(f"{name} must be a list, not {type(value).__name__}")
-    return list(value)
+    """Return an argument that should have several items as a list."""
+    try:
+        items = iter(value)
+    except TypeError:
+        raise WrongTypeError(f"{name} must be a list, not {type(value).__name__}") from None
+    return list(items)
 
 
 def as_dict(name: str, value: Any) -> dict[Any, Any]:
