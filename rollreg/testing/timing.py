@@ -17,7 +17,7 @@ _LONG_ENOUGH_ALONE = 0.2  # A call that takes this long is a whole turn.
 # Short turns are at the mercy of short spells, so they get many rounds. Long ones need only two.
 _LEAST_ROUNDS, _ROUNDS_IF_QUICK, _QUICK_SECONDS = 2, 15, 0.4
 # A ratio that is still in doubt after this many rounds, and this long, is taken as it is.
-_PATIENCE_ROUNDS, _PATIENCE_SECONDS = 7, 10.0
+_PATIENCE_ROUNDS, _PATIENCE_SECONDS = 7, 12.0
 
 
 class Round(NamedTuple):
@@ -78,7 +78,7 @@ def assert_faster(
 
     Each function is called once untimed, so that compiling does not count. Then they take turns,
     and the median of the rounds' ratios counts. That takes about a second when the kernel is well
-    clear of `ratio`, and about ten seconds when it is too slow or the noise leaves a doubt.
+    clear of `ratio`, and twelve seconds when it is too slow or the noise leaves a doubt.
 
     Args:
         kernel: The function to hold to its speed.
