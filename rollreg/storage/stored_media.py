@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from rollreg.spec import Rows
 from rollreg.storage.base import Column
 from rollreg.storage.rearranged import Chained, _Renumbered
+from rollreg.storage.video_files import VideoFiles
 
 
 class StoredVideo(ABC):
@@ -24,6 +25,8 @@ def video_frames_of(column: Column, rows: Rows) -> list[object] | None:
     Returns:
         None if the rows are not video, or if a transform has changed their values.
     """
+    if isinstance(column, VideoFiles):  # It is public, so its method for this has to be private.
+        return list(column._video_frames(rows))
     if isinstance(column, StoredVideo):
         frames = column.video_frames(rows)
         return None if frames is None else list(frames)

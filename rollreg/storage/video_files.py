@@ -19,7 +19,6 @@ from rollreg.spec import Rows, Spec
 from rollreg.storage.base import Block, Column
 from rollreg.storage.cache import PROCESS_CACHE
 from rollreg.storage.ranges import Ranges, group_by
-from rollreg.storage.stored_media import StoredVideo
 from rollreg.support.threads import ordered_map
 from rollreg.support.values import whole_number
 
@@ -91,7 +90,7 @@ def episode_runs(episodes: Ranges, rows: Rows) -> Iterator[tuple[int, Rows]]:
     return zip(owners[starts].tolist(), np.split(steps, starts[1:]), strict=False)
 
 
-class VideoFiles(Column, StoredVideo):
+class VideoFiles(Column):
     """A colour camera with an mp4 file for each episode, in which step i shows frame i.
 
     Steps are uint8 (H, W, 3), at the size of the first video. Any frames can be read without
@@ -159,7 +158,7 @@ class VideoFiles(Column, StoredVideo):
         for episode, steps, _ in self._episodes.partition(rows):
             self._video(episode).require_stored(steps)
 
-    def video_frames(self, rows: Rows) -> list[StoredFrames]:
+    def _video_frames(self, rows: Rows) -> list[StoredFrames]:
         return [
             StoredFrames(self._video(episode), steps, self, episode, steps)
             for episode, steps in episode_runs(self._episodes, rows)
