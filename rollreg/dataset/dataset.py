@@ -27,7 +27,7 @@ from rollreg.steps import deriving, thinning
 from rollreg.steps.episodes import Episode, Episodes
 from rollreg.steps.splitting import split_table
 from rollreg.steps.table import EpisodeTable
-from rollreg.steps.view import Field, Origin, StepView
+from rollreg.steps.view import Field, Origin, StepView, with_names_moved
 from rollreg.storage.base import Column
 from rollreg.storage.context import ReadContext
 from rollreg.support.names import NameMap, require_field_name, require_known_fields
@@ -98,6 +98,9 @@ class Dataset:
         if self._steps_node is None:
             self._steps_node = AnchoredSamples(self._view)
         return self._steps_node
+
+    def __rollreg_samples__(self) -> tuple[Samples, ReadContext]:
+        return self._samples, self._context
 
     def _with(self, view: StepView, node: Samples | None = None) -> Dataset:
         """Return a dataset of this view, whose samples are its steps unless a node is given."""
@@ -208,7 +211,8 @@ class Dataset:
     def _project(self, sources: Mapping[str, str]) -> Dataset:
         if self._node is None:
             return self._with(self._view.project(sources))
-        return self._with_samples(operations.project(self._node, sources))
+        view = replace(self._view, meta=with_names_moved(self._view.meta, sources))
+        return self._with(view)._with_samples(operations.project(self._node, sources))
 
     def with_meta(self, **values: Any) -> Dataset:
         """Return a view whose metadata has these values too, as in `with_meta(fps=30)`."""
@@ -459,7 +463,7 @@ class Dataset:
             [[0, 1], [2, 3], [4]]
         """
         loader = Loader(
-            self, self._samples, self._context, size, shuffle=shuffle, seed=seed, shard=shard,
+            self, size, shuffle=shuffle, seed=seed, shard=shard,
             drop_last=drop_last, workers=workers, steps=steps, weights=weights,
         )  # fmt: skip
         if shuffle or weights is not None:

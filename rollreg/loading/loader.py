@@ -18,9 +18,8 @@ from rollreg.loading.sharding import Sharding
 from rollreg.loading.state import samples_key
 from rollreg.loading.tensorflow_data import tensorflow_dataset
 from rollreg.loading.torch_data import TorchLoader
-from rollreg.samples.base import Samples
+from rollreg.samples.base import HasSamples
 from rollreg.spec import Batch
-from rollreg.storage.context import ReadContext
 from rollreg.support.values import checked_seed, whole_number
 
 # A state has version 2 only if it has `steps` or `weights`, which version 1 would not notice.
@@ -42,9 +41,7 @@ class Loader:
 
     def __init__(
         self,
-        dataset: Any,
-        samples: Samples,
-        context: ReadContext,
+        dataset: HasSamples,
         size: int,
         *,
         shuffle: bool,
@@ -52,10 +49,12 @@ class Loader:
         shard: Any,
         drop_last: bool,
         workers: int | None,
-        steps: int | None,
-        weights: ArrayLike | None,
+        steps: int | None = None,
+        weights: ArrayLike | None = None,
     ) -> None:
-        self.dataset, self.batch_size = dataset, whole_number("the batch size", size, 1)
+        samples, context = dataset.__rollreg_samples__()
+        self.dataset: Any = dataset
+        self.batch_size = whole_number("the batch size", size, 1)
         self._shuffle, self._drop_last = bool(shuffle), bool(drop_last)
         self._seed, self._sharding = checked_seed("seed", seed), Sharding(shard)
         self._steps = None if steps is None else whole_number("steps", steps, 1)
@@ -111,8 +110,11 @@ class Loader:
         self._sharding.warn_if_ranks_repeat()
         if self._resume_at + 1 < self._delivered == len(self):
             self._move_to(self._epoch + 1, 0)
+        self._note_early_exit()  # The last iteration may still be open.
         self._iteration, self._delivered = object(), self._resume_at
-        context = replace(self._context, seed=self._seed, epoch=self._epoch)
+        # Weights belong to the samples as `ds[i]` gives them, so a mixture must not choose others.
+        order_seed = 0 if self._weights else self._seed
+        context = replace(self._context, seed=self._seed, epoch=self._epoch, order_seed=order_seed)
         shard, count = self._sharding.shard(), self._own_samples()
         reader = EpochReader(self._samples, self._order(), shard, count, self.batch_size, context)
         pace = self._pace
@@ -142,17 +144,23 @@ class Loader:
                 try:
                     yield ready.pop()  # No reference stays to keep its memory from being reused.
                 except GeneratorExit:
-                    if self._iteration is iteration and number + 1 < numbers.stop:
-                        self._note_early_exit(number + 1 - numbers.start)
+                    if self._iteration is iteration:
+                        self._note_early_exit()
                     raise
         if self._iteration is iteration:
             self._move_to(self._epoch + 1, 0)
 
-    def _note_early_exit(self, batches: int) -> None:
+    def _note_early_exit(self) -> None:
         """Warn of a loop that keeps starting one epoch again. A look or two is no such loop."""
-        if self._has_warned_of_repeats or not (self._shuffle or self._weights):
+        was_left_early = self._iteration and self._resume_at < self._delivered < len(self)
+        self._iteration = None
+        if (
+            not was_left_early
+            or self._has_warned_of_repeats
+            or not (self._shuffle or self._weights)
+        ):
             return
-        self._left_early.append(batches)
+        self._left_early.append(self._delivered - self._resume_at)
         if sum(count > 1 for count in self._left_early) > 1 or len(self._left_early) > 2:
             self._has_warned_of_repeats = True
             warnings.warn(

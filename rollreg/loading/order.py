@@ -95,9 +95,9 @@ class WeightedDraws(EpochOrder):
     """Draws with replacement, each decided by its position alone."""
 
     def __init__(self, weights: Weights, seed: int, epoch: int) -> None:
-        self._weights, self._epoch = weights, epoch
+        self._weights = weights
         self._key: Any = derive_keys(derive_keys(seed, "weighted draws"), epoch)
 
     def at(self, positions: Rows) -> tuple[Rows, Keys]:
         indices = self._weights.cumulative.searchsorted(uniform(self._key, positions), "right")
-        return indices, np.full(len(positions), self._epoch, np.uint64)
+        return indices, np.zeros(len(positions), np.uint64)

@@ -159,9 +159,13 @@ class AnchoredSamples(Samples):
         remaining = table.lengths[episodes] - 1 - steps if self._selectors else steps[:0]
         return Located(episodes, steps, table.starts[episodes] + steps, remaining, keys)
 
-    def real_steps(self, name: str, indices: Rows, context: ReadContext) -> Array | None:
+    def real_steps(
+        self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
+    ) -> Array | None:
         selector = self._selectors.get(name)
-        return selector.choose(self._locate(indices, context)).real if selector else None
+        if selector is None or selector.pad == "drop" or (zeros_only and selector.pad != "zero"):
+            return None
+        return selector.choose(self._locate(indices, context)).real
 
     def structure(self) -> list[object]:
         table = self.view.table

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from rollreg.spec import Array, Batch, Rows, Spec, with_leading_axis
 from rollreg.steps.reading import Destination
@@ -24,12 +24,13 @@ class SampleField:
     Attributes:
         step: The spec of one step.
         offsets: Its steps, counted from the anchor, or None if it is one step without an axis.
+            In a mixture, an offset on which the parts differ is None.
         pad: What stands in for a step outside the episode. "drop" means that there are none.
         draws: How many random transforms its steps have been through.
     """
 
     step: Spec
-    offsets: tuple[int, ...] | None = None
+    offsets: tuple[int | None, ...] | None = None
     pad: Pad = "drop"
     draws: int = 0
 
@@ -97,8 +98,13 @@ class Samples(ABC):
         """Write any of the fields straight into a larger batch, and return the others."""
         return self.read(indices, context)
 
-    def real_steps(self, name: str, indices: Rows, context: ReadContext) -> Array | None:
-        """Return false where a field's steps are padding, without reading, or None if none is."""
+    def real_steps(
+        self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
+    ) -> Array | None:
+        """Return false where a field's steps are padding, without reading, or None if none is.
+
+        With `zeros_only`, padding that repeats a real step counts as real.
+        """
         return None
 
     def cost(self) -> Cost:
@@ -132,6 +138,13 @@ class Samples(ABC):
         return None
 
 
+class HasSamples(Protocol):
+    """What a loader is made from. A `Dataset` is one."""
+
+    def __rollreg_samples__(self) -> tuple[Samples, ReadContext]:
+        """Return the samples, and the context in which to read them."""
+
+
 class Wrapping(Samples):
     """A base for samples that are those of a parent, with other fields."""
 
@@ -144,8 +157,10 @@ class Wrapping(Samples):
     def structure(self) -> list[object]:
         return self.parent.structure()
 
-    def real_steps(self, name: str, indices: Rows, context: ReadContext) -> Array | None:
-        return self.parent.real_steps(name, indices, context)
+    def real_steps(
+        self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
+    ) -> Array | None:
+        return self.parent.real_steps(name, indices, context, zeros_only)
 
     def cost(self) -> Cost:
         return self.parent.cost()

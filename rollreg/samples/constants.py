@@ -47,9 +47,11 @@ class WithConstants(Wrapping):
                 batch[name] = np.full((len(indices), *spec.fixed_shape), value, spec.dtype)
         return batch
 
-    def real_steps(self, name: str, indices: Rows, context: ReadContext) -> Array | None:
+    def real_steps(
+        self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
+    ) -> Array | None:
         if name not in self._constants:
-            return self.parent.real_steps(name, indices, context)
+            return self.parent.real_steps(name, indices, context, zeros_only)
         field, value = self._constants[name]
         window = () if field.offsets is None else (len(field.offsets),)
         return np.zeros((len(indices), *window), bool) if value is None else None

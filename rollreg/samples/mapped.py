@@ -18,7 +18,7 @@ from rollreg.samples.operations import (
     project,
     select,
     without_fields,
-    zero_padding,
+    zero_padded_steps,
 )
 from rollreg.spec import Array, Batch, Rows, Spec, as_steps, padding_value
 from rollreg.steps.reading import Destination
@@ -77,13 +77,13 @@ class MappedSamples(Wrapping):
         self._stream = f"map_samples {parent.batch_functions}"
         given = _trial_batch(parent if reads is None else select(parent, reads))
         result = self._call(dict(given), _TRIAL_SIZE, ReadContext(seed=0))
-        # A field continues the one whose array it is, or else the one that had its name.
-        names_by_array = {id(array): name for name, array in given.items()}
-        self._continues = {n: names_by_array.get(id(array), n) for n, array in result.items()}
+        sources = {name: _source_of(name, array, given, parent) for name, array in result.items()}
+        self._continues = {name: source for name, source in sources.items() if source is not None}
         self._written = {
-            name: _describe(array, parent.fields.get(source), given.get(source))
-            for name, array in result.items()
-            for source in [self._continues[name]]
+            name: SampleField(Spec.infer(result[name].shape[1:], result[name].dtype))
+            if source is None
+            else _describe(result[name], parent.fields[source], given.get(source))
+            for name, source in sources.items()
         }
         self._set_parent(parent)
 
@@ -96,6 +96,7 @@ class MappedSamples(Wrapping):
         """Return the same function over a parent that differs only in fields that it ignores."""
         other = copy.copy(self)
         other._set_parent(parent)
+        other.batch_functions = max(other.batch_functions, self.batch_functions)
         return other
 
     def read(self, indices: Rows, context: ReadContext) -> Batch:
@@ -112,8 +113,9 @@ class MappedSamples(Wrapping):
         if self._writes is None:
             return _unshared(result, {})
         result = _unshared(result, {n: array for n, array in batch.items() if n not in result})
-        for name, values in result.items():
-            zero_padding(values, self, name, indices, context)
+        for name in result.keys() & self.parent.fields.keys():
+            if (padding := zero_padded_steps(self, name, indices, context)) is not None:
+                result[name][padding] = padding_value(result[name].dtype)
         return batch | result
 
     def _touches(self, name: str) -> bool:
@@ -154,10 +156,13 @@ class MappedSamples(Wrapping):
                 raise UsageError(f"{self._name} gave {spec} for {name!r} at first, but now {found}")
         return {name: result[name] for name in self._written}
 
-    def real_steps(self, name: str, indices: Rows, context: ReadContext) -> Array | None:
-        if self.fields[name].pad == "drop":
+    def real_steps(
+        self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
+    ) -> Array | None:
+        source = self._continues.get(name) if name in self._written else name
+        if source is None or self.fields[name].offsets != self.parent.fields[source].offsets:
             return None
-        return self.parent.real_steps(self._continues.get(name, name), indices, context)
+        return self.parent.real_steps(source, indices, context, zeros_only)
 
     def cost(self) -> Cost:
         cost = self.parent.cost()
@@ -207,17 +212,31 @@ def _trial_batch(samples: Samples) -> Batch:
     }
 
 
-def _describe(array: Array, before: SampleField | None, given: Array | None) -> SampleField:
+def _source_of(name: str, array: Array, given: Batch, parent: Samples) -> str | None:
+    """Return the field that a result continues: its own array, its name, or its kind of window."""
+    if same := [other for other, values in given.items() if values is array]:
+        return same[0]
+    if name in parent.fields:
+        return name
+    alike = {
+        (field.offsets, field.pad): other
+        for other, field in parent.fields.items()
+        if field.offsets and other in given and given[other].shape == array.shape
+        if (field.step.dtype == bool) == (array.dtype == bool)
+    }
+    return next(iter(alike.values())) if len(alike) == 1 else None
+
+
+def _describe(array: Array, before: SampleField, given: Array | None) -> SampleField:
     """Describe a field of a result. It keeps the window and the kind of the field it continues."""
     shape = array.shape[1:]
-    if before is None:
-        return SampleField(Spec.infer(shape, array.dtype))
     old = before.spec.shape if given is None else given.shape[1:]
     if shape == old and (before.step.kind == "text") == array.dtype.hasobject:
         return replace(before, step=replace(before.step, dtype=array.dtype))
     if before.offsets is None:
         return replace(before, step=_step_like(before.step, shape, array.dtype))
-    if shape[:1] == old[:1]:
+    # If an axis is gone and another was as long as the window, either may be the one that is left.
+    if shape[:1] == old[:1] and (len(shape) >= len(old) or old.count(old[0]) == 1):
         return replace(before, step=_step_like(before.step, shape[1:], array.dtype))
     return SampleField(_step_like(before.step, shape, array.dtype), draws=before.draws)
 

@@ -40,11 +40,20 @@ def mix(parts: Mapping[str, Samples], weights: Sequence[float], size: int, fill:
     position, flag = SampleField(Spec((), np.int64)), SampleField(Spec((), bool))
     completed = []
     for number, part in enumerate(parts.values()):
-        added = {name: Constant(fields[name]) for name in partial if name not in part.fields}
+        lacking = [name for name in partial if name not in part.fields]
+        added = {
+            name: Constant(fields[name], _all_real(name, fields[name], part)) for name in lacking
+        }
         added |= {f"{name}_present": Constant(flag, name in part.fields) for name in partial}
         completed.append(WithConstants(part, added | {LABEL: Constant(position, number)}))
     names = [*fields, *(f"{name}_present" for name in partial), LABEL]
     return Mixture(completed, _apportion(size, weights), names)
+
+
+def _all_real(name: str, field: SampleField, part: Samples) -> bool | None:
+    """Return True for the mask of a window that the part has without padding, and else None."""
+    is_mask = name.endswith("_valid") and field.step.dtype == bool
+    return True if is_mask and name.removesuffix("_valid") in part.fields else None
 
 
 def _in_common_dtypes(parts: Mapping[str, Samples]) -> dict[str, Samples]:
@@ -127,7 +136,7 @@ class Mixture(Samples):
     ) -> Iterator[tuple[Samples, Rows, Rows, ReadContext]]:
         """Yield (part, its samples, their places in the read, their context) for each part."""
         passes = np.zeros(len(indices), np.uint64) if context.passes is None else context.passes
-        keys = derive_keys(derive_keys(context.seed or 0, "mixture"), np.arange(len(self._parts)))
+        keys = derive_keys(derive_keys(context.order_seed, "mixture"), np.arange(len(self._parts)))
         for part, places, own in place_in_parts(indices, passes, self._counts, self._sizes, keys):
             yield self._parts[part], own, places, context.for_samples(places)
 
@@ -142,11 +151,13 @@ class Mixture(Samples):
                 batch[name][places] = values
         return batch
 
-    def real_steps(self, name: str, indices: Rows, context: ReadContext) -> Array | None:
+    def real_steps(
+        self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
+    ) -> Array | None:
         offsets = self.fields[name].offsets
         real = np.ones((len(indices),) if offsets is None else (len(indices), len(offsets)), bool)
         for part, samples, places, own_context in self._visits(indices, context):
-            own = part.real_steps(name, samples, own_context)
+            own = part.real_steps(name, samples, own_context, zeros_only)
             if own is not None and own.ndim == real.ndim:
                 real[places] = own
         return real
@@ -183,6 +194,8 @@ def _mixed_field(fields: Sequence[SampleField]) -> SampleField:
     first, draws = fields[0], max(field.draws for field in fields)
     if any(field.step.shape != first.step.shape for field in fields):
         return SampleField(first.spec, draws=draws)
-    # Zeros are put back after a transform only if no part has padding of another kind.
-    pads = {field.pad for field in fields}
-    return replace(first, pad=next(p for p in ("edge", "zero", "drop") if p in pads), draws=draws)
+    if first.offsets is None:
+        return replace(first, draws=draws)
+    columns = zip(*(field.offsets or () for field in fields), strict=True)
+    offsets = tuple(column[0] if len(set(column)) == 1 else None for column in columns)
+    return replace(first, offsets=offsets, draws=draws)

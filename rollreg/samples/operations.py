@@ -48,14 +48,12 @@ def map_steps(samples: Samples, name: str, transform: Transform) -> Samples:
     return _MappedSteps(samples, name, (transform,)) if done is None else done
 
 
-def zero_padding(
-    values: Array, samples: Samples, name: str, indices: Rows, context: ReadContext
-) -> None:
-    """Put the zeros back into a field of a batch of `samples`, if it is padded with zeros."""
-    if samples.fields[name].pad == "zero":
-        real = samples.real_steps(name, indices, context)
-        if real is not None:
-            values[~real] = padding_value(values.dtype)
+def zero_padded_steps(
+    samples: Samples, name: str, indices: Rows, context: ReadContext
+) -> Array | None:
+    """Return true where a field's steps are zero padding, or None if none is."""
+    real = samples.real_steps(name, indices, context, zeros_only=True)
+    return None if real is None or real.all() else ~real
 
 
 def without_fields(view: StepView | None, names: set[str]) -> StepView | None:
@@ -79,8 +77,10 @@ class Projected(Wrapping):
         rest = self.parent.read_into(indices, context, Destination(arrays, into.places))
         return {name: rest[source] for name, source in self._sources.items() if source in rest}
 
-    def real_steps(self, name: str, indices: Rows, context: ReadContext) -> Array | None:
-        return self.parent.real_steps(self._sources[name], indices, context)
+    def real_steps(
+        self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
+    ) -> Array | None:
+        return self.parent.real_steps(self._sources[name], indices, context, zeros_only)
 
     def episode_view(self) -> StepView | None:
         view = self.parent.episode_view()
@@ -143,7 +143,11 @@ class _MappedSteps(Wrapping):
             )
             sink(Block(steps, rows, rows), None)
         values = buffer.result().reshape(*lead, *buffer.result().shape[1:])
-        zero_padding(values, self.parent, self._name, indices, context)
+        if (padding := zero_padded_steps(self.parent, self._name, indices, context)) is not None:
+            # A function of the batch may have moved steps, or filled the padding on purpose.
+            given = batch[self._name][padding]
+            padding[padding] = (given == padding_value(given.dtype)).reshape(len(given), -1).all(1)
+            values[padding] = padding_value(values.dtype)
         return batch | {self._name: values}
 
     def cost(self) -> Cost:

@@ -64,6 +64,11 @@ def find_rl_fields(
     """Return the fields that the arguments name, and for those that are None the usual ones."""
     observations = _tree(view, "observation", observation, _OBSERVATIONS)
     stored_next = {suffix: f"next_{name}" for suffix, name in observations.items()}
+    if any(meta.get(_FLAT_NPZ_LAYOUT) == "ogbench" for meta in view.table.metas):
+        raise UsageError(
+            "some of these episodes are OGBench's, which end in another way than the rest: make "
+            "the transitions of each dataset, and mix those"
+        )
     is_ogbench = view.meta.get(_FLAT_NPZ_LAYOUT) == "ogbench"
     flag = _scalar(view, "terminal", terminal, () if is_ogbench else _TERMINALS)
     return RlFields(
@@ -78,7 +83,7 @@ def find_rl_fields(
 
 def _is_rlds(view: StepView) -> bool:
     """Return whether the steps follow RLDS, whose last step's action and reward are not valid."""
-    if "is_terminal" in view.fields:
+    if any("is_terminal" in (name, field.lineage) for name, field in view.fields.items()):
         return True
     # Converting another format to RLDS adds `is_last`, and leaves the rows and their flags alone.
     if any(name in view.fields for name in _TERMINALS):
@@ -137,7 +142,7 @@ def _terminals_without_a_field(view: StepView, given: object) -> Array:
     """Return the episodes' own flags, or none at all if it is known that there are no terminals."""
     metas = view.table.metas
     if given is None and len(metas) and all("terminal" in meta for meta in metas):
-        return np.array([bool(meta["terminal"]) for meta in metas])
+        return np.asarray(view.table.has_its_end & [bool(meta["terminal"]) for meta in metas])
     has_none = _FLAT_NPZ_LAYOUT in view.meta or "is_last" in view.fields
     has_none |= view.origin is not None and view.origin.format in _FORMATS_WITHOUT_TERMINALS
     if given is None and not has_none:

@@ -16,6 +16,7 @@ from rollreg.steps.episodes import Episode
 from rollreg.steps.view import Field, StepView
 from rollreg.storage.arrays import ArrayColumn
 from rollreg.storage.base import Column
+from rollreg.storage.mapped import changes_of
 from rollreg.storage.rearranged import Chained
 
 
@@ -124,10 +125,11 @@ def _next_observations(
         return observations, _NextObservation(horizon, stack, None)
     following = view.fields[stored].column
     spec = common_spec([observations.spec, following.spec])
-    if spec is None or spec.shape != observations.spec.shape:
+    alike = changes_of(observations) == changes_of(following)
+    if spec is None or spec.shape != observations.spec.shape or not alike:
         raise UsageError(
-            f"{name!r} is {observations.spec}, but {stored!r} is {following.spec}: map both alike, "
-            "or map the transitions instead"
+            f"{name!r} ({observations.spec}) and {stored!r} ({following.spec}) differ in their "
+            "steps or their transforms: map both alike, or leave the second out"
         )
     if not stack:
         return following, _NextObservation(horizon, None, 0)

@@ -30,6 +30,7 @@ class EpisodeTable:
         stored_at: Where it starts in that recording. Episodes that overlap there share steps.
         kept_steps: None if its steps are consecutive in the recording. Else, after `keep_steps`
             or `resample`, how far from `stored_at` each of them is.
+        has_its_end: Whether its last step is the last one that was recorded.
     """
 
     starts: Rows
@@ -40,6 +41,7 @@ class EpisodeTable:
     streams: Rows
     stored_at: Rows
     kept_steps: Array
+    has_its_end: Array
 
     @classmethod
     def build(
@@ -62,6 +64,7 @@ class EpisodeTable:
             np.full(len(given), secrets.randbits(62)),
             starts if stored_at is None else np.asarray(stored_at, np.int64),
             np.full(len(given), None),
+            np.ones(len(given), bool),
         )
         if (steps < 0).any() or any(len(column) != len(given) for column in table._columns()):
             raise UsageError(
@@ -99,6 +102,7 @@ class EpisodeTable:
             lengths=stop - first,
             stored_at=self.stored_at + skipped,
             kept_steps=kept_steps,
+            has_its_end=self.has_its_end & (stop == self.lengths),
         )
 
     def keeping(self, chosen: Sequence[Rows]) -> tuple[EpisodeTable, Rows]:
@@ -113,10 +117,12 @@ class EpisodeTable:
             for steps, earlier in zip(chosen, self.kept_steps, strict=True)
         ]
         skipped = np.array([steps[0] if len(steps) else 0 for steps in stored], np.int64)
+        last_kept = np.array([steps[-1] if len(steps) else -1 for steps in chosen], np.int64)
         table = replace(
             self,
             starts=Ranges(lengths).bounds[:-1],
             lengths=lengths,
+            has_its_end=self.has_its_end & (last_kept == self.lengths - 1),
             stored_at=self.stored_at + skipped,
             kept_steps=_objects(
                 steps - steps[0] if (np.diff(steps) != 1).any() else None for steps in stored

@@ -81,8 +81,7 @@ class StepView:
     def project(self, sources: Mapping[str, str]) -> StepView:
         """Return a view with the field `sources[name]` under each name, and with no others."""
         fields = {name: self.fields[source] for name, source in sources.items()}
-        renamed = {name: source for name, source in sources.items() if name != source}
-        return replace(self, fields=fields, meta=_with_names_moved(self.meta, renamed))
+        return replace(self, fields=fields, meta=with_names_moved(self.meta, sources))
 
     def with_fields(self, fields: Mapping[str, Field]) -> StepView:
         """Return a view in which these fields are added, or replace those of the same name."""
@@ -136,9 +135,9 @@ class StepView:
         return [self.fields[name].lineage for name in names]
 
 
-def _with_names_moved(meta: Mapping[str, Any], renamed: Mapping[str, str]) -> Mapping[str, Any]:
+def with_names_moved(meta: Mapping[str, Any], sources: Mapping[str, str]) -> Mapping[str, Any]:
     """Return metadata in which the names of dimensions follow their fields to their new names."""
-    names = meta.get(NAMES)
+    names, renamed = meta.get(NAMES), {new: old for new, old in sources.items() if new != old}
     if not renamed or not isinstance(names, Mapping):
         return meta
     affected = {*renamed, *renamed.values()}

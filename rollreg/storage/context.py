@@ -26,6 +26,7 @@ class ReadContext:
         positions: Each sample's position in the epoch. By default, its position in this read.
         passes: For each sample, how many whole passes over the dataset came before its own.
             By default, none did.
+        order_seed: Decides which samples of its parts a pass over a mixture has.
         cpus: How many threads the read may use. By default, one for each CPU. A read on a worker
             thread gets 1, since the other workers use the other CPUs.
         allocate: Makes the arrays of a batch, as `np.empty` does.
@@ -37,6 +38,7 @@ class ReadContext:
     epoch: int = 0
     positions: Rows | None = None
     passes: Keys | None = None
+    order_seed: int = 0
     cpus: int | None = None
     allocate: Allocate = np.empty
     cache: DecodedCache = PROCESS_CACHE

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from rollreg.spec import Array, Rows
-from rollreg.storage.base import Column
+from rollreg.storage.base import Column, ComputedColumn
 from rollreg.storage.chains import Chain
 from rollreg.storage.composed import _Composed, random_stages
 from rollreg.storage.merging import merged, without_repeats
@@ -17,7 +18,7 @@ from rollreg.storage.plan import ReadPlan
 from rollreg.storage.sinks import Buffer, RaggedBuffer, Sink, redirected
 from rollreg.support.randomness import Keys, derive_keys
 from rollreg.transforms.base import Transform
-from rollreg.transforms.fusing import costs_about_a_copy
+from rollreg.transforms.fusing import costs_about_a_copy, is_repeatable
 from rollreg.transforms.random import key_count
 
 
@@ -40,6 +41,15 @@ def mapped(
     if isinstance(column, _Mapped):
         return _Mapped(field, column._inputs[0], (*column._stages, transform))
     return _Mapped(field, column, (transform,))
+
+
+def changes_of(column: Column) -> set[type]:
+    """Return the classes of the transforms and computations that a column's values go through."""
+    if not isinstance(column, _Composed):
+        return {type(column)} if isinstance(column, ComputedColumn) else set()
+    own = column._stages if isinstance(column, _Mapped) else ()
+    own += (column._transform,) if isinstance(column, _MappedWithOthers) else ()
+    return set(map(type, own)).union(*map(changes_of, column._inputs))
 
 
 class _Request(NamedTuple):
@@ -65,7 +75,7 @@ class _Mapped(_Composed):
         draws = [self._random_stages, *map(key_count, stages)]
         self._random_stages = sum(draws)
         # How many stages at the front of the chain give the same result for a row every time.
-        self._repeatable = max(0, next((i for i, n in enumerate(draws) if n), len(draws)) - 1)
+        self._repeatable = 0 if draws[0] else len(list(takewhile(is_repeatable, stages)))
         self._runs_slow_transforms |= not all(map(costs_about_a_copy, stages))
         self._halves: dict[int, tuple[Chain, Chain]] = {}
 

@@ -59,6 +59,10 @@ class Memory:
                 raise ValueError(f"an array of {self.spec} steps was reshaped while in use")
             addresses[number] = array.ctypes.data
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Become None in a copy, even of a column whose own `__getstate__` keeps everything."""
+        return type(None), ()
+
 
 def is_plain(array: Array, spec: Spec) -> bool:
     """Return whether the bytes of an array's rows can be copied as steps of `spec`."""

@@ -129,7 +129,9 @@ class ReadPlan:
         for fields in self._stored.values():
             deliveries = {name: _Delivery(*entry) for name, entry in fields.items()}
             read = next(iter(fields.values()))[0].read
-            for name, block in read({n: d.rows for n, d in deliveries.items()}, self.context):
+            # Other fields may have the same array of rows, and a plugin may change its own.
+            wanted = {name: delivery.rows.copy() for name, delivery in deliveries.items()}
+            for name, block in read(wanted, self.context):
                 deliveries[name].accept(block)
             for delivery in deliveries.values():
                 delivery.require_complete()

@@ -51,7 +51,7 @@ class Apply(Transform):
             raise UsageError(f"Apply needs steps of one shape, not {step}: subclass Transform")
         if step not in self._probed:
             self._require_each_step_alone(step)
-            self._probed.add(step)
+            self._probed[step] = step.kind != "text" and self._varies_by_chance(step)
         return self._spec_from_zeros(step)
 
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
@@ -78,9 +78,20 @@ class Apply(Transform):
         )
 
     @cached_property
-    def _probed(self) -> set[Spec]:
-        """Return the kinds of step on which the function has been found to keep steps apart."""
-        return set()
+    def _probed(self) -> dict[Spec, bool]:
+        """The kinds of step on which the function keeps steps apart, and whether it is random."""
+        return {}
+
+    @property
+    def _is_random(self) -> bool:
+        return any(self._probed.values())
+
+    def _varies_by_chance(self, step: Spec) -> bool:
+        steps = _made_up_steps(step, 1)[:2]
+        with suppress(Exception), np.errstate(all="ignore"):  # It may refuse made-up values.
+            first = np.array(self._run(steps.copy()))
+            return not all(_close(first, self._run(steps.copy())) for _ in range(_REPEATS // 2))
+        return False
 
     def _spec_from_zeros(self, step: Spec) -> Spec:
         blank = np.full((1, *step.fixed_shape), "" if step.kind == "text" else 0, step.dtype)

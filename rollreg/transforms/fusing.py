@@ -11,6 +11,7 @@ import numpy as np
 from rollreg.kernels.stages import Pipeline
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.randomness import Keys
+from rollreg.transforms.apply import Apply
 from rollreg.transforms.base import Transform
 from rollreg.transforms.color import ColorJitter, require_unit_range
 from rollreg.transforms.geometry import RandomResizedCrop, Resize
@@ -51,6 +52,11 @@ def costs_about_a_copy(transform: Transform) -> bool:
         return all(map(costs_about_a_copy, transform.members))
     slow = isinstance(transform, Resize | RandomResizedCrop | ColorJitter)
     return isinstance(transform, Reshape) or (_can_fuse(transform) and not slow)
+
+
+def is_repeatable(transform: Transform) -> bool:
+    """Return whether it gives the same for a step every time, so that its result can be shared."""
+    return not key_count(transform) and not (isinstance(transform, Apply) and transform._is_random)
 
 
 def _can_fuse(transform: Transform) -> bool:

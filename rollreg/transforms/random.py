@@ -39,4 +39,7 @@ def apply_with_keys(
     transform: RandomTransform, data: Array, take: Rows, out: Array, put: Rows, keys: Keys
 ) -> None:
     """Run a random transform with keys (len(take), key_count(transform)) that fix its draws."""
-    transform._apply_with_keys(data, take, out, put, keys)
+    if type(transform).apply is not RandomTransform.apply:  # A user's subclass draws for itself.
+        transform.apply(data, take, out, put)
+    else:
+        transform._apply_with_keys(data, take, out, put, keys)

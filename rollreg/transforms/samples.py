@@ -15,7 +15,7 @@ from rollreg.spec import Array, Spec, is_bfloat16
 from rollreg.support.names import require_field_name
 from rollreg.support.values import whole_number
 
-Windows = Mapping[str, tuple[Spec, tuple[int, ...] | None]]
+Windows = Mapping[str, tuple[Spec, tuple[int | None, ...] | None]]
 """For each field, the spec of one step and the offsets of its window, if it has one."""
 
 
@@ -103,7 +103,7 @@ class Relative(SampleTransform):
                 f"{problem}: they need numbers of one shape, not {step} and {reference}"
             )
         if offsets is not None and 0 not in offsets:
-            raise UsageError(f"{problem}: the window of {self._to!r} lacks the anchor, offset 0")
+            raise UsageError(f"{problem}: the window of {self._to!r} lacks the anchor, or it moves")
         self._require_skip_fits(step.shape)
         result = copy.copy(self)
         result._step_axes = len(step.shape)
