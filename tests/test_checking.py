@@ -29,8 +29,8 @@ def copy_of(samples, tmp_path):
     return copy
 
 
-def largest_file(source):
-    files = sorted(source.rglob("*")) if source.is_dir() else [source]
+def largest_file(source, pattern="*"):
+    files = sorted(source.rglob(pattern)) if source.is_dir() else [source]
     return max((file for file in files if file.is_file()), key=lambda file: file.stat().st_size)
 
 
@@ -190,7 +190,8 @@ def test_a_flipped_bit_in_a_checksummed_file(copy_of, format):
         splits = data.values() if isinstance(data, dict) else [data]
         return [episode for split in splits for episode in episodes(split)]
 
-    file = largest_file(source := copy_of(format))
+    # CALVIN's annotations are larger than a frame, and have no checksum.
+    file = largest_file(source := copy_of(format), "*.npz" if format == "calvin" else "*")
     sound, expected, refused = file.read_bytes(), read(), 0
     for offset in np.random.default_rng(0).integers(len(sound), size=4):
         flip_bit(rewrite(file, sound), offset, offset % 8)

@@ -26,7 +26,7 @@ def is_replay(source: rr.Source) -> bool:
     """Return whether a folder holds checkpoints, or is a run or a game as they are published."""
     if _has_checkpoint(source) or _is_run(source):
         return True
-    return _is_run(source / "1") or source.has_only_folders(_is_run)
+    return _is_run(source / "1") or source.has_only_folders(lambda run: (run / LOGS).is_dir())
 
 
 def _checkpoint_numbers(folder: rr.Source) -> list[int]:

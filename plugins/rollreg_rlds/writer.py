@@ -149,15 +149,19 @@ class RldsWriter(rr.Writer):
         return {"meta": list(self._features.meta), "images": images}
 
     def _write_index(self, part: rr.Part, offsets: list[int]) -> None:
-        shard, records = rr.locate(part.folder / _SHARD).map(), []
+        records = []
         leaves = sorted(self._features.leaves(), key=lambda leaf: leaf.key)
-        with (part.folder / _INDEX).open("wb") as out:
+        with (
+            rr.locate(part.folder / _SHARD).reader() as shard,
+            (part.folder / _INDEX).open("wb") as out,
+        ):
             for episode, (start, stop) in zip(
                 part.dataset.episodes, pairwise(offsets), strict=True
             ):
                 with _naming(episode):
-                    records.append(index_record(shard[start:stop], start, "RLDS", leaves, out))
-            index_file.finish_index(out, leaves, len(shard), records)
+                    record = shard.map(start, stop - start)  # One at a time, to bound the memory.
+                    records.append(index_record(record, start, "RLDS", leaves, out))
+            index_file.finish_index(out, leaves, shard.size, records)
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
         features = self._features

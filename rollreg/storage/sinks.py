@@ -17,6 +17,7 @@ from rollreg.support.threads import run_in_threads
 from rollreg.transforms.base import Transform
 from rollreg.transforms.random import RandomTransform, apply_with_keys
 
+_FEW_ROWS = 8  # So few are copied one by one in less time than it takes to call a kernel.
 BYTES_PER_THREAD = 2 << 20  # Below 2 MiB, copying takes less time than starting a thread.
 WORTH_A_KERNEL = 1 << 16  # Below 64 KiB, numpy indexing is faster than checking a kernel's input.
 
@@ -166,6 +167,9 @@ def _copy(block: Block, out: Array, share: slice = slice(None)) -> None:
         out[put] = data[indices(take, len(data))]
     elif is_run(take, len(data)) and is_run(put, len(out)):  # Slicing spares loading numba.
         out[put[0] : put[-1] + 1] = data[take[0] : take[-1] + 1]
+    elif len(put) <= _FEW_ROWS:
+        for target, source in zip(put.tolist(), indices(take, len(data)).tolist(), strict=True):
+            out[target] = data[source]
     else:
         kernels.gather(data, take, out=out, put=put)
 
