@@ -33,12 +33,13 @@ def write_input(codec, folder):
     import av
 
     import rollreg as rr
+    from rollreg.media.video_encoding import keeping_scheduling
 
     files, steps, _, encoder, options = CODECS[codec]
     blank = rr.from_episodes([{CAMERA: np.zeros((steps, HEIGHT, WIDTH, 3), np.uint8)}] * files)
     rr.convert(blank, folder / "dataset", "lerobot", fps=FPS, version="v2.1", video="h264")
     for seed, file in enumerate(videos(folder)):
-        with av.open(file, "w") as container:
+        with keeping_scheduling(), av.open(file, "w") as container:
             stream = container.add_stream(encoder, FPS, options, width=WIDTH, height=HEIGHT)
             for frame in camera_frames(seed, steps, HEIGHT, WIDTH):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))

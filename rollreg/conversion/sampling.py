@@ -88,7 +88,13 @@ def _read_sample(task: Task, position: int, fields: list[str]) -> Iterator[tuple
     # With a cache of its own, the read cannot be answered by what earlier code computed.
     episode = with_context(task.dataset.subset([position]), cpus=1, cache=DecodedCache(0))
     steps = np.linspace(0, len(episode) - 1, _STEPS_OF_AN_EPISODE, dtype=np.int64)
+    columns = view_of(episode).columns
+    whole = [name for name in fields if _is_computed_whole(columns[name])]
+    by_step = [name for name in fields if name not in whole]
+    # Scattered steps in one read would look like shuffling, for which a format fills its caches.
+    reads = [(whole, steps), *((by_step, step) for step in steps[:, None])]
     with (faults := FaultList()).catch():
-        yield from episode.select(*fields).take(steps).items()
+        for names, rows in reads:
+            yield from episode.select(*names).take(rows).items() if names else ()
     if faults:  # A writer that copies encoded frames does not meet their damage.
         yield from ((name, faults[0].message) for name in fields)

@@ -47,6 +47,24 @@ CODECS = {
 }
 
 
+@contextmanager
+def keeping_scheduling() -> Iterator[None]:
+    """Restore the calling thread's scheduling policy after the block.
+
+    Under root, as in most containers, SVT-AV1 gives the thread that opens it real-time priority for
+    good. Its later threads and processes inherit that, and starve everything else on the machine.
+    """
+    if not hasattr(os, "sched_getscheduler"):
+        yield
+        return
+    before = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        if (os.sched_getscheduler(0), os.sched_getparam(0)) != before:
+            os.sched_setscheduler(0, *before)
+
+
 class VideoEncoder:
     """Appends frames to an mp4 file. Make one with `new_video`."""
 
@@ -58,6 +76,8 @@ class VideoEncoder:
         context.height, context.width, _ = spec.shape
         context.pix_fmt = codec.pixel_format
         context.thread_count = 1  # The bytes would vary with the CPU count.
+        with keeping_scheduling():
+            container.start_encoding()
 
     def add(self, frames: Array) -> None:
         """Encode uint8 (steps, H, W, 3)."""

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rollreg.media.video_encoding import keeping_scheduling
+
 CAMERA, FPS = "observation.images.top", 30
 BITS = 8
 LISTING = "meta/episodes/chunk-000/file-000.parquet"
@@ -40,6 +42,8 @@ def write_video(path, frames, encoder="libx264", fps=FPS, ticks=None, muxer=None
         stream = container.add_stream(encoder, fps, options)
         stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         stream.codec_context.pix_fmt = "yuv420p"
+        with keeping_scheduling():
+            container.start_encoding()
         for tick, pixels in zip(ticks or range(len(frames)), frames, strict=True):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame.pts = tick

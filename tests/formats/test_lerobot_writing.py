@@ -429,8 +429,9 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 def test_a_long_episode_takes_no_more_memory_than_a_short_one(tmp_path):
     """The longer one has a million steps, and 256 MB of values."""
     code = """
-import re, sys, numpy as np, rollreg as rr
+import os, re, sys, numpy as np, rollreg as rr
 from rollreg.columns import Block
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # Threads' peaks coincide by chance.
 class Counting(rr.Column):
     spec = rr.Spec((32,), "f8")
     def __len__(self):
@@ -444,3 +445,15 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
     short, long = (int(python(code, steps, tmp_path / str(steps))) for steps in (300_000, 10**6))
     assert long - short < 60_000  # kB
+
+
+def test_encoding_av1_leaves_the_callers_priority_alone(out):
+    """SVT-AV1 switches its caller to real-time scheduling where it may, which is under root."""
+    code = """
+import os, sys, numpy as np, rollreg as rr
+before = os.sched_getscheduler(0)
+data = rr.from_episodes([{"image": np.zeros((2, 64, 64, 3), "u1")}])
+rr.convert(data, sys.argv[1], "lerobot", fps=10, video="av1", workers=0)
+print(os.sched_getscheduler(0) - before)
+"""
+    assert int(python(code, out)) == 0
