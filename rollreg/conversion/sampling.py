@@ -64,8 +64,9 @@ def _is_computed_whole(column: Column) -> bool:
 def sample_digests(task: Task, kept: Sequence[int], fields: Iterable[str]) -> dict[str, str]:
     """Return a digest of a few steps of each of these fields of a part.
 
-    The steps are the first, middle and last of the part's last episode, and also of its first
-    unless the field is computed an episode at a time.
+    The steps are from the part's last episode, and also from its first unless the field is computed
+    an episode at a time. They are the first, middle and last where a user's code makes the field,
+    and else three from the middle.
 
     Args:
         task: The part.
@@ -87,14 +88,14 @@ def _read_sample(task: Task, position: int, fields: list[str]) -> Iterator[tuple
         return
     # With a cache of its own, the read cannot be answered by what earlier code computed.
     episode = with_context(task.dataset.subset([position]), cpus=1, cache=DecodedCache(0))
-    steps = np.linspace(0, len(episode) - 1, _STEPS_OF_AN_EPISODE, dtype=np.int64)
-    columns = view_of(episode).columns
-    whole = [name for name in fields if _is_computed_whole(columns[name])]
-    by_step = [name for name in fields if name not in whole]
-    # Scattered steps in one read would look like shuffling, for which a format fills its caches.
-    reads = [(whole, steps), *((by_step, step) for step in steps[:, None])]
+    columns, count = view_of(episode).columns, _STEPS_OF_AN_EPISODE
+    spread = np.linspace(0, len(episode) - 1, count, dtype=np.int64)
+    # Spread steps look like shuffling, for which a format may start to fill a large cache.
+    neighbours = np.arange(max(len(episode) - count, 0) // 2, len(episode))[:count]
+    editable = [name for name in fields if runs_user_code(columns[name])]
+    others = [name for name in fields if name not in editable]
     with (faults := FaultList()).catch():
-        for names, rows in reads:
-            yield from episode.select(*names).take(rows).items() if names else ()
+        for names, steps in (editable, spread), (others, neighbours):
+            yield from episode.select(*names).take(steps).items() if names else ()
     if faults:  # A writer that copies encoded frames does not meet their damage.
         yield from ((name, faults[0].message) for name in fields)
