@@ -113,6 +113,7 @@ def test_an_unreadable_episode_is_a_row_with_its_cause():
         ("pusht.zarr.zip", {}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*is left out, since it has no videos")
 def test_few_episodes_of_real_clean_data_are_marked(real_data, name, options):
     rows = rr.episode_stats(rr.open(real_data / name, **options))
     assert sum(bool(row["marks"]) for row in rows) <= max(2, 0.05 * len(rows))
