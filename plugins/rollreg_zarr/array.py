@@ -16,6 +16,7 @@ from rollreg_zarr import blosc
 
 MAX_BAND_BYTES = 1 << 31  # Blosc's own limit for a chunk.
 MAX_BAND_FILES = 1 << 16
+_WORTH_MAPPING = 1 << 18  # A smaller file is read in less time than it is mapped.
 
 
 def metadata_file(folder: rr.Source) -> rr.Source | None:
@@ -50,7 +51,7 @@ class ZarrArray:
 
     def __init__(self, file: rr.Source, fill_missing: bool) -> None:
         self.version, self.fill_missing = FileVersion(file), fill_missing
-        self._metadata = read_json(file)
+        self._folder, self._metadata = file.parent, read_json(file)
         with blaming(file, "expected the metadata of a Zarr array"):
             array = self._zarr
             self.shape: tuple[int, ...] = array.shape
@@ -71,6 +72,7 @@ class ZarrArray:
 
         codecs = [] if array.shards else [type(codec).__name__ for codec in array.compressors]
         self._is_blosc = codecs[-1:] in (["Blosc"], ["BloscCodec"])
+        self._last_chunk_size = _WORTH_MAPPING  # As a guess at the size of the next.
         self._compressor = array.compressors[0] if array.compressors else None
         unfiltered = self._metadata["zarr_format"] == 2 and not array.filters
         self._chunk_bytes = chunk_bytes if unfiltered else None
@@ -86,7 +88,7 @@ class ZarrArray:
 
     def band_files(self, band: int) -> list[rr.Source]:
         """Return the files of a band, whether they exist or not."""
-        return [self.version.file.parent / key for key in self._keys(band)]
+        return [self._folder / key for key in self._keys(band)]
 
     def check_band(self, band: int) -> None:
         """Raise a `DataError` if a file of the band is missing or cut short, without decoding."""
@@ -112,11 +114,12 @@ class ZarrArray:
 
     def decode_rows(self, band: int, spans: list[tuple[int, int]]) -> list[rr.Array]:
         """Return an array for each (start, stop) of rows, which count from the band's first."""
-        if not self._is_plain or not self._is_stored(file := self.band_files(band)[0]):
+        chunk = self._plain_chunk(file := self.band_files(band)[0]) if self._is_plain else None
+        if chunk is None:
             first = band * self.band_rows
             rows = self._decode_with_zarr(band, slice(first, first + self.band_rows))
             return [rows[start:stop] for start, stop in spans]
-        chunk, size = file.map(), self.row_bytes
+        size = self.row_bytes
         header = self._check_size(chunk, len(chunk), file)
         with blaming(file, "corrupt: the chunk cannot be decoded"):
             if header:
@@ -133,6 +136,20 @@ class ZarrArray:
                 for piece, (start, stop) in zip(pieces, spans, strict=True)
             ]
 
+    def _plain_chunk(self, file: rr.Source) -> memoryview | None:
+        """Return a chunk's bytes, or None if it has no file and holds the fill value."""
+        try:
+            if self._last_chunk_size < _WORTH_MAPPING:
+                chunk = memoryview(file.read_bytes())
+            else:
+                chunk = file.map()
+        except rr.DataError:
+            if self._is_stored(file):
+                raise
+            return None
+        self._last_chunk_size = len(chunk)
+        return chunk
+
     def _decode_with_zarr(self, band: int, selection: Any) -> rr.Array:
         """Hand the band's bytes to zarr in a store in memory, so that zarr itself reads no file."""
         from zarr.core.buffer.cpu import Buffer
@@ -142,7 +159,7 @@ class ZarrArray:
             if self._is_stored(file):
                 self._check_size(data := file.read_bytes(), len(data), file)
                 chunks[key] = Buffer.from_bytes(data)
-        place = files[0] if len(files) == 1 else self.version.file.parent
+        place = files[0] if len(files) == 1 else self._folder
         with blaming(place, "corrupt: a chunk cannot be decoded"):
             values = np.asarray(self._open(chunks)[selection])
             if values.dtype.kind == "S":

@@ -8,15 +8,13 @@ get a header of their own, and numcodecs decodes that as a small chunk.
 import struct
 from typing import NamedTuple
 
-import numpy as np
-
 import rollreg as rr
 from rollreg.codecs import Bytes
 
 HEADER_SIZE = 16
 _HEADER = struct.Struct("<4B3I")
 _UNCOMPRESSED = 0x02
-_OFFSET = np.dtype("<u4")
+_OFFSET_SIZE = 4
 
 
 class BloscHeader(NamedTuple):
@@ -76,15 +74,17 @@ def _chunk_of_blocks(
     chunk: memoryview, header: BloscHeader, first: int, last: int, count: int
 ) -> memoryview:
     """Return a valid chunk that holds only the blocks `first:last` of the `count` in `chunk`."""
-    offsets = np.frombuffer(chunk, _OFFSET, count, HEADER_SIZE)
+    if HEADER_SIZE + _OFFSET_SIZE * count > len(chunk):
+        raise ValueError("the table of blocks lies outside the chunk")
+    offsets = struct.unpack_from(f"<{count}I", chunk, HEADER_SIZE)
     own = offsets[first:last]
     # Several threads leave the blocks in any order, so the next in the file is not the next one.
-    later = offsets[offsets > own.max()]
-    low, high = int(own.min()), int(later.min()) if len(later) else len(chunk)
+    low, final = min(own), max(own)
+    high = min([offset for offset in offsets if offset > final], default=len(chunk))
     if high > len(chunk) or low >= high:
         raise ValueError("a block lies outside the chunk")
-    lead = HEADER_SIZE + own.nbytes
+    lead = HEADER_SIZE + _OFFSET_SIZE * len(own)
     decoded_size = min(last * header.block_size, header.decoded_size) - first * header.block_size
-    small = header._replace(decoded_size=decoded_size, stored_size=lead + high - low)
-    table = (own - low + lead).astype(_OFFSET)
-    return memoryview(b"".join([_HEADER.pack(*small), table.data, chunk[low:high]]))
+    small = _HEADER.pack(*header[:4], decoded_size, header.block_size, lead + high - low)
+    table = struct.pack(f"<{len(own)}I", *[offset - low + lead for offset in own])
+    return memoryview(b"".join([small, table, chunk[low:high]]))

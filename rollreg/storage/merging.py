@@ -34,11 +34,14 @@ def without_repeats(rows: Rows, sink: Sink) -> tuple[Rows, Sink]:
     firsts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
     if len(firsts) == len(rows):
         return rows, sink
-    copies = np.diff(firsts, append=len(rows))
+    copies, first_places = np.diff(firsts, append=len(rows)), order[firsts]
 
     def repeat(block: Block, pending: PendingTransform | None) -> None:
         data, take, put = transformed(block, pending)
         counts = copies[put]
+        if not np.count_nonzero(counts > 1):
+            sink(Block(data, take, first_places[put]), None)
+            return
         sink(Block(data, take.repeat(counts), order[rows_of_spans(firsts[put], counts)]), None)
 
     return ordered[firsts], repeat

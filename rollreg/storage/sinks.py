@@ -17,7 +17,8 @@ from rollreg.support.threads import run_in_threads
 from rollreg.transforms.base import Transform
 from rollreg.transforms.random import RandomTransform, apply_with_keys
 
-_FEW_ROWS = 8  # So few are copied one by one in less time than it takes to call a kernel.
+# A few large rows are copied one by one faster than by a kernel, or through a temporary array.
+_FEW_ROWS, _LARGE_ROW = 8, 8 << 10
 BYTES_PER_THREAD = 2 << 20  # Below 2 MiB, copying takes less time than starting a thread.
 WORTH_A_KERNEL = 1 << 16  # Below 64 KiB, numpy indexing is faster than checking a kernel's input.
 
@@ -163,13 +164,15 @@ def redirected(sink: Sink, positions: Rows) -> Sink:
 
 def _copy(block: Block, out: Array, share: slice = slice(None)) -> None:
     data, take, put = block.data, block.take[share], block.put[share]
-    if len(put) * out.strides[0] <= WORTH_A_KERNEL:
+    if len(put) <= _FEW_ROWS and out.strides[0] >= _LARGE_ROW:
+        for target, source in zip(put.tolist(), take.tolist(), strict=True):
+            if source < 0:
+                raise IndexError(f"row {source} is out of range")
+            out[target] = data[source]
+    elif len(put) * out.strides[0] <= WORTH_A_KERNEL:
         out[put] = data[indices(take, len(data))]
     elif is_run(take, len(data)) and is_run(put, len(out)):  # Slicing spares loading numba.
         out[put[0] : put[-1] + 1] = data[take[0] : take[-1] + 1]
-    elif len(put) <= _FEW_ROWS:
-        for target, source in zip(put.tolist(), indices(take, len(data)).tolist(), strict=True):
-            out[target] = data[source]
     else:
         kernels.gather(data, take, out=out, put=put)
 

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 # A quick function is called several times in its turn, since the other side has just pushed its
 # data out of the CPU's cache. Turns are counted in calls, not by the clock, so that one is not used
 # up in waiting for a busy CPU.
-_TURN_SECONDS, _LEAST_CALLS, _MOST_CALLS = 0.01, 3, 100
-_LONG_ENOUGH_ALONE = 0.2  # A call that takes this long is a whole turn.
+_TURN_SECONDS, _LEAST_CALLS, _MOST_CALLS = 0.03, 3, 100
+# A call that takes this long is a whole turn. A shorter one may only have waited for fresh memory.
+_LONG_ENOUGH_ALONE = 0.5
 # Short turns are at the mercy of short spells, so they get many rounds. Long ones need only two.
 _LEAST_ROUNDS, _ROUNDS_IF_QUICK, _QUICK_SECONDS = 2, 15, 0.4
 # A ratio that is still in doubt after this many rounds, and this long, is taken as it is.
