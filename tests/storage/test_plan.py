@@ -113,9 +113,10 @@ class Compressed(ArrayColumn):
 
 
 @pytest.mark.parametrize("column", [ArrayColumn, Compressed])
-def test_a_large_shuffled_read_whose_ends_span_a_run_keeps_its_order(column):
-    values = np.arange(8, dtype="u1").repeat(1 << 15).reshape(8, -1)
-    rows = [2, 4, 3, 5]
+@pytest.mark.parametrize("count", [4, 40])  # A few large rows are copied in a way of their own.
+def test_a_large_shuffled_read_whose_ends_span_a_run_keeps_its_order(column, count):
+    values = np.arange(48, dtype="u1").repeat(1 << 15).reshape(48, -1)
+    rows = [2, *range(count, 2, -1), count + 1]
     assert_same(rr.Dataset({"x": column(values)}).take(rows)["x"], values[rows])
 
 
