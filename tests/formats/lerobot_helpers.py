@@ -48,7 +48,10 @@ def write_video(path, frames, encoder="libx264", fps=FPS, ticks=None, muxer=None
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame.pts = tick
             container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
+        for packet in stream.encode(None):
+            if encoder == "libx265" and len(frames) < 3:
+                packet.dts = packet.pts  # x265 gives so short a clip uninitialised decoding times.
+            container.mux(packet)
     return path
 
 
