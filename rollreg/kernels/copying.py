@@ -8,6 +8,8 @@ import numpy as np
 from rollreg.kernels.compiler import compiled
 from rollreg.spec import Array, Rows
 
+_STRETCHES_A_RANGE = 2  # At least so many, so that most have no more than one range starting.
+
 
 class RowCopy(NamedTuple):
     """Rows to copy from arrays that count as one, laid end to end: row `take[i]` to `out[put[i]]`.
@@ -16,6 +18,7 @@ class RowCopy(NamedTuple):
         addresses: Where each source array starts in memory, or 0 if it is not loaded. The arrays
             are contiguous, have rows like those of `out`, and are kept alive by the caller.
         bounds: The first row of each source array, followed by the number of rows of them all.
+        guide: What `guide_to` returns for the bounds.
         take: The rows to copy.
         out: A contiguous array of numbers.
         put: The rows of `out` to fill, or None for its first ones.
@@ -23,6 +26,7 @@ class RowCopy(NamedTuple):
 
     addresses: Rows
     bounds: Rows
+    guide: Rows
     take: Rows
     out: Array
     put: Rows | None
@@ -38,15 +42,15 @@ def copy_rows(copies: Sequence[RowCopy], share: int = 0, shares: int = 1) -> boo
         IndexError: A row is out of range.
     """
     table, keep_alive = [], []
-    for addresses, bounds, take, out, put in copies:
+    for addresses, bounds, guide, take, out, put in copies:
         if not out.flags.carray or (put is not None and len(put) != len(take)):
             raise ValueError("out must be contiguous and writable, and put as long as take")
         take = np.ascontiguousarray(take, np.int64)
         put = None if put is None else np.ascontiguousarray(put, np.int64)
         keep_alive.append((take, put))
-        source = addresses.ctypes.data, bounds.ctypes.data, len(addresses)
-        rows = take.ctypes.data, len(take), 0 if put is None else put.ctypes.data
-        table.append((*source, *rows, out.ctypes.data, len(out), out[:1].nbytes))
+        source = addresses.ctypes.data, bounds.ctypes.data, guide.ctypes.data, len(addresses)
+        rows = take.ctypes.data, 0 if put is None else put.ctypes.data
+        table.append((len(take), out[:1].nbytes, *source, *rows, out.ctypes.data, len(out)))
     module = compiled("copying")
     status = module.copy_rows(np.array(table, np.int64), share, shares)
     if status == module.OUT_OF_RANGE:
@@ -54,12 +58,26 @@ def copy_rows(copies: Sequence[RowCopy], share: int = 0, shares: int = 1) -> boo
     return bool(status == module.DONE)
 
 
-def find_ranges(bounds: Rows, rows: Rows) -> Rows:
-    """Compute `bounds.searchsorted(rows, "right") - 1` for rows within the bounds.
+def guide_to(bounds: Rows) -> Rows:
+    """Return a table by which a kernel finds a row's range with one look, rather than a search.
 
-    For rows in random order this is several times as fast, since it has no branch to mispredict.
+    The rows are cut into stretches of `2 ** guide[0]`. The other items are the range in which each
+    stretch starts, and one more for the end.
     """
-    found = np.empty(len(rows), np.int64)
-    bounds, rows = (np.require(array, np.int64, ["C", "W"]) for array in (bounds, rows))
-    compiled("copying").find_ranges(bounds, rows, found)
-    return found
+    total = int(bounds[-1])
+    shift = max(0, (total // (len(bounds) * _STRETCHES_A_RANGE)).bit_length() - 1)
+    starts = np.arange((total >> shift) + 2) << shift
+    return np.append(shift, bounds.searchsorted(starts, "right") - 1)
+
+
+def find_ranges(bounds: Rows, guide: Rows, rows: Rows) -> tuple[Rows, Rows]:
+    """Return `bounds.searchsorted(rows, "right") - 1`, and each row's position in that range.
+
+    Raises:
+        IndexError: A row is outside the bounds.
+    """
+    module, (ranges, positions) = compiled("copying"), np.empty((2, len(rows)), np.int64)
+    rows = np.require(rows, np.int64, ["C", "W"])
+    if module.find_ranges(bounds, guide, rows, ranges, positions) != module.DONE:
+        raise IndexError("a row to find is out of range")
+    return ranges, positions

@@ -14,8 +14,9 @@ from rollreg.kernels.arguments import frozen, route
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
 
-# What one stage hands to the next at a time. Two such buffers fit a core's level 2 cache.
-_BYTES_BETWEEN_STAGES = 192 << 10
+# What one stage hands to the next at a time. It stays in the CPU's cache, and is enough work that
+# threads do not queue for the GIL between kernels.
+_BYTES_BETWEEN_STAGES = 1 << 20
 _NO_KEYS = frozen(np.empty(0, np.uint64))
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rollreg.errors import UsageError
+from rollreg.kernels.shuffling import shuffled
 from rollreg.spec import Rows
-from rollreg.support.randomness import Keys, derive_keys, permutation, uniform
+from rollreg.support.randomness import Keys, derive_keys, uniform
 
 _PASS_LIMIT = 1 << 64
 
@@ -55,11 +56,9 @@ class Passes(EpochOrder):
             return places
         if self._shuffled_pass != number:
             self._shuffle = self._shuffle[:0].copy()  # Free the old order before making the next.
-            self._shuffled_pass, self._shuffle = (
-                number,
-                permutation(self._total, self._seed, number),
-            )
-        return self._shuffle[places]
+            self._shuffle = shuffled(self._total, self._seed, number)
+            self._shuffled_pass = number
+        return self._shuffle.take(places)
 
 
 class Weights:

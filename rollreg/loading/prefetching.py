@@ -18,10 +18,8 @@ from rollreg.support.threads import ordered_map, usable_cpus
 
 _WORTH_A_THREAD = 1 << 20  # Below 1 MiB, copying takes less time than handing the result over.
 _PREFETCH_BYTES = 1 << 30
-_GROUP_BYTES, _MAX_GROUP = (
-    8 << 20,
-    64,
-)  # Enough to hide Python's cost, and still in the CPU's cache.
+# A group of batches is large enough to hide Python's cost, and still fits in the CPU's cache.
+_GROUP_BYTES, _MAX_GROUP = 8 << 20, 128
 _WAITING_THREADS = 8  # For data on a server, where a read mostly waits for its answers.
 
 
@@ -103,17 +101,29 @@ class EpochReader:
         size = self.batch_size
         if len(indices) <= size:
             return [self.samples.read(indices, context)], None
-        starts = range(0, len(indices), size)
         try:
-            fields = self.samples.read(indices, context).items()
-            return [{name: rows[at : at + size] for name, rows in fields} for at in starts], None
+            return _divided(self.samples.read(indices, context), len(indices), size), None
         except Exception:  # An error belongs to its own batch, so find out which that is.
             pass
         batches = []
-        for start in starts:
+        for start in range(0, len(indices), size):
             own = np.arange(start, min(start + size, len(indices)))
             try:
                 batches.append(self.samples.read(indices[own], context.for_samples(own)))
             except Exception as error:
                 return batches, error
         return batches, None
+
+
+def _divided(group: Batch, count: int, size: int) -> list[Batch]:
+    """Return batches of `size` samples that view a group of `count`. The last may be smaller."""
+    full, rest = divmod(count, size)
+    batches: list[Batch] = [{} for _ in range(full)]
+    for name, rows in group.items():
+        # Iterating over an array makes views twice as fast as slicing it does.
+        stacked = rows[: count - rest].reshape(full, size, *rows.shape[1:])
+        for batch, own in zip(batches, stacked, strict=True):
+            batch[name] = own
+    if rest:
+        batches.append({name: rows[-rest:] for name, rows in group.items()})
+    return batches

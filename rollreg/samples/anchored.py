@@ -156,8 +156,8 @@ class AnchoredSamples(Samples):
         if self.anchors and (self.anchors.before or self.anchors.stride > 1):
             steps = self.anchors.before + steps * self.anchors.stride
         keys = context.sample_keys(len(indices)) if self._draws else np.empty(0, np.uint64)
-        remaining = table.lengths[episodes] - 1 - steps if self._selectors else steps[:0]
-        return Located(episodes, steps, table.starts[episodes] + steps, remaining, keys)
+        remaining = table.lengths.take(episodes) - 1 - steps if self._selectors else steps[:0]
+        return Located(episodes, steps, table.starts.take(episodes) + steps, remaining, keys)
 
     def real_steps(
         self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from rollreg.storage.arrays import ArrayColumn
 from rollreg.storage.base import Column
 from rollreg.storage.mapped import changes_of
 from rollreg.storage.rearranged import Chained
+
+_LONGER_THAN_ANY_EPISODE = 1 << 62
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,7 @@ class _Horizon:
 
     def left(self, at: Located) -> Rows:
         """Return how many transitions each anchor's episode has left, counting its own."""
-        return at.remaining + 1 - self.unused_rows[at.episodes]
+        return at.remaining + 1 - self.unused_rows.take(at.episodes)
 
     def spans(self, at: Located) -> Rows:
         """Return how many steps each transition spans."""
@@ -44,7 +47,13 @@ class _Horizon:
 
     def is_terminal(self, at: Located) -> Array:
         """Return whether each transition ends its episode in a terminal."""
-        return np.asarray(self.ends_in_terminal[at.episodes] & (self.left(at) <= self.n))
+        return np.asarray(at.remaining < self._terminal_steps.take(at.episodes))
+
+    @cached_property
+    def _terminal_steps(self) -> Rows:
+        """For each episode, how many of its last steps are too near a terminal end to miss it."""
+        reach = min(self.n, _LONGER_THAN_ANY_EPISODE)
+        return np.where(self.ends_in_terminal, self.unused_rows + reach, 0)
 
 
 def transitions(

@@ -59,6 +59,6 @@ class ReadContext:
         """Return the context for reading only the samples at the places `chosen` in this read."""
         return replace(
             self,
-            positions=chosen if self.positions is None else self.positions[chosen],
-            passes=None if self.passes is None else self.passes[chosen],
+            positions=chosen if self.positions is None else self.positions.take(chosen),
+            passes=None if self.passes is None else self.passes.take(chosen),
         )

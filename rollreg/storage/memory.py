@@ -106,7 +106,10 @@ class Copies:
     def add(self, memory: Memory, rows: Rows, out: Array, put: Rows | None) -> None:
         """Arrange for `rows` to be copied to the rows `put` of `out`, by default its first."""
         self._memories.append(memory)
-        self._copies.append(RowCopy(memory.addresses(), memory.ranges.bounds, rows, out, put))
+        ranges = memory.ranges
+        self._copies.append(
+            RowCopy(memory.addresses(), ranges.bounds, ranges.guide, rows, out, put)
+        )
 
     def run(self, threads: int) -> None:
         """Do the copies, on up to `threads` threads if they are large."""

@@ -17,7 +17,9 @@ from rollreg.support.randomness import Keys
 
 _FEW_PIECES = 4  # Visiting so many arrays one by one is as quick as a kernel that does them all.
 _MANY_ROWS = 2048  # So many scattered rows gain from the kernel's prefetching, however small.
-_BYTES_PER_VISIT = 1 << 17  # About what is copied in the time that Python takes to visit an array.
+_BYTES_PER_VISIT = 1 << 20  # About what is copied in the time that Python takes to visit an array.
+_MOST_GATHERED = 64 << 20  # Bytes. More are transformed in place, for the sake of memory.
+_SMALL_ROW = 512  # A transform would mostly wait for scattered rows of up to so many bytes.
 
 ReadBlocks: TypeAlias = Callable[[Mapping[str, Rows], ReadContext], Iterable[tuple[str, Block]]]
 
@@ -91,9 +93,11 @@ class ReadPlan:
             self._threads = max(self._threads, sink.threads)
             return True
         # A transform is waiting. It can read each piece in place, or else one gathered copy.
-        if pieces == 1 or size > pieces * _BYTES_PER_VISIT:
+        is_few_visits = pieces == 1 or size > pieces * _BYTES_PER_VISIT
+        streams_well = in_order or memory.spec.nbytes > _SMALL_ROW
+        if (is_few_visits and streams_well) or size > _MOST_GATHERED:
             return False
-        gathered = np.empty((len(rows), *memory.spec.fixed_shape), memory.spec.dtype)
+        gathered = self.context.allocate((len(rows), *memory.spec.fixed_shape), memory.spec.dtype)
         self._copies.add(memory, rows, gathered, None)
         positions = np.arange(len(rows))
         self.afterwards(0, lambda: sink(Block(gathered, positions, positions), None))

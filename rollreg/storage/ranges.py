@@ -1,15 +1,16 @@
 """Arithmetic on consecutive ranges of rows, such as episodes or the chunks of a file."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollreg.kernels.copying import find_ranges
+from rollreg.kernels.copying import find_ranges, guide_to
 from rollreg.spec import Rows
 
 # For fewer rows or ranges, or rows in order, numpy is about as quick and numba need not be loaded.
-_ROWS_WORTH_A_KERNEL, _RANGES_WORTH_A_KERNEL = 1024, 16
+_ROWS_WORTH_A_KERNEL, _RANGES_WORTH_A_KERNEL = 1024, 4
 
 
 class Ranges:
@@ -24,13 +25,17 @@ class Ranges:
         self.bounds: Rows = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         self.total = int(self.bounds[-1])
 
+    @cached_property
+    def guide(self) -> Rows:
+        """The table by which kernels find the range of a row."""
+        return guide_to(self.bounds)
+
     def locate(self, rows: Rows) -> tuple[Rows, Rows]:
         """Return the range that holds each row, and the row's position in that range."""
         many = len(rows) >= _ROWS_WORTH_A_KERNEL and len(self.bounds) > _RANGES_WORTH_A_KERNEL
         if many and np.count_nonzero(rows[1:64] < rows[:63]) > 8:  # Shuffled, by the first few.
-            owners = find_ranges(self.bounds, rows)
-        else:
-            owners = self.bounds.searchsorted(rows, "right") - 1
+            return find_ranges(self.bounds, self.guide, rows)
+        owners = self.bounds.searchsorted(rows, "right") - 1
         return owners, rows - self.bounds[owners]
 
     def partition(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:

@@ -52,10 +52,14 @@ def _text_key(text: str) -> int:
 
 
 def permutation(count: int, seed: int, epoch: int = 0) -> NDArray[np.int64]:
-    """Return a shuffle of `range(count)`, for a seed and an epoch from 0 and below 2**64.
+    """Return a shuffle of `range(count)`, for a seed and an epoch from 0 and below 2**64."""
+    return shuffling_stream(seed, epoch).permutation(count)
+
+
+def shuffling_stream(seed: int, epoch: int) -> np.random.RandomState:
+    """Return the generator that `permutation` draws from.
 
     numpy freezes the stream of `RandomState`, but not that of `Generator`, and a saved loader
     state has to outlive an upgrade of numpy.
     """
-    words = [*divmod(seed, 1 << 32), *divmod(epoch, 1 << 32)]
-    return np.random.RandomState(words).permutation(count)
+    return np.random.RandomState([*divmod(seed, 1 << 32), *divmod(epoch, 1 << 32)])

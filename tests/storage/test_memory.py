@@ -33,18 +33,36 @@ def test_the_kernel_copies_what_numpy_does(lengths, width, count, runs, scatter,
     put = np.roll(np.arange(len(take) + 2), 7)[: len(take)] if scatter else None
     found, wanted = np.zeros((2, len(take) + 2, width), "u1")
     wanted[slice(len(take)) if put is None else put] = whole[take]
-    copy = copying.RowCopy(np.array([p.ctypes.data for p in pieces]), bounds, take, found, put)
+    addresses = np.array([piece.ctypes.data for piece in pieces])
+    copy = copying.RowCopy(addresses, bounds, copying.guide_to(bounds), take, found, put)
     assert all(copying.copy_rows([copy], share, shares) for share in range(shares))
     assert_same(found, wanted)
-    assert_same(copying.find_ranges(bounds, take), bounds.searchsorted(take, "right") - 1)
+
+
+@given(st.lists(st.integers(0, 3) | st.integers(0, 5000), min_size=1, max_size=60).filter(sum))
+@example([1])
+@example([0, 0, 4096, 0, 1, 1, 1, 1, 0, 0])
+def test_the_kernel_finds_the_range_of_every_row_however_uneven_the_ranges(lengths):
+    bounds, rows = np.append(0, np.cumsum(lengths)), np.arange(sum(lengths))
+    ranges, positions = copying.find_ranges(bounds, copying.guide_to(bounds), rows)
+    assert_same(ranges, np.arange(len(lengths)).repeat(lengths))
+    assert_same(positions, np.concatenate([np.arange(length) for length in lengths]))
+
+
+@pytest.mark.parametrize("row", [-1, 4])
+def test_a_row_outside_every_range_is_refused(row):
+    bounds = np.array([0, 1, 4])
+    with pytest.raises(IndexError):
+        copying.find_ranges(bounds, copying.guide_to(bounds), np.array([0, row]))
 
 
 @pytest.mark.parametrize(("take", "put"), [([4], [0]), ([-1], [0]), ([0], [2]), ([0], [-1])])
 def test_the_kernel_refuses_rows_out_of_range(take, put):
     data, out = np.ones(4), np.zeros(2)
     addresses, bounds = np.array([data.ctypes.data]), np.array([0, 4])
+    source = addresses, bounds, copying.guide_to(bounds)
     with pytest.raises(IndexError):
-        copying.copy_rows([copying.RowCopy(addresses, bounds, np.array(take), out, np.array(put))])
+        copying.copy_rows([copying.RowCopy(*source, np.array(take), out, np.array(put))])
     assert not out.any()
 
 

@@ -13,7 +13,7 @@ from rollreg.spec import Rows
 
 DONE, PIECE_MISSING, OUT_OF_RANGE = range(3)
 
-_ROWS_AHEAD = 16  # Far enough for a row to arrive from memory before it is copied.
+_ROWS_AHEAD = 32  # Far enough for a row to arrive from memory before it is copied.
 _CACHE_LINE, _PREFETCHED_BYTES = 64, 256
 _ROWS_AT_ONCE, _BYTES_A_TURN = 1024, 128 << 10
 
@@ -48,25 +48,22 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
         declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
         pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        for_reading, keep_close, as_data = int32(0), int32(3), int32(1)
-        builder.call(function, [pointer, for_reading, keep_close, as_data])
+        for_reading, to_level_2, as_data = int32(0), int32(2), int32(1)
+        builder.call(function, [pointer, for_reading, to_level_2, as_data])
         return context.get_dummy_value()
 
     return types.none(types.int64), generate
 
 
 @register_jitable
-def _find_ranges(bounds: int, count: int, rows: int, found: Rows) -> None:
-    """Find, for each row at the address `rows`, the last of `count` ranges that starts by it.
-
-    All the binary searches take a step at a time, so none waits for its last load or branches.
-    """
-    found[:] = 0
-    while count > 1:
-        half = count >> 1
-        for i in range(len(found)):
-            found[i] += half & -np.int64(_item(bounds, found[i] + half) <= _item(rows, i))
-        count -= half
+def _find_range(bounds: int, guide: int, row: int) -> Any:
+    """Return the range that holds a row, given the addresses of the bounds and of their guide."""
+    stretch = 1 + (row >> _item(guide, 0))
+    low, high = _item(guide, stretch), _item(guide, stretch + 1)
+    while high - low > 1:  # Rarely, more than one range starts within a stretch.
+        middle = (low + high + 1) >> 1
+        low, high = (middle, high) if _item(bounds, middle) <= row else (low, middle - 1)
+    return low + (_item(bounds, low + 1) <= row)
 
 
 @register_jitable
@@ -94,17 +91,18 @@ def _copy_from(sources: Rows, first: int, put: int, out: int, size: int) -> None
 
 
 @register_jitable
-def _copy_slice(copy: Rows, start: int, stop: int, scratch: Rows) -> int:
-    """Do items `start` up to `stop` of one copy, and return a status."""
-    pieces, bounds, piece_count, take, _, put, out, out_rows, size = copy
+def _take_turn(copy: Rows, turn: int, turns: int, scratch: Rows) -> int:
+    """Do one of `turns` equal parts of a copy, and return a status."""
+    count, size, pieces, bounds, guide, piece_count, take, put, out, out_rows = copy
+    start, stop = count * turn // turns, count * (turn + 1) // turns
     total = _item(bounds, piece_count)
     for first in range(start, stop, len(scratch)):
         sources = scratch[: min(len(scratch), stop - first)]
-        _find_ranges(bounds, piece_count, take + 8 * first, sources)
-        for i, piece in enumerate(sources):
+        for i in range(len(sources)):
             row, target = _item(take, first + i), _item(put, first + i) if put else first + i
             if not (0 <= row < total and 0 <= target < out_rows):
                 return OUT_OF_RANGE
+            piece = _find_range(bounds, guide, row) if piece_count > 1 else 0
             address = _item(pieces, piece)
             if not address:
                 return PIECE_MISSING
@@ -119,21 +117,23 @@ def copy_rows(copies: Rows, share: int, shares: int) -> int:
 
     The copies take turns, so that a row which two of them want is still in the CPU's cache.
     """
-    counts, sizes, scratch = copies[:, 4], copies[:, 8], np.empty(_ROWS_AT_ONCE, np.int64)
+    counts, sizes, scratch = copies[:, 0], copies[:, 1], np.empty(_ROWS_AT_ONCE, np.int64)
     turns = 1 + (counts * sizes).max() // (shares * _BYTES_A_TURN)
     for turn in range(share * turns, (share + 1) * turns):
-        for number, count in enumerate(counts):
-            start, stop = count * turn // (shares * turns), count * (turn + 1) // (shares * turns)
-            status: int = _copy_slice(copies[number], start, stop, scratch)
+        for copy in copies:
+            status: int = _take_turn(copy, turn, shares * turns, scratch)
             if status != DONE:
                 return status
     return DONE
 
 
 @kernel
-def find_ranges(bounds: Rows, rows: Rows, found: Rows) -> None:
-    """Write to `found` the range of `bounds` that holds each row."""
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        own = np.int64(rows.ctypes.data) + 8 * first
-        chunk = found[first : first + _ROWS_AT_ONCE]
-        _find_ranges(np.int64(bounds.ctypes.data), len(bounds) - 1, own, chunk)
+def find_ranges(bounds: Rows, guide: Rows, rows: Rows, ranges: Rows, positions: Rows) -> int:
+    """Write the range that holds each row and the row's position in it, and return a status."""
+    bounds_at, guide_at = np.int64(bounds.ctypes.data), np.int64(guide.ctypes.data)
+    for i, row in enumerate(rows):
+        if not 0 <= row < bounds[-1]:
+            return OUT_OF_RANGE
+        found = _find_range(bounds_at, guide_at, row)
+        ranges[i], positions[i] = found, row - _item(bounds_at, found)
+    return DONE

@@ -5,17 +5,12 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from rollreg.kernels.compiler import kernel
+from rollreg.kernels.compiled import draws
+from rollreg.kernels.compiled.draws import scramble
+from rollreg.kernels.compiler import kernel, kernel_using
 from rollreg.spec import Array, Rows
 
 _ROUNDS = 4
-
-
-@register_jitable
-def _scramble(bits: Any) -> Any:
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
 
 
 @register_jitable
@@ -27,14 +22,14 @@ def _shuffled(place: Any, size: Any, bits: Any, key: Any) -> Any:
     while True:
         high, low = place >> low_bits, place & low_mask
         for step in range(0, _ROUNDS, 2):
-            high ^= _scramble(key + np.uint64(step) + (low << np.uint64(8))) & high_mask
-            low ^= _scramble(key + np.uint64(step + 1) + (high << np.uint64(8))) & low_mask
+            high ^= scramble(key + np.uint64(step) + (low << np.uint64(8))) & high_mask
+            low ^= scramble(key + np.uint64(step + 1) + (high << np.uint64(8))) & low_mask
         place = high << low_bits | low
         if place < size:
             return place
 
 
-@kernel
+@kernel_using(draws)
 def place_in_parts(
     indices: Rows, passes: Array, bounds: Rows, sizes: Array, bits: Array, keys: Array, out: Rows
 ) -> None:
@@ -52,7 +47,7 @@ def place_in_parts(
         if bits[first]:
             drawn = passes[i] * np.uint64(bounds[stop] - bounds[first]) + index
             cycle = drawn // sizes[first]
-            key = _scramble(keys[first] + cycle)
+            key = scramble(keys[first] + cycle)
             index = _shuffled(drawn - cycle * sizes[first], sizes[first], bits[first], key)
         elif index >= sizes[first]:
             index %= sizes[first]
