@@ -18,7 +18,7 @@ from rollreg.errors import (
     machine_failure,
 )
 
-__all__ = ["blamed", "blaming", "is_data_fault", "machine_failure"]
+__all__ = ["blamed", "blaming", "is_data_fault", "machine_failure", "note_if_bug"]
 
 # No content of a file makes a parser raise these.
 _BUGS = (NameError, ImportError)
@@ -66,6 +66,17 @@ def blamed(error: Exception, file: object, problem: str, *, plugin: str | None =
             f"It came up while reading {file}\n{trace}"
         )
     return DataError(f"{problem}: {type(error).__name__}: {error}", file)
+
+
+def note_if_bug(error: Exception, column: type) -> None:
+    """Name the plugin in an error that one of its columns raised, if that looks like a bug.
+
+    The error keeps its class, since programs may catch what their own columns raise.
+    """
+    package = column.__module__.partition(".")[0]
+    is_slip = isinstance(error, _BUGS + _LIKELY_BUGS) and not isinstance(error, RollregError)
+    if is_slip and package != "rollreg":
+        error.add_note(f"The plugin {package!r} has a bug: its {column.__name__} raised this")
 
 
 @contextmanager

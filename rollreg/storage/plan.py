@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from rollreg.errors import DataError
+from rollreg.sources.blame import note_if_bug
 from rollreg.spec import Rows, Spec
 from rollreg.storage.context import ReadContext
 from rollreg.storage.memory import Copies, Memory, is_plain, memory_of
@@ -132,15 +133,26 @@ class ReadPlan:
         self._copies.run(self._threads)
         for fields in self._stored.values():
             deliveries = {name: _Delivery(*entry) for name, entry in fields.items()}
-            read = next(iter(fields.values()))[0].read
+            first = next(iter(fields.values()))[0]
             # Other fields may have the same array of rows, and a plugin may change its own.
             wanted = {name: delivery.rows.copy() for name, delivery in deliveries.items()}
-            for name, block in read(wanted, self.context):
+            for name, block in _blocks_of(first, wanted, self.context):
                 deliveries[name].accept(block)
             for delivery in deliveries.values():
                 delivery.require_complete()
         for _, step in sorted(self._afterwards, key=lambda entry: entry[0]):
             step()
+
+
+def _blocks_of(
+    field: StoredField, wanted: Mapping[str, Rows], context: ReadContext
+) -> Iterator[tuple[str, Block]]:
+    """Yield the blocks of a field's owner, which is named if it turns out to have a bug."""
+    try:
+        yield from field.read(wanted, context)
+    except Exception as error:
+        note_if_bug(error, type(field.owner))
+        raise
 
 
 class _Delivery:
