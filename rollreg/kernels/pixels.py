@@ -14,6 +14,7 @@ from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
 
 _MAX_UNROLLED = 8
+_FAR_FROM_OVERFLOW = 100  # An exponent of 2 whose reciprocal is an ordinary float32 too.
 
 
 def normalize_pixels(
@@ -73,14 +74,23 @@ def normalizing_pixels(
     offered = np.array(scaling) if only_scales and writes == np.float32 else None
     if only_scales and all(len(set(terms)) == 1 for terms in scaling):
         scaling = (scaling[0][0],), (scaling[1][0],)  # As one channel, the loop is simpler.
+    terms = scaling[0], *_divisors(scaling[1]), key
     kernel = module.to_planes if channels_first else module.to_interleaved
     images, write_as = (-1, math.prod(stack), height * width * channels), kernel_dtype(writes)
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
         result = out.reshape(images).view(write_as)
-        kernel(frozen(data.reshape(images)), take, result, put, *scaling, key)
+        kernel(frozen(data.reshape(images)), take, result, put, *terms)
 
     return Stage(run, np.dtype(np.uint8), writes, shape, scaling=offered)
+
+
+def _divisors(std: Any) -> tuple[Any, bool | None]:
+    """Return the reciprocals and True if multiplying by them is exact, or else `std` and None."""
+    fractions, exponents = np.frexp(std)
+    if (fractions == 0.5).all() and (abs(exponents) < _FAR_FROM_OVERFLOW).all():
+        return _per_channel("std", np.reciprocal(std), len(std)), True
+    return std, None
 
 
 def denormalize_pixels(

@@ -105,3 +105,16 @@ def test_every_pixel_level_keeps_numpys_order_of_operations():
     scaled = kernels.normalize_pixels(levels, 0.5, 0.5)
     assert_same_bits(scaled, (levels.astype("f4") / 255 - 0.5) * 2)
     np.testing.assert_array_equal(kernels.denormalize_pixels(scaled, 0.5, 0.5), levels)
+
+
+@pytest.mark.parametrize("std", [1, 0.25, (2, 0.5, 2**-20), (0.5, 0.5, 0.3), -0.5, 2**-127])
+@pytest.mark.parametrize("channels_first", [True, False])
+def test_frames_of_several_blocks_with_and_without_a_power_of_two(std, channels_first):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 45, 47, 3), "u1")
+    pixels[:, ::2, 1::3] = key = (9, 0, 255)
+    arguments = pixels, (0, 0.485, 128 / 255), std
+    options = {"key_color": key, "channels_first": channels_first}
+    assert_same_bits(
+        kernels.normalize_pixels(*arguments, **options),
+        reference.normalize_pixels(*arguments, **options),
+    )

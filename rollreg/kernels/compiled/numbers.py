@@ -75,10 +75,27 @@ def _float_to_bfloat(value: Any, like: Any) -> Any:
     return np.int16(rounded if value == value else 0x7FC0)
 
 
+@intrinsic
+def exact_product_plus(typing_context: Any, value: Any, factor: Any, term: Any) -> Any:
+    """Return `value * factor + term` in float32, as one instruction where the CPU has such.
+
+    The product has to be exact. Only then is the result the same on every CPU.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        single = ir.FloatType()
+        kind = ir.FunctionType(single, [single] * 3)
+        function = builder.module.declare_intrinsic("llvm.fmuladd", [single], kind)
+        return builder.call(function, arguments)
+
+    return types.float32(types.float32, types.float32, types.float32), generate
+
+
 @register_jitable
 def over_255(level: Any) -> Any:
     """Return a float32 level from 0 to 255 divided by 255, to the last bit, without dividing."""
-    return level * np.float32(257 / 65536) + level * np.float32(1 / 255 - 257 / 65536)
+    rest = level * np.float32(1 / 255 - 257 / 65536)
+    return exact_product_plus(level, np.float32(257 / 65536), rest)
 
 
 def widen(value: Any) -> Any:

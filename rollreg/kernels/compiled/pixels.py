@@ -1,7 +1,8 @@
 """The kernels behind `rollreg.kernels.normalize_pixels` and its inverse.
 
-`mean`, `std` and `key` hold one value for each channel. The arithmetic keeps numpy's order:
-folding it into one multiply-add would change the last bit of many values.
+`mean`, `std` and `key` hold one value for each channel. The arithmetic rounds where numpy's does:
+folding it all into one multiply-add would change the last bit of many values. `inverted` is True if
+`std` holds the reciprocals of powers of two, which spare a division, and otherwise None.
 """
 
 from typing import Any
@@ -9,30 +10,44 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from rollreg.kernels.compiled import numbers
-from rollreg.kernels.compiled.numbers import narrow, over_255
+from rollreg.kernels.compiled import numbers, vectors
+from rollreg.kernels.compiled.numbers import exact_product_plus, narrow, over_255
+from rollreg.kernels.compiled.vectors import prefetch
 from rollreg.kernels.compiler import kernel, kernel_using
 from rollreg.spec import Array, Rows
 
+_BLOCK = 768  # The pixels that are normalised at a time, so that their planes stay in the cache.
+_CACHE_LINE = 64
+
 
 @register_jitable
-def _mark_kept(image: Array, key: Any, kept: Array) -> None:
-    """Set all bits for each pixel that is not of the key colour, and none for the others."""
-    if key is not None:
-        for p in range(len(kept)):
-            difference = np.int32(0)
-            for c in range(len(key)):
-                difference = np.int32(difference | image[np.uint64(p * len(key) + c)] ^ key[c])
-            kept[p] = -difference >> 31
+def _split(pixels: Array, count: int, mean: Any, key: Any, planes: Array, kept: Array) -> None:
+    """Copy pixels to a plane for each channel. `kept` gets 0 for the key colour, and else -1."""
+    for p in range(count):
+        difference = np.uint8(0)
+        for c in range(len(mean)):
+            planes[c, p] = level = pixels[np.uint64(p * len(mean) + c)]
+            if key is not None:
+                difference = np.uint8(difference | level ^ key[c])
+        if key is not None:
+            kept[p] = -np.int8(difference != 0)
+
+
+@register_jitable
+def _fetch(array: Array, start: int, count: int) -> None:
+    """Start to bring the next block's values into the cache, so that it does not wait for them."""
+    for at in range(start, start + count, _CACHE_LINE // array.itemsize):
+        prefetch(array, at)
 
 
 @register_jitable(error_model="numpy")
-def _scaled(pixel: Any, mean: Any, std: Any, key: Any, kept: Array, p: int) -> Any:
-    value = (over_255(np.float32(pixel)) - mean) / std
+def _scaled(level: Any, mean: Any, std: Any, inverted: bool | None, key: Any, kept: Any) -> Any:
+    unit = over_255(np.float32(level))
+    value = (unit - mean) / std if inverted is None else exact_product_plus(unit, std, -mean * std)
     if key is None:
         return value
     # A branch here would become masked stores, which AMD's CPUs run slower than scalar code.
-    return np.int32(np.float32(value).view(np.int32) & kept[p]).view(np.float32)
+    return np.int32(np.float32(value).view(np.int32) & np.int32(kept)).view(np.float32)
 
 
 @register_jitable
@@ -43,41 +58,50 @@ def _to_byte(value: Any, mean: Any, std: Any) -> Any:
     return np.uint8(np.int32(np.rint(unit * np.float32(255))))
 
 
-@kernel_using(numbers)
+@kernel_using(numbers, vectors)
 def to_planes(
-    data: Array, take: Rows, out: Array, put: Rows, mean: Any, std: Any, key: Any
-) -> None:
+    data: Array, take: Rows, out: Array, put: Rows,
+    mean: Any, std: Any, inverted: bool | None, key: Any,
+) -> None:  # fmt: skip
     """Normalise (rows, images, pixels x channels) into (rows, images, channels x pixels)."""
-    channels = len(mean)
-    pixels = data.shape[2] // channels
-    kept = np.empty(pixels, np.int32)
+    channels, pixels = len(mean), data.shape[2] // len(mean)
+    planes, kept = np.empty((channels, _BLOCK), np.uint8), np.empty(_BLOCK, np.int8)
     for i in range(len(take)):
         for n in range(data.shape[1]):
             image, result = data[take[i], n], out[put[i], n]
-            _mark_kept(image, key, kept)
-            for c in range(channels):  # With all planes in one loop, LLVM fears that they overlap.
-                shift, scale = mean[c], std[c]
-                for p in range(pixels):
-                    value = _scaled(image[np.uint64(p * channels + c)], shift, scale, key, kept, p)
-                    result[np.uint64(c * pixels + p)] = narrow(value, result)
-
-
-@kernel_using(numbers)
-def to_interleaved(
-    data: Array, take: Rows, out: Array, put: Rows, mean: Any, std: Any, key: Any
-) -> None:
-    """Normalise (rows, images, pixels x channels) into the same layout."""
-    channels = len(mean)
-    pixels = data.shape[2] // channels
-    kept = np.empty(pixels, np.int32)
-    for i in range(len(take)):
-        for n in range(data.shape[1]):
-            image, result = data[take[i], n], out[put[i], n]
-            _mark_kept(image, key, kept)
-            for p in range(pixels):
+            for first in range(0, pixels, _BLOCK):
+                count = min(_BLOCK, pixels - first)
+                _fetch(image, (first + count) * channels, count * channels)
+                _split(image[first * channels :], count, mean, key, planes, kept)
                 for c in range(channels):
-                    at = np.uint64(p * channels + c)
-                    result[at] = narrow(_scaled(image[at], mean[c], std[c], key, kept, p), result)
+                    shift, scale, start = mean[c], std[c], c * pixels + first
+                    _fetch(result, start + count, count)
+                    for p in range(count):
+                        value = _scaled(planes[c, p], shift, scale, inverted, key, kept[p])
+                        result[np.uint64(start + p)] = narrow(value, result)
+
+
+@kernel_using(numbers, vectors)
+def to_interleaved(
+    data: Array, take: Rows, out: Array, put: Rows,
+    mean: Any, std: Any, inverted: bool | None, key: Any,
+) -> None:  # fmt: skip
+    """Normalise (rows, images, pixels x channels) into the same layout."""
+    channels, values = len(mean), data.shape[2]
+    planes, kept = np.empty((channels, _BLOCK), np.uint8), np.empty(_BLOCK, np.int8)
+    for i in range(len(take)):
+        for n in range(data.shape[1]):
+            for start in range(0, values, _BLOCK * channels):
+                source, result = data[take[i], n, start:], out[put[i], n, start:]
+                count = min(_BLOCK, len(source) // channels)
+                if key is not None:
+                    _split(source, count, mean, key, planes, kept)
+                _fetch(result, count * channels, count * channels)
+                for p in range(count):
+                    for c in range(channels):
+                        at = np.uint64(p * channels + c)
+                        value = _scaled(source[at], mean[c], std[c], inverted, key, kept[p])
+                        result[at] = narrow(value, result)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """The kernel behind `rollreg.kernels.pool`."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from rollreg.kernels.compiled import numbers
 from rollreg.kernels.compiled.numbers import unaligned, widen
@@ -10,33 +11,48 @@ from rollreg.spec import Array, Rows
 MEAN, FIRST, LAST, MAX = range(4)
 
 
+@register_jitable(error_model="numpy")
+def _mean(tokens: Array, chosen: Rows, result: Array) -> None:
+    """Add up some tokens in their order. With four in one loop, their waits for memory overlap."""
+    result[:], in_fours = 0, len(chosen) // 4 * 4
+    for k in range(0, in_fours, 4):
+        a, b = tokens[chosen[k]], tokens[chosen[k + 1]]
+        c, d = tokens[chosen[k + 2]], tokens[chosen[k + 3]]
+        for j in range(len(result)):
+            result[j] = result[j] + widen(a[j]) + widen(b[j]) + widen(c[j]) + widen(d[j])
+    for t in chosen[in_fours:]:
+        token = tokens[t]
+        for j in range(len(result)):
+            result[j] += widen(token[j])
+    for j in range(len(result)):
+        result[j] /= np.float32(len(chosen))
+
+
+@register_jitable
+def _maximum(tokens: Array, chosen: Rows, result: Array) -> None:
+    """Keep the largest of each value over some tokens, or NaN if one of them has that."""
+    token = tokens[chosen[0]]
+    for j in range(len(result)):
+        result[j] = widen(token[j])
+    for t in chosen[1:]:
+        token = tokens[t]
+        for j in range(len(result)):
+            value, best = widen(token[j]), result[j]
+            result[j] = value if (value > best) | (value != value) else best
+
+
 @kernel_using(numbers)
 def pool(data: Array, take: Rows, out: Array, put: Rows, real: Array, method: int) -> None:
     """Reduce (rows, tokens, width) to (rows, width)."""
-    tokens, width = data.shape[1:]
-    source = unaligned(data)
+    source, real_tokens = unaligned(data), np.empty(data.shape[1], np.intp)
     for i in range(len(take)):
-        result = out[put[i]]
-        result[:] = 0
         count = 0
-        for position in range(tokens):
-            t = tokens - 1 - position if method == LAST else position
-            if not real[i, t]:
-                continue
-            token = source[take[i], t]
-            if method == MEAN:
-                for j in range(width):
-                    result[j] += widen(token[j])
-            elif count == 0:
-                for j in range(width):
-                    result[j] = widen(token[j])
-            else:
-                for j in range(width):
-                    value, best = widen(token[j]), result[j]
-                    result[j] = value if (value > best) | (value != value) else best
-            count += 1
-            if method in (FIRST, LAST):
-                break
-        if method == MEAN and count:
-            for j in range(width):
-                result[j] /= np.float32(count)
+        for t in range(data.shape[1]):
+            real_tokens[count], count = t, count + real[i, t]
+        if not count:
+            out[put[i]] = 0
+        elif method == MEAN:
+            _mean(source[take[i]], real_tokens[:count], out[put[i]])
+        else:  # The first or the last token is the maximum of only itself.
+            first, stop = count - 1 if method == LAST else 0, 1 if method == FIRST else count
+            _maximum(source[take[i]], real_tokens[first:stop], out[put[i]])
