@@ -9,6 +9,8 @@ import torch
 
 from rollreg import kernels
 from rollreg.kernels import reference
+from rollreg.kernels.shuffling import shuffled
+from rollreg.support.randomness import permutation
 
 rng = np.random.default_rng(0)
 
@@ -126,3 +128,9 @@ def test_kernel(measure, case, side):
     run = sides(case)[side]
     result = measure(f"kernel/{case}", side, lambda out: run(), one_cpu=True)
     np.testing.assert_allclose(result, sides(case)["numpy"](), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("side", ["rollreg", "numpy"])
+def test_the_shuffle_of_an_epoch(measure, side):
+    shuffle = shuffled if side == "rollreg" else permutation
+    measure("kernel/shuffle", side, lambda out: shuffle(2_000_000, 0, 0), one_cpu=True)

@@ -74,7 +74,7 @@ def normalizing_pixels(
     offered = np.array(scaling) if only_scales and writes == np.float32 else None
     if only_scales and all(len(set(terms)) == 1 for terms in scaling):
         scaling = (scaling[0][0],), (scaling[1][0],)  # As one channel, the loop is simpler.
-    terms = scaling[0], *_divisors(scaling[1]), key
+    terms = scaling[0], *inverted_if_exact(scaling[1]), key
     kernel = module.to_planes if channels_first else module.to_interleaved
     images, write_as = (-1, math.prod(stack), height * width * channels), kernel_dtype(writes)
 
@@ -85,7 +85,7 @@ def normalizing_pixels(
     return Stage(run, np.dtype(np.uint8), writes, shape, scaling=offered)
 
 
-def _divisors(std: Any) -> tuple[Any, bool | None]:
+def inverted_if_exact(std: Any) -> tuple[Any, bool | None]:
     """Return the reciprocals and True if multiplying by them is exact, or else `std` and None."""
     fractions, exponents = np.frexp(std)
     if (fractions == 0.5).all() and (abs(exponents) < _FAR_FROM_OVERFLOW).all():

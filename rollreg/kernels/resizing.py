@@ -10,6 +10,7 @@ from rollreg.kernels.arguments import frozen
 from rollreg.kernels.compiler import compiled
 from rollreg.kernels.cropping import centered
 from rollreg.kernels.frames import Frames
+from rollreg.kernels.pixels import inverted_if_exact
 from rollreg.kernels.stages import Stage, through_float32
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
@@ -81,15 +82,17 @@ def _resize(
 
     shape, is_random = frames.shape_at(size), ranges is not None
 
-    def stage(reads: np.dtype[Any], writes: np.dtype[Any], scaling: Array | None = None) -> Stage:
+    def stage(reads: np.dtype[Any], writes: np.dtype[Any], scaling: Any = (None, None)) -> Stage:
         def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
-            kernel(frozen(data), take, out, put, keys, *arguments, scaling)
+            kernel(frozen(data), take, out, put, keys, *arguments, *scaling)
 
         return Stage(run, reads, writes, shape, is_random)
 
     def with_scaling(per_channel: Array) -> Stage:
+        mean, std = per_channel
+        std, inverted = inverted_if_exact(std)
         values = size[1] * frames.grid[3]  # In a line of the result.
-        return stage(_BYTE, _FLOAT32, np.tile(per_channel, values // per_channel.shape[1]))
+        return stage(_BYTE, _FLOAT32, (np.tile([mean, std], values // len(mean)), inverted))
 
     if frames.dtype == _BYTE:
         return stage(_BYTE, _BYTE)._replace(with_scaling=with_scaling)

@@ -76,7 +76,7 @@ def _float_to_bfloat(value: Any, like: Any) -> Any:
 
 
 @intrinsic
-def exact_product_plus(typing_context: Any, value: Any, factor: Any, term: Any) -> Any:
+def _exact_product_plus(typing_context: Any, value: Any, factor: Any, term: Any) -> Any:
     """Return `value * factor + term` in float32, as one instruction where the CPU has such.
 
     The product has to be exact. Only then is the result the same on every CPU.
@@ -91,11 +91,18 @@ def exact_product_plus(typing_context: Any, value: Any, factor: Any, term: Any) 
     return types.float32(types.float32, types.float32, types.float32), generate
 
 
-@register_jitable
-def over_255(level: Any) -> Any:
-    """Return a float32 level from 0 to 255 divided by 255, to the last bit, without dividing."""
+@register_jitable(error_model="numpy")
+def normalized(level: Any, mean: Any, std: Any, inverted: bool | None) -> Any:
+    """Return `(level / 255 - mean) / std` to the last bit, for a float32 level from 0 to 255.
+
+    Dividing is slow, so 1/255 is applied as an exact part and a rest. `inverted` is True if `std`
+    is given as the reciprocal of a power of two, and otherwise None.
+    """
     rest = level * np.float32(1 / 255 - 257 / 65536)
-    return exact_product_plus(level, np.float32(257 / 65536), rest)
+    unit = _exact_product_plus(level, np.float32(257 / 65536), rest)
+    if inverted is None:
+        return (unit - mean) / std
+    return _exact_product_plus(unit, std, -mean * std)
 
 
 def widen(value: Any) -> Any:

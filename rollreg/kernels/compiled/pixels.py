@@ -1,8 +1,8 @@
 """The kernels behind `rollreg.kernels.normalize_pixels` and its inverse.
 
 `mean`, `std` and `key` hold one value for each channel. The arithmetic rounds where numpy's does:
-folding it all into one multiply-add would change the last bit of many values. `inverted` is True if
-`std` holds the reciprocals of powers of two, which spare a division, and otherwise None.
+folding it all into one multiply-add would change the last bit of many values. `inverted` is as for
+`numbers.normalized`.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from rollreg.kernels.compiled import numbers, vectors
-from rollreg.kernels.compiled.numbers import exact_product_plus, narrow, over_255
+from rollreg.kernels.compiled.numbers import narrow, normalized
 from rollreg.kernels.compiled.vectors import prefetch
 from rollreg.kernels.compiler import kernel, kernel_using
 from rollreg.spec import Array, Rows
@@ -42,8 +42,7 @@ def _fetch(array: Array, start: int, count: int) -> None:
 
 @register_jitable(error_model="numpy")
 def _scaled(level: Any, mean: Any, std: Any, inverted: bool | None, key: Any, kept: Any) -> Any:
-    unit = over_255(np.float32(level))
-    value = (unit - mean) / std if inverted is None else exact_product_plus(unit, std, -mean * std)
+    value = normalized(np.float32(level), mean, std, inverted)
     if key is None:
         return value
     # A branch here would become masked stores, which AMD's CPUs run slower than scalar code.

@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 
 from rollreg.kernels.compiled import draws, numbers, vectors
 from rollreg.kernels.compiled.draws import uniform
-from rollreg.kernels.compiled.numbers import over_255, to_level
+from rollreg.kernels.compiled.numbers import normalized, to_level
 from rollreg.kernels.compiled.vectors import LANES, LINES, blend_pixels, prefetch
 from rollreg.kernels.compiler import kernel_using
 from rollreg.spec import Array, Rows
@@ -110,27 +110,31 @@ def _blend_columns(
 
 
 @register_jitable(error_model="numpy")
-def _store(lines: Array, k: int, count: int, scaling: Array | None, result: Array, at: int) -> None:
+def _store(
+    lines: Array, k: int, count: int, result: Array, at: int,
+    scaling: Array | None, inverted: bool | None,
+) -> None:  # fmt: skip
     """Write line `k` into the result. With `scaling`, round it to levels and normalise those."""
     for j in range(np.uint64(count)):
         if scaling is None:
             result[np.uint64(at) + j] = to_level(lines[k, j], result)
         else:
             level = np.floor(lines[k, j] + np.float32(0.5))
-            result[np.uint64(at) + j] = (over_255(level) - scaling[0, j]) / scaling[1, j]
+            result[np.uint64(at) + j] = normalized(level, scaling[0, j], scaling[1, j], inverted)
 
 
 @kernel_using(draws, numbers, vectors)
 def resize(
     data: Array, take: Rows, out: Array, put: Rows, keys: Keys,
     grid: Any, size: Any, antialias: bool, box: Any, placement: Any, ranges: Any,
-    scaling: Array | None,
+    scaling: Array | None, inverted: bool | None,
 ) -> None:  # fmt: skip
     """Scale a box of each image to the box `placement` of a result that has `size` pixels.
 
     The arrays are (rows, values), and a row of `data` holds a `grid` of (images, H, W, C). What
     `placement` leaves uncovered is black. With keys, a box is drawn, and `box` is the last resort.
-    `scaling` holds the mean and the std for each value in a row of the result's pixels.
+    `scaling` holds the mean and the std for each value in a row of the result's pixels, and
+    `inverted` is as for `numbers.normalized`.
     """
     images, height, width, channels = grid
     top, left = max(placement[0], 0), max(placement[1], 0)
@@ -147,7 +151,7 @@ def resize(
             across = _taps(part[3], placement[3], left - placement[1], columns, channels, antialias)
         if rows < size[0] or columns < size[1]:
             for y in range(images * size[0]):
-                _store(blended, black, stride_out, scaling, result, y * stride_out)
+                _store(blended, black, stride_out, result, y * stride_out, scaling, inverted)
         for n in range(images):
             corner = (n * height + part[0]) * stride_in + part[1] * channels
             for first in range(0, rows, LINES):
@@ -157,4 +161,5 @@ def resize(
                     _blend_rows(source, corner, down, first + k, lines, part[3] * channels)
                 _blend_columns(lines, across, channels, blended, result, at)
                 for k in range(count):
-                    _store(blended, k, columns * channels, scaling, result, at + k * stride_out)
+                    start = at + k * stride_out
+                    _store(blended, k, columns * channels, result, start, scaling, inverted)
