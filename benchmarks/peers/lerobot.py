@@ -4,7 +4,7 @@
     python -m benchmarks.peers.lerobot PATH_TO_G1
 
 The recording is in layout v2.1, which LeRobot 0.6.1 refuses, so both read one copy in v3.0. The
-copy with a camera has the episodes whose videos are there, and those AV1 files as they are. Both
+copy with a camera has the episodes whose videos are there, and their AV1 packets as they are. Both
 give uint8 frames, and the time starts after the first batches. LeRobot's side is this module
 again, run in LeRobot's environment.
 """
@@ -13,7 +13,6 @@ import argparse
 import itertools
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -81,11 +80,7 @@ def make_copies(g1, folder):
     rr.convert(data.select(*(n for n in data.specs if n != CAMERA)), folder / "state", "lerobot")
     videos = sorted(g1.glob(f"videos/*/{CAMERA}/episode_*.mp4"))[:2]
     filmed = data.subset([int(video.stem.removeprefix("episode_")) for video in videos])
-    rr.convert(filmed, folder / "camera", "lerobot", video="h264")
-    for video, copy in zip(videos, sorted(folder.glob("camera/**/*.mp4")), strict=True):
-        shutil.copyfile(video, copy)
-    info = folder / "camera/meta/info.json"
-    info.write_text(info.read_text().replace('"h264"', '"av1"'))
+    rr.convert(filmed, folder / "camera", "lerobot", video="copy")
 
 
 def main():

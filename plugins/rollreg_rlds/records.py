@@ -1,6 +1,6 @@
 """Reading the wanted steps of records by their index, which saves reading and parsing the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
@@ -21,6 +21,7 @@ Entry = tuple[ShardFile, Record | rr.DataError]
 # Local records are decoded while they are in the CPU's cache. Remote ones share a round trip.
 _LOCAL_BYTES_AT_ONCE, _REMOTE_BYTES_AT_ONCE = 4 << 20, 64 << 20
 _WORTH_MAPPING = 1 << 19
+_WORTH_SKIPPING = 8 << 10  # Reading through a smaller gap is quicker than reading twice.
 _TABLE_ROW = 8
 
 
@@ -33,6 +34,21 @@ class _Part(NamedTuple):
     stop: int
     checksum_before: int
     checksum_after: int
+
+
+def _neighbourhoods(
+    places: Sequence[tuple[int, int]], positions: Iterable[int]
+) -> Iterator[tuple[int, int, list[int]]]:
+    """Yield (start, stop, positions) for each run of ranges (start, size) that one read covers."""
+    low, high, members = 0, 0, list[int]()
+    for position in positions:
+        start, size = places[position]
+        if members and not low <= start <= high + _WORTH_SKIPPING:
+            yield low, high, members
+            members = []
+        low, high = (low, max(high, start + size)) if members else (start, start + size)
+        members.append(position)
+    yield low, high, members
 
 
 class Records:
@@ -154,8 +170,11 @@ class Records:
         by_episode = sorted(range(len(ranges)), key=ranges.__getitem__)
         for shard, own in groupby(by_episode, shards.__getitem__):
             with shard.content().reader() as file:
-                for position in own:
-                    found[position] = memoryview(file.read(*places[position]))
+                for low, high, members in _neighbourhoods(places, own):
+                    data = memoryview(file.read(low, high - low))
+                    for position in members:
+                        start, size = places[position]
+                        found[position] = data[start - low : start - low + size]
         return found
 
     def _verified_record(self, episode: int, record: memoryview) -> memoryview:

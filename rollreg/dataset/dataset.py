@@ -15,7 +15,6 @@ from rollreg.dataset import arguments, summary
 from rollreg.dataset.advice import warn_if_slow_to_shuffle
 from rollreg.errors import DataError, UsageError, WrongTypeError
 from rollreg.loading.loader import Loader
-from rollreg.loading.recycling import Recycler
 from rollreg.loading.sharding import NO_SHARD
 from rollreg.samples import operations
 from rollreg.samples.anchored import AnchoredSamples
@@ -31,6 +30,7 @@ from rollreg.steps.view import Field, Origin, StepView, with_names_moved
 from rollreg.storage.base import Column
 from rollreg.storage.context import ReadContext
 from rollreg.support.names import NameMap, require_field_name, require_known_fields
+from rollreg.support.recycling import Recycler
 from rollreg.support.values import as_dict, as_index, as_list, checked_seed, positions_in_slice
 from rollreg.transforms.base import Transform
 from rollreg.transforms.samples import SampleTransform

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from rollreg.errors import RollregWarning, UsageError
 from rollreg.loading.order import EpochOrder, Passes, WeightedDraws, Weights
 from rollreg.loading.prefetching import EpochReader, choose_pace
-from rollreg.loading.recycling import Recycler
 from rollreg.loading.sharding import Sharding
 from rollreg.loading.state import samples_key
 from rollreg.loading.tensorflow_data import tensorflow_dataset
 from rollreg.loading.torch_data import TorchLoader
 from rollreg.samples.base import HasSamples
 from rollreg.spec import Batch
+from rollreg.support.recycling import Recycler
 from rollreg.support.values import checked_seed, whole_number
 
 # A state has version 2 only if it has `steps` or `weights`, which version 1 would not notice.

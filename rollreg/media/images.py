@@ -14,11 +14,15 @@ from rollreg.errors import DataError, UsageError, machine_failure
 from rollreg.media import jpeg
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array, Rows
+from rollreg.support.recycling import Recycler
+from rollreg.support.threads import usable_cpus
 
 MAX_PIXELS = 1 << 26
 # Large enough to outweigh the Python that handles a block, and small enough that the block is
 # still in the CPU's last cache when a transform reads it.
 BLOCK_BYTES = 3 << 20
+# malloc would give a block's pages back to the system, and the next would wait for fresh ones.
+_allocate_block = Recycler(spare=2 * usable_cpus() + 2, largest=BLOCK_BYTES)
 _PNG_HEADER = struct.Struct(">12x4sIIBB")  # "IHDR", width, height, bit depth and colour type.
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -125,7 +129,7 @@ def decode_blocks(
     take, put = (np.arange(distinct) % per_block).repeat(np.diff(bounds)), np.arange(len(images))
     for first in range(0, distinct, per_block):
         stop = min(first + per_block, distinct)
-        data = np.empty((stop - first, *shape), dtype)
+        data = _allocate_block((stop - first, *shape), np.dtype(dtype))
         for position, pixels in zip(bounds[first:stop], data, strict=True):
             _decode_into(images[position], pixels, file)
         own = slice(bounds[first], bounds[stop])

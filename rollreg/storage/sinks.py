@@ -171,10 +171,23 @@ def _copy(block: Block, out: Array, share: slice = slice(None)) -> None:
             out[target] = data[source]
     elif len(put) * out.strides[0] <= WORTH_A_KERNEL:
         out[put] = data[indices(take, len(data))]
-    elif is_run(take, len(data)) and is_run(put, len(out)):  # Slicing spares loading numba.
-        out[put[0] : put[-1] + 1] = data[take[0] : take[-1] + 1]
-    else:
+    elif not _copied_in_order(data, take, out, put):
         kernels.gather(data, take, out=out, put=put)
+
+
+def _copied_in_order(data: Array, take: Rows, out: Array, put: Rows) -> bool:
+    """Fill consecutive rows where numpy is as quick as a kernel, which spares loading numba."""
+    if not is_run(put, len(out)):
+        return False
+    target = out[put[0] : put[-1] + 1]
+    if is_run(take, len(data)):
+        target[:] = data[take[0] : take[-1] + 1]
+        return True
+    is_plain = data.flags.c_contiguous and data.flags.aligned and data.dtype == out.dtype
+    if not is_plain or out.strides[0] < _LARGE_ROW:
+        return False
+    data.take(indices(take, len(data)), 0, target, "clip")  # With "raise", it copies twice.
+    return True
 
 
 def is_run(rows: Rows, limit: int) -> bool:

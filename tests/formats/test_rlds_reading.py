@@ -312,3 +312,14 @@ print(*sys.modules)
     loaded = python(code, sample("rlds", tmp_path / "in"), tmp_path / "out").split()
     assert "rollreg_rlds" in loaded
     assert not {"tensorflow", "google.protobuf", "numba"} & set(loaded)
+
+
+def test_a_blank_camera_is_repeated_without_numba(tmp_path):
+    frames = np.repeat(np.arange(3, dtype="u1"), 20 * 64 * 64 * 3).reshape(60, 64, 64, 3)
+    rr.convert(rr.from_episodes([{"image": frames}]), tmp_path / "blank", "rlds")
+    code = """
+import sys, rollreg as rr
+(batch,) = rr.open(sys.argv[1]).batches(60)
+print(batch["image"].mean((1, 2, 3)).tolist(), "numba" in sys.modules)
+"""
+    assert python(code, tmp_path / "blank") == f"{[0.0] * 20 + [1.0] * 20 + [2.0] * 20} False\n"

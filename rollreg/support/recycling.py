@@ -1,4 +1,4 @@
-"""Reusing the memory of batches that nothing refers to any more."""
+"""Reusing the memory of batches and blocks that nothing refers to any more."""
 
 import math
 import weakref
