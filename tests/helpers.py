@@ -1,5 +1,6 @@
 """What tests of several topics share."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -31,6 +32,15 @@ def python(code, *arguments, **options):
     result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def python_holding_no_spare_memory(code, *arguments):
+    """Like `python`, with allocators that give freed memory back at once.
+
+    Otherwise those of glibc and Arrow keep up to some 20 MB, by chance, and peaks vary as much.
+    """
+    settings = {"MALLOC_MMAP_THRESHOLD_": str(128 << 10), "MIMALLOC_PURGE_DELAY": "0"}
+    return python(code, *arguments, cwd=ROOT, env=os.environ | settings)
 
 
 def episodes(dataset):

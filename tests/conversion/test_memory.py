@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.conversion.cases import TARGETS, Target, each_target
-from tests.helpers import ROOT, python
+from tests.helpers import python_holding_no_spare_memory
 
 _PEAKS = """
 import pathlib, pickle, sys
@@ -39,7 +39,7 @@ def sources(tmp_path_factory):
 
 @each_target
 def test_ten_times_the_episodes_take_no_more_memory(target, sources, place):
-    peaks = python(_PEAKS, pickle.dumps(target).hex(), sources, place, cwd=ROOT)
+    peaks = python_holding_no_spare_memory(_PEAKS, pickle.dumps(target).hex(), sources, place)
     few, many = map(int, peaks.split())
     # Holding even one of the four parts would take 21 MB more.
     assert many - few < 12_000
@@ -74,7 +74,8 @@ for name, target in pickle.loads(bytes.fromhex(sys.argv[1])).items():
 
 def test_a_long_episode_is_never_held_whole(place):
     targets = TARGETS | {"deflated": Target("npz", options={"compress": True})}
-    rows = python(_LONG_PEAKS, pickle.dumps(targets).hex(), place, cwd=ROOT).splitlines()
+    peaks = python_holding_no_spare_memory(_LONG_PEAKS, pickle.dumps(targets).hex(), place)
+    rows = peaks.splitlines()
     growth = {name: int(long) - int(short) for name, short, long in map(str.split, rows)}
     assert growth.keys() == targets.keys()
     # Holding the frames would take 42 MB more.

@@ -6,7 +6,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.testing import assert_same
-from tests.helpers import cli, episodes, python, sample
+from tests.helpers import cli, episodes, python_holding_no_spare_memory, sample
 
 READERS = [name for name, format in rr.formats().items() if format.open]
 WRITERS = ["rlds", "lerobot", "packed", "npz"]
@@ -88,5 +88,5 @@ def test_reading_ten_times_the_episodes_takes_no_more_memory(format, tmp_path):
         if format == "rlds":
             rr.convert(rr.open(source), source := tmp_path / str(count), "rlds")
         sources.append(source)
-    few, many = map(int, python(PEAKS, *sources).split())
+    few, many = map(int, python_holding_no_spare_memory(PEAKS, *sources).split())
     assert many - few < 8_000  # Holding one of the four parts would take 13 MB more.
