@@ -18,7 +18,7 @@ for name in ("few", "many"):
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    """8 and 80 episodes of 1.2 MB each."""
+    """16 and 160 episodes of 1.2 MB each."""
     root = tmp_path_factory.mktemp("sources")
     pixels = np.random.default_rng(0).integers(256, size=(6, 256, 256, 3), dtype=np.uint8)
     vectors = np.zeros((6, 7))
@@ -30,7 +30,7 @@ def sources(tmp_path_factory):
         rgb_gripper=pixels[:, :8, :8],
         instruction=["lift"] * 6,
     )
-    for name, count in [("few", 8), ("many", 80)]:
+    for name, count in [("few", 16), ("many", 160)]:
         (root / name).mkdir()
         for number in range(count):
             (root / name / f"{number}.npz").hardlink_to(root / "episode.npz")
@@ -41,7 +41,7 @@ def sources(tmp_path_factory):
 def test_ten_times_the_episodes_take_no_more_memory(target, sources, place):
     peaks = python_holding_no_spare_memory(_PEAKS, pickle.dumps(target).hex(), sources, place)
     few, many = map(int, peaks.split())
-    # Holding even one of the four parts would take 21 MB more.
+    # Holding even one of the four parts would take 42 MB more.
     assert many - few < 12_000
 
 
