@@ -58,8 +58,13 @@ class RemoteTree(Server):
         return self._known.get(path)
 
     def _may_have_more(self, folder: str) -> bool:
-        status = self._known.get(folder, Status(is_dir=True))
-        return folder not in self._listings and status is not None and status.is_dir
+        """Return whether a folder may have entries that are not known, by what is known of it."""
+        if folder in self._listings:
+            return False
+        if folder in self._known:
+            return bool((status := self._known[folder]) and status.is_dir)
+        parent = posixpath.dirname(folder)
+        return parent == folder or self._may_have_more(parent)
 
     def names(self, path: str) -> Iterator[str]:
         if path not in self._listings:

@@ -115,6 +115,15 @@ def test_no_format_takes_a_failed_download_for_bad_data(server, samples, format)
     assert 0 < attempt < 99
 
 
+def test_nothing_is_asked_below_a_folder_that_a_listing_lacks(server):
+    folder = rr.locate(server.upload({"here/deep/file.txt": b"text"}))
+    assert [entry.name for entry in folder.iterdir()] == ["here"]
+    server.reset()
+    assert not (folder / "elsewhere/deep/file.txt").exists()
+    assert server.requests == []
+    assert (folder / "here/deep/file.txt").read_bytes() == b"text"
+
+
 def test_only_the_files_of_the_fields_that_are_read_are_fetched(server, tmp_path):
     wide = np.frombuffer(NOISE, np.uint8, 40 * BLOCK).reshape(40, -1)
     dataset = rr.from_episodes([{"wide": wide, "narrow": np.arange(40)}])
