@@ -34,8 +34,8 @@ def _deflated(path, names=None):
                 yield content[start : start + info.compress_size], info.file_size
 
 
-def _inflate(data, window_bits):
-    stream = zlib_ng.decompressobj(window_bits)
+def _gunzip(data):
+    stream = zlib_ng.decompressobj(wbits=31)
     for start in range(0, len(data), _MB // 8):
         piece = data[start : start + _MB // 8]
         while piece:
@@ -46,7 +46,12 @@ def _inflate(data, window_bits):
 def pool(root):
     """Inflate every member."""
     files = [list(_deflated(path)) for path in root.glob("**/rollout.npz")]
-    return lambda out: _on_every_cpu(lambda file: [_inflate(d, -15) for d, _ in file], files)
+
+    def inflate(file):
+        for member in file:
+            deflate.deflate_decompress(*member)
+
+    return lambda out: _on_every_cpu(inflate, files)
 
 
 def pool_stored(root):
@@ -89,4 +94,4 @@ def fill(size, count=1, fresh=False):
 def replay(root, batch_bytes, batches):
     """Inflate the observations, which one CPU has to do alone, and then fill the batches."""
     data, gather = next(root.glob("Pong/*observation*")).read_bytes(), fill(batch_bytes, batches)
-    return lambda out: (_inflate(data, 31), gather(out))
+    return lambda out: (_gunzip(data), gather(out))

@@ -51,10 +51,8 @@ def read_language(file: rr.Source) -> Index:
         raise rr.DataError(f"missing: the language view needs it. {advice}", file)
     annotations = read_pickled_npy(file)
     try:
-        texts, spans = (
-            list(annotations["language"]["ann"]),
-            _spans(annotations["info"]["indx"], file),
-        )
+        texts = list(annotations["language"]["ann"])
+        spans = _spans(annotations["info"]["indx"], file)
         tasks = list(annotations["language"].get("task", [""] * len(texts)))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         problem = f"expected a dict with language/ann and info/indx ({error!r})"

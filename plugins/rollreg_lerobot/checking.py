@@ -97,10 +97,8 @@ def _counter_faults(contents: Contents) -> Iterator[rr.Fault]:
     start = 0
     for entry, episode in zip(contents.episodes.entries, contents.dataset().episodes, strict=True):
         with rr.FaultList().catch():
-            stored, steps = (
-                episode.read([TIMESTAMP, "frame_index", "index"]),
-                np.arange(len(episode)),
-            )
+            stored = episode.read([TIMESTAMP, "frame_index", "index"])
+            steps = np.arange(len(episode))
             # A trimmed episode may start later than its video.
             drift = abs((stored[TIMESTAMP] - stored[TIMESTAMP][:1]) * contents.info.fps - steps)
             tests = [

@@ -81,10 +81,8 @@ def _movie(
         _box(b"edts", _box(b"elst", struct.pack(">B3xIQqi", 1, 1, ticks, lead, NORMAL_RATE))),
         media,
     )
-    rate_and_volume, next_track = (
-        struct.pack(">iH10x", NORMAL_RATE, 1 << 8),
-        struct.pack(">24xI", 2),
-    )
+    rate_and_volume = struct.pack(">iH10x", NORMAL_RATE, 1 << 8)
+    next_track = struct.pack(">24xI", 2)
     return _box(b"moov", _box(b"mvhd", timing, rate_and_volume, _IDENTITY, next_track), track)
 
 

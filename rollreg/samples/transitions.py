@@ -79,18 +79,12 @@ def transitions(
         columns["reward"] = _rewards(view, found.reward, horizon, discount)
     for suffix, name in found.observations.items():
         stored = found.next_observations.get(suffix)
-        column, selector = _next_observations(view, name, stored, horizon, stack)
-        columns[f"next_observation{suffix}"], selectors[f"next_observation{suffix}"] = (
-            column,
-            selector,
-        )
+        field = f"next_observation{suffix}"
+        columns[field], selectors[field] = _next_observations(view, name, stored, horizon, stack)
     longest = min(n, int(view.table.lengths.max(initial=1)))
     discounts = np.append(0, discount ** np.arange(1, longest + 1)).astype(np.float32)
-    columns["terminal"], selectors["terminal"] = ArrayColumn([False, True]), _Terminal(horizon)
-    columns["discount"], selectors["discount"] = (
-        ArrayColumn(discounts),
-        _Discount(horizon, discount),
-    )
+    columns |= {"terminal": ArrayColumn([False, True]), "discount": ArrayColumn(discounts)}
+    selectors |= {"terminal": _Terminal(horizon), "discount": _Discount(horizon, discount)}
     fields = {name: Field(column) for name, column in columns.items()}
     return AnchoredSamples(replace(view, fields=fields), Anchors(after=unused_rows), selectors)
 

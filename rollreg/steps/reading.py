@@ -156,9 +156,8 @@ def _read(
         steps = buffer.result()
         if field.real is not None and not field.real.all():
             missing = np.flatnonzero(~field.real)
-            steps[missing if buffer.put is None else buffer.put[missing]] = padding_value(
-                steps.dtype
-            )
+            places = missing if buffer.put is None else buffer.put[missing]
+            steps[places] = padding_value(steps.dtype)
         if name not in targets:
             varying[name] = steps.reshape(*field.rows.shape, *steps.shape[1:])
     return varying
@@ -178,11 +177,8 @@ def _request(plan: ReadPlan, field: FieldRows, target: _Target | None, threads: 
     # Where the shape varies, even a window of nothing but padding has to be read to learn its own.
     if real is not None and out is not None and not real.all():
         wanted = np.flatnonzero(real)
-        rows, sink, keys = (
-            rows[wanted],
-            redirected(sink, wanted),
-            None if keys is None else keys[wanted],
-        )
+        rows, keys = rows[wanted], None if keys is None else keys[wanted]
+        sink = redirected(sink, wanted)
     plan.request(column, rows, sink, keys)
     return buffer
 
