@@ -21,6 +21,7 @@ from rollreg.support.extras import require
 T = TypeVar("T")
 
 _S3 = ("s3", "s3a")
+_WEB = ("http", "https")
 _EXTRAS = {
     "hf": ("huggingface_hub", "hub"),
     **dict.fromkeys(_S3, ("s3fs", "s3")),
@@ -63,6 +64,8 @@ class RemoteTree(Server):
             return False
         if folder in self._known:
             return bool((status := self._known[folder]) and status.is_dir)
+        if self.scheme in _WEB:  # A web server's folder looks like a file, or like nothing at all.
+            return True
         parent = posixpath.dirname(folder)
         return parent == folder or self._may_have_more(parent)
 
