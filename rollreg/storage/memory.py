@@ -103,6 +103,9 @@ class Copies:
         self._memories: list[Memory] = []
         self._copies: list[RowCopy] = []
 
+    def __len__(self) -> int:
+        return len(self._copies)
+
     def add(self, memory: Memory, rows: Rows, out: Array, put: Rows | None) -> None:
         """Arrange for `rows` to be copied to the rows `put` of `out`, by default its first."""
         self._memories.append(memory)

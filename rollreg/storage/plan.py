@@ -85,9 +85,9 @@ class ReadPlan:
         in_order = is_run(rows, memory.ranges.total)
         if in_order and pieces > _FEW_PIECES:
             pieces = 1 + int(np.ptp(memory.ranges.locate(rows[[0, -1]])[0]))
-        if pieces <= _FEW_PIECES and (
-            in_order or (size <= WORTH_A_KERNEL and len(rows) < _MANY_ROWS)
-        ):
+        # A small copy does not pay for a call of the kernel, but may join one that is due anyway.
+        is_small = size <= WORTH_A_KERNEL and len(rows) < _MANY_ROWS and not self._copies
+        if pieces <= _FEW_PIECES and (in_order or is_small):
             return False
         if isinstance(sink, Buffer) and sink.out is not None and is_plain(sink.out, memory.spec):
             self._copies.add(memory, rows, sink.out, sink.put)

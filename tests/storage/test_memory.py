@@ -39,6 +39,20 @@ def test_the_kernel_copies_what_numpy_does(lengths, width, count, runs, scatter,
     assert_same(found, wanted)
 
 
+@pytest.mark.parametrize("scatter", [False, True])
+@pytest.mark.parametrize("width", [1 << 16, 50_001, 200 * 200 * 3])
+def test_large_frames_are_copied_whole_however_they_lie_in_cache_lines(width, scatter):
+    rng, count = np.random.default_rng(width), 130
+    frames, bounds = rng.integers(1, 256, (9, width), "u1"), np.array([0, 9])
+    take, put = rng.integers(9, size=count), 2 * rng.permutation(count) if scatter else None
+    found, wanted = np.zeros((2, 2 * count, width), "u1")
+    wanted[slice(count) if put is None else put] = frames[take]
+    source = np.array([frames.ctypes.data]), bounds, copying.guide_to(bounds)
+    copy = copying.RowCopy(*source, take, found, put)
+    assert all(copying.copy_rows([copy], share, 2) for share in range(2))
+    assert_same(found, wanted)
+
+
 @given(st.lists(st.integers(0, 3) | st.integers(0, 5000), min_size=1, max_size=60).filter(sum))
 @example([1])
 @example([0, 0, 4096, 0, 1, 1, 1, 1, 0, 0])
@@ -86,6 +100,17 @@ def test_all_fields_of_all_parts_take_one_call(stores, monkeypatch):
     assert calls == [2]
     assert_same(joined.map({"n": Normalize(1, 1)}).take(rows)["n"], (rows - 1).astype("f4"))
     assert_same(pickle.loads(pickle.dumps(joined)).take(rows)["n"], rows)
+
+
+def test_a_small_field_joins_the_call_for_a_large_one(monkeypatch):
+    episode = {"frame": np.arange(20 << 12).reshape(20, -1), "n": np.arange(20)}
+    data, rows, calls = rr.from_episodes([episode]), np.arange(20)[::-1], []
+    data.take(rows)
+    monkeypatch.setattr(memory, "_RELOAD_SECONDS", 1e6)
+    monkeypatch.setattr(memory, "copy_rows", lambda c: calls.append(len(c)) or copying.copy_rows(c))
+    assert_same(data.take(rows), {name: steps[rows] for name, steps in episode.items()})
+    assert_same(data.select("n").take(rows), {"n": rows})
+    assert calls == [2]
 
 
 def test_a_missing_part_does_not_spoil_the_others(stores, tmp_path):

@@ -16,6 +16,8 @@ DONE, PIECE_MISSING, OUT_OF_RANGE = range(3)
 _ROWS_AHEAD = 32  # Far enough for a row to arrive from memory before it is copied.
 _CACHE_LINE, _PREFETCHED_BYTES = 64, 256
 _ROWS_AT_ONCE, _BYTES_A_TURN = 1024, 128 << 10
+# A copy of camera frames that is too large to stay in the CPU's cache is written past it.
+_STREAMED_ROW, _STREAMED_COPY, _STREAMED_AHEAD = 32 << 10, 4 << 20, 2048
 
 
 @intrinsic
@@ -53,6 +55,43 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64), generate
+
+
+@intrinsic
+def _stream_line(typing_context: Any, target: Any, source: Any) -> Any:
+    """Fill the cache line at `target` in memory, without first reading it into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        line = ir.VectorType(ir.IntType(64), _CACHE_LINE // 8).as_pointer()
+        to, start = (builder.inttoptr(address, line) for address in arguments)
+        store = builder.store(builder.load(start, align=1), to, align=_CACHE_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64), generate
+
+
+@intrinsic
+def _fence(typing_context: Any) -> Any:
+    """Wait until other threads can see the lines that this one has streamed."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+@register_jitable
+def _stream(target: int, source: int, size: int) -> None:
+    """Copy at least a cache line of bytes, with all the whole lines going past the cache."""
+    start, stop = -target % _CACHE_LINE, size - (target + size) % _CACHE_LINE
+    _memcpy(target, source, start)
+    for offset in range(start, stop, _CACHE_LINE):
+        _prefetch(source + offset + _STREAMED_AHEAD)
+        _stream_line(target + offset, source + offset)
+    _memcpy(target + stop, source + stop, size - stop)
+    _fence()
 
 
 @register_jitable
@@ -107,7 +146,11 @@ def _take_turn(copy: Rows, turn: int, turns: int, scratch: Rows) -> int:
             if not address:
                 return PIECE_MISSING
             sources[i] = address + (row - _item(bounds, piece)) * size
-        _copy_from(sources, first, put, out, size)
+        if size >= _STREAMED_ROW and count * size >= _STREAMED_COPY:
+            for i, source in enumerate(sources):
+                _stream(out + (_item(put, first + i) if put else first + i) * size, source, size)
+        else:
+            _copy_from(sources, first, put, out, size)
     return DONE
 
 
