@@ -80,6 +80,7 @@ JOBS = {
     "pong, a million frames": (pong, inputs.write_pong, 1_000_000),
     "replay, a million rows": (replay, inputs.write_replay, 1_000_000),
 }
+RUNS = {pong: 5}  # One run of under a second is mostly noise, so at both sizes the fastest counts.
 
 
 class Cost(NamedTuple):
@@ -103,7 +104,7 @@ def _run(job, root, cache=None):
 
 def _warmed_up(job, small, root):
     _run(job, small)
-    return _run(job, root)
+    return min(_run(job, root) for _ in range(RUNS.get(job, 1)))
 
 
 def plain_write(folder, size):
