@@ -8,6 +8,7 @@ folding it all into one multiply-add would change the last bit of many values. `
 from typing import Any
 
 import numpy as np
+from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from rollreg.kernels.compiled import numbers, vectors
@@ -18,6 +19,8 @@ from rollreg.spec import Array, Rows
 
 _BLOCK = 768  # The pixels that are normalised at a time, so that their planes stay in the cache.
 _CACHE_LINE = 64
+# AMD's Zen CPUs fetch ahead of a run of writes by themselves, and being asked to slows them down.
+_IS_ZEN = cpu_target.target_context.codegen().magic_tuple()[1].startswith("znver")
 
 
 @register_jitable
@@ -38,6 +41,13 @@ def _fetch(array: Array, start: int, count: int) -> None:
     """Start to bring the next block's values into the cache, so that it does not wait for them."""
     for at in range(start, start + count, _CACHE_LINE // array.itemsize):
         prefetch(array, at)
+
+
+@register_jitable
+def _fetch_to_write(array: Array, start: int, count: int) -> None:
+    """Do `_fetch` for values that will be overwritten, on the CPUs that gain from it."""
+    if not _IS_ZEN:
+        _fetch(array, start, count)
 
 
 @register_jitable(error_model="numpy")
@@ -74,7 +84,7 @@ def to_planes(
                 _split(image[first * channels :], count, mean, key, planes, kept)
                 for c in range(channels):
                     shift, scale, start = mean[c], std[c], c * pixels + first
-                    _fetch(result, start + count, count)
+                    _fetch_to_write(result, start + count, count)
                     for p in range(count):
                         value = _scaled(planes[c, p], shift, scale, inverted, key, kept[p])
                         result[np.uint64(start + p)] = narrow(value, result)
@@ -95,7 +105,7 @@ def to_interleaved(
                 count = min(_BLOCK, len(source) // channels)
                 if key is not None:
                     _split(source, count, mean, key, planes, kept)
-                _fetch(result, count * channels, count * channels)
+                _fetch_to_write(result, count * channels, count * channels)
                 for p in range(count):
                     for c in range(channels):
                         at = np.uint64(p * channels + c)
