@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from rollreg_zarr import blosc
 MAX_BAND_BYTES = 1 << 31  # Blosc's own limit for a chunk.
 MAX_BAND_FILES = 1 << 16
 _WORTH_MAPPING = 1 << 18  # A smaller file is read in less time than it is mapped.
+_UNDECODABLE = "corrupt: the chunk cannot be decoded"
 
 
 def metadata_file(folder: rr.Source) -> rr.Source | None:
@@ -27,6 +28,28 @@ def metadata_file(folder: rr.Source) -> rr.Source | None:
         node = read_json(version_3)
         return None if isinstance(node, dict) and node.get("node_type") == "group" else version_3
     return None
+
+
+class _Chunk(NamedTuple):
+    """Holds the rows of a band, as Blosc stores them or, if there is no `header`, as they are."""
+
+    file: rr.Source
+    data: memoryview
+    header: blosc.BloscHeader | None
+
+    def read(self, start: int, stop: int) -> memoryview:
+        """Return the bytes `start:stop` of the decoded rows."""
+        if self.header is None:
+            return self.data[start:stop]
+        with blaming(self.file, _UNDECODABLE):
+            decoded = blosc.decode_range(self.data, self.header, start, stop)
+            if len(decoded) != stop - start:
+                raise ValueError("it holds fewer bytes than its header says")
+        return decoded
+
+
+def _as_bytes(values: rr.Array | memoryview) -> memoryview:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
 class ZarrArray:
@@ -83,7 +106,7 @@ class ZarrArray:
 
     @property
     def decodes_parts(self) -> bool:
-        """Say whether `decode_rows` costs only the rows asked for, and not their whole band."""
+        """Say whether `decode_runs` costs only the rows asked for, and not their whole band."""
         return self._is_plain and (self._is_blosc or self._compressor is None)
 
     def band_files(self, band: int) -> list[rr.Source]:
@@ -109,32 +132,50 @@ class ZarrArray:
 
     def decode(self, band: int) -> rr.Array:
         """Return the rows of a band."""
-        count = min(self.band_rows, self.shape[0] - band * self.band_rows)
-        return self.decode_rows(band, [(0, count)])[0]
+        rows = self._rows_of(band)
+        if self._is_plain:
+            return self.decode_runs([rows])
+        return self._decode_with_zarr(band, slice(rows.start, rows.stop))
 
-    def decode_rows(self, band: int, spans: list[tuple[int, int]]) -> list[rr.Array]:
-        """Return an array for each (start, stop) of rows, which count from the band's first."""
-        chunk = self._plain_chunk(file := self.band_files(band)[0]) if self._is_plain else None
+    def decode_runs(self, runs: list[range]) -> rr.Array:
+        """Return runs of rows, end to end, of an array that `decodes_parts`. None spans bands."""
+        # Opening all the files first is faster than opening and decoding by turns.
+        bands = dict.fromkeys(run.start // self.band_rows for run in runs)
+        chunks = {band: self._open_band(band) for band in bands}
+
+        def bytes_of(run: range) -> memoryview:
+            band, first = divmod(run.start, self.band_rows)
+            return chunks[band].read(first * self.row_bytes, (first + len(run)) * self.row_bytes)
+
+        count = sum(map(len, runs))
+        if len(runs) == 1:
+            data = bytes_of(runs[0])
+        else:
+            data, at = np.empty(count * self.row_bytes, np.uint8).data, 0
+            for piece in map(bytes_of, runs):
+                data[at : at + len(piece)] = piece
+                at += len(piece)
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
+
+    def _rows_of(self, band: int) -> range:
+        return range(band * self.band_rows, min((band + 1) * self.band_rows, self.shape[0]))
+
+    def _open_band(self, band: int) -> _Chunk:
+        """Read the one file of a plain array's band, and decode it unless it is Blosc's."""
+        chunk = self._plain_chunk(file := self.band_files(band)[0])
         if chunk is None:
-            first = band * self.band_rows
-            rows = self._decode_with_zarr(band, slice(first, first + self.band_rows))
-            return [rows[start:stop] for start, stop in spans]
-        size = self.row_bytes
-        header = self._check_size(chunk, len(chunk), file)
-        with blaming(file, "corrupt: the chunk cannot be decoded"):
-            if header:
-                pieces = [blosc.decode_range(chunk, header, a * size, b * size) for a, b in spans]
-            else:
-                decoded = self._compressor.decode(chunk) if self._compressor else chunk
-                # An image codec gives an array that has lost the chunk's axes of length 1.
-                whole = np.ascontiguousarray(memoryview(decoded)).reshape(-1).view(np.uint8).data
-                if len(whole) != self._chunk_bytes:
-                    raise ValueError(f"it holds {len(whole)} bytes, not {self._chunk_bytes}")
-                pieces = [whole[a * size : b * size] for a, b in spans]
-            return [
-                np.frombuffer(piece, self.dtype).reshape(stop - start, *self.shape[1:])
-                for piece, (start, stop) in zip(pieces, spans, strict=True)
-            ]
+            rows = self._rows_of(band)
+            filled = self._decode_with_zarr(band, slice(rows.start, rows.stop))
+            return _Chunk(file, _as_bytes(filled), None)
+        if header := self._check_size(chunk, len(chunk), file):
+            return _Chunk(file, chunk, header)
+        with blaming(file, _UNDECODABLE):
+            # An image codec gives an array that has lost the chunk's axes of length 1.
+            decoded = self._compressor.decode(chunk) if self._compressor else chunk
+            whole = _as_bytes(memoryview(decoded))
+            if len(whole) != self._chunk_bytes:
+                raise ValueError(f"it holds {len(whole)} bytes, not {self._chunk_bytes}")
+        return _Chunk(file, whole, None)
 
     def _plain_chunk(self, file: rr.Source) -> memoryview | None:
         """Return a chunk's bytes, or None if it has no file and holds the fill value."""

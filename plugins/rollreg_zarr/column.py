@@ -1,7 +1,6 @@
 """A Zarr array as a field."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -11,9 +10,9 @@ from rollreg.sources.changes import FileVersion
 from rollreg.storage.cache import PROCESS_CACHE
 from rollreg.storage.ranges import group_by
 from rollreg_zarr.array import ZarrArray
+from rollreg_zarr.runs import decode_in_runs
 
 _KEPT_WHOLE = 32 << 20
-_DECODED_ACROSS = 128 << 10  # A gap between wanted rows that is about one of Blosc's blocks.
 
 
 class ZarrColumn(rr.Column):
@@ -44,14 +43,13 @@ class ZarrColumn(rr.Column):
         for file in self._watched:
             file.require_unchanged()
         self._require_stored(rows)
-        bands, inner = np.divmod(rows, array.band_rows)
         if self._is_small:
-            yield Block(self._whole_with(bands), rows, np.arange(len(rows)))
-            return
-        for band, positions in group_by(bands):
-            if array.decodes_parts:
-                yield from self._parts(band, inner[positions], positions)
-            else:
+            yield Block(self._whole_with(rows // array.band_rows), rows, np.arange(len(rows)))
+        elif array.decodes_parts:
+            yield from decode_in_runs(array, rows)
+        else:
+            bands, inner = np.divmod(rows, array.band_rows)
+            for band, positions in group_by(bands):
                 decoded = PROCESS_CACHE.get(self, band, lambda: array.decode(band))  # noqa: B023
                 yield Block(decoded, inner[positions], positions)
 
@@ -70,16 +68,6 @@ class ZarrColumn(rr.Column):
             values[band * size : (band + 1) * size] = array.decode(band)
             filled[band] = True
         return values
-
-    def _parts(self, band: int, rows: rr.Rows, positions: rr.Rows) -> Iterator[Block]:
-        """Yield a block for each run of neighbouring rows in a band."""
-        order = rows.argsort()
-        rows, positions = rows[order], positions[order]
-        skipped = (rows[1:] - rows[:-1] - 1) * self._array.row_bytes
-        runs = list(pairwise([0, *(np.flatnonzero(skipped > _DECODED_ACROSS) + 1), len(rows)]))
-        spans = [(int(rows[first]), int(rows[stop - 1]) + 1) for first, stop in runs]
-        for (first, stop), data in zip(runs, self._array.decode_rows(band, spans), strict=True):
-            yield Block(data, rows[first:stop] - rows[first], positions[first:stop])
 
     def files(self, rows: rr.Rows) -> Iterable[rr.Source]:
         for band in self._bands(rows):

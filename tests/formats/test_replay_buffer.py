@@ -13,7 +13,7 @@ import zarr
 import rollreg as rr
 from rollreg.support import toy_episodes
 from rollreg.testing import assert_same
-from rollreg_zarr import blosc, column
+from rollreg_zarr import blosc, column, runs
 from tests.damage import refusal_under_a_memory_cap, rewrite
 from tests.helpers import cli, episodes, truncate
 
@@ -58,7 +58,7 @@ def either_size(request, monkeypatch):
     """Small arrays are kept whole and large ones are not, which are two ways to read."""
     if request.param == "large":
         monkeypatch.setattr(column, "_KEPT_WHOLE", 0)
-        monkeypatch.setattr(column, "_DECODED_ACROSS", 0)
+        monkeypatch.setattr(runs, "_DECODED_ACROSS", 0)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=list(LAYOUTS))
@@ -97,6 +97,38 @@ def test_a_few_rows_decode_only_their_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(numcodecs.blosc, "decompress", counting)
     assert np.array_equal(data.take([50, 3, 4])["img"], frames[[50, 3, 4]])
     assert 0 < sum(sizes) < frames.nbytes / 4
+
+
+@pytest.mark.parametrize("block_bytes", [1, 100 << 10, 1 << 30])
+@pytest.mark.parametrize("gap", [0, 2, 1000])
+def test_scattered_rows_read_each_file_once(tmp_path, monkeypatch, block_bytes, gap):
+    rng = np.random.default_rng(0)
+    frames = rng.integers(256, size=(203, 4, 6, 3), dtype=np.uint8)
+    write_store(tmp_path, frames, [203], chunks=(9, 4, 6, 3))
+    monkeypatch.setattr(column, "_KEPT_WHOLE", 0)
+    monkeypatch.setattr(runs, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(runs, "_DECODED_ACROSS", gap * frames[0].nbytes)
+    data, opened, read_header = rr.open(tmp_path).select("img"), [], blosc.read_header
+
+    def counting(*arguments):
+        opened.append(arguments[-1].name)
+        return read_header(*arguments)
+
+    monkeypatch.setattr(blosc, "read_header", counting)
+    for count in 1, 2, 30, 400:
+        rows = rng.integers(len(frames), size=count)
+        opened.clear()
+        assert np.array_equal(data.take(rows)["img"], frames[rows])
+        assert opened == [f"{band}.0.0.0" for band in np.unique(rows // 9)]
+
+
+def test_a_chunk_that_is_wrongly_marked_as_uncompressed(tmp_path, either_size):
+    write_store(tmp_path, np.ones_like(FRAMES))
+    chunk = bytearray((file := tmp_path / "data/img/1.0.0.0").read_bytes())
+    chunk[2] |= 0x02
+    rewrite(file, chunk)
+    with pytest.raises(rr.DataError, match=r"1\.0\.0\.0: corrupt.*fewer bytes"):
+        rr.open(tmp_path).take([0, 6, 8, 20])
 
 
 def test_umis_jpeg_xl_frames(tmp_path, either_size, monkeypatch):
