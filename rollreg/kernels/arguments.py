@@ -76,10 +76,10 @@ def route(
     if out is None:
         if put is not None:
             raise UsageError("put needs out")
-        out = np.empty((len(taken), *shape), writes)
-    elif out.dtype != writes or out.ndim == 0 or out.shape[1:] != shape or not out.flags.carray:
+        return Routing(data, taken, np.empty((len(taken), *shape), writes), np.arange(len(taken)))
+    if out.dtype != writes or out.ndim == 0 or out.shape[1:] != shape or not out.flags.carray:
         raise UsageError(f"out must be a writable, contiguous array of {writes} steps of {shape}")
-    elif np.may_share_memory(data, out):
+    if np.may_share_memory(data, out):
         raise UsageError("out must not overlap the data")
     placed = indices(np.arange(len(taken)) if put is None else put, len(out))
     if len(placed) != len(taken):

@@ -1,5 +1,7 @@
 """The kernel behind `rollreg.kernels.pool`."""
 
+from typing import Any
+
 import numpy as np
 from numba.extending import register_jitable
 
@@ -12,20 +14,33 @@ MEAN, FIRST, LAST, MAX = range(4)
 
 
 @register_jitable(error_model="numpy")
+def _add_four(tokens: Array, chosen: Rows, at: int, result: Array, divisor: Any) -> None:
+    """Add the tokens `chosen[at : at + 4]` to `result`, and divide by `divisor` if there is one."""
+    a, b = tokens[chosen[at]], tokens[chosen[at + 1]]
+    c, d = tokens[chosen[at + 2]], tokens[chosen[at + 3]]
+    for j in range(len(result)):
+        total = result[j] + widen(a[j]) + widen(b[j]) + widen(c[j]) + widen(d[j])
+        result[j] = total if divisor is None else total / divisor
+
+
+@register_jitable(error_model="numpy")
 def _mean(tokens: Array, chosen: Rows, result: Array) -> None:
-    """Add up some tokens in their order. With four in one loop, their waits for memory overlap."""
-    result[:], in_fours = 0, len(chosen) // 4 * 4
-    for k in range(0, in_fours, 4):
-        a, b = tokens[chosen[k]], tokens[chosen[k + 1]]
-        c, d = tokens[chosen[k + 2]], tokens[chosen[k + 3]]
-        for j in range(len(result)):
-            result[j] = result[j] + widen(a[j]) + widen(b[j]) + widen(c[j]) + widen(d[j])
-    for t in chosen[in_fours:]:
+    """Average some tokens, adding them in their order.
+
+    With four in one loop, their waits for memory overlap, and the last four hide the division.
+    """
+    result[:], count = 0, len(chosen)
+    for t in chosen[: count % 4]:
         token = tokens[t]
         for j in range(len(result)):
             result[j] += widen(token[j])
-    for j in range(len(result)):
-        result[j] /= np.float32(len(chosen))
+    for at in range(count % 4, count - 4, 4):
+        _add_four(tokens, chosen, at, result, None)
+    if count >= 4:
+        _add_four(tokens, chosen, count - 4, result, np.float32(count))
+    else:
+        for j in range(len(result)):
+            result[j] /= np.float32(count)
 
 
 @register_jitable
