@@ -31,6 +31,22 @@ def unaligned(typing_context: Any, array: Any) -> Any:
 
 
 @intrinsic
+def uncounted(typing_context: Any, array: Any) -> Any:
+    """Return a kernel's argument as an array whose slices keep no count of references.
+
+    Each change of such a count makes the CPU wait for all its pending writes. Use it only on an
+    argument, which the caller keeps alive, and return no part of the result.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = context.make_array(array)(context, builder, arguments[0])
+        result.meminfo = result.meminfo.type(None)
+        return result._getvalue()
+
+    return array(array), generate
+
+
+@intrinsic
 def _extend_half(typing_context: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())

@@ -12,7 +12,7 @@ from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from rollreg.kernels.compiled import numbers, vectors
-from rollreg.kernels.compiled.numbers import narrow, normalized
+from rollreg.kernels.compiled.numbers import narrow, normalized, uncounted
 from rollreg.kernels.compiled.vectors import prefetch
 from rollreg.kernels.compiler import kernel, kernel_using
 from rollreg.spec import Array, Rows
@@ -75,6 +75,7 @@ def to_planes(
     """Normalise (rows, images, pixels x channels) into (rows, images, channels x pixels)."""
     channels, pixels = len(mean), data.shape[2] // len(mean)
     planes, kept = np.empty((channels, _BLOCK), np.uint8), np.empty(_BLOCK, np.int8)
+    data, out = uncounted(data), uncounted(out)
     for i in range(len(take)):
         for n in range(data.shape[1]):
             image, result = data[take[i], n], out[put[i], n]
@@ -98,6 +99,7 @@ def to_interleaved(
     """Normalise (rows, images, pixels x channels) into the same layout."""
     channels, values = len(mean), data.shape[2]
     planes, kept = np.empty((channels, _BLOCK), np.uint8), np.empty(_BLOCK, np.int8)
+    data, out = uncounted(data), uncounted(out)
     for i in range(len(take)):
         for n in range(data.shape[1]):
             for start in range(0, values, _BLOCK * channels):

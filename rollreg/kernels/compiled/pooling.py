@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from rollreg.kernels.compiled import numbers
-from rollreg.kernels.compiled.numbers import unaligned, widen
+from rollreg.kernels.compiled.numbers import unaligned, uncounted, widen
 from rollreg.kernels.compiler import kernel_using
 from rollreg.spec import Array, Rows
 
@@ -59,7 +59,8 @@ def _maximum(tokens: Array, chosen: Rows, result: Array) -> None:
 @kernel_using(numbers)
 def pool(data: Array, take: Rows, out: Array, put: Rows, real: Array, method: int) -> None:
     """Reduce (rows, tokens, width) to (rows, width)."""
-    source, real_tokens = unaligned(data), np.empty(data.shape[1], np.intp)
+    source, out = unaligned(uncounted(data)), uncounted(out)
+    real_tokens = np.empty(data.shape[1], np.intp)
     for i in range(len(take)):
         count = 0
         for t in range(data.shape[1]):
