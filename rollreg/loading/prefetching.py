@@ -18,8 +18,8 @@ from rollreg.support.threads import ordered_map, usable_cpus
 
 _WORTH_A_THREAD = 1 << 20  # Below 1 MiB, copying takes less time than handing the result over.
 _PREFETCH_BYTES = 1 << 30
-# A group of batches is large enough to hide Python's cost, and still fits in the CPU's cache.
-_GROUP_BYTES, _MAX_GROUP = 8 << 20, 128
+# A group of batches is large enough to hide Python's cost.
+_GROUP_BYTES, _MAX_GROUP = 16 << 20, 128
 _WAITING_THREADS = 8  # For data on a server, where a read mostly waits for its answers.
 
 
@@ -41,7 +41,7 @@ def choose_pace(samples: Samples, batch_size: int, workers: int | None) -> Pace:
     if cost.access == "direct" and not cost.is_remote and handled * group < _WORTH_A_THREAD:
         return Pace(0, group)
     wanted = max(usable_cpus(), _WAITING_THREADS if cost.is_remote else 1)
-    return Pace(max(1, min(wanted, _PREFETCH_BYTES // result_bytes)), group)
+    return Pace(max(1, min(wanted, _PREFETCH_BYTES // (result_bytes * group))), group)
 
 
 @dataclass(frozen=True)

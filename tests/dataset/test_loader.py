@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rollreg as rr
+from rollreg.loading import prefetching
 from rollreg.testing import assert_same
 from rollreg.transforms import Apply
 from tests.helpers import python
@@ -234,6 +235,13 @@ def test_memory_does_not_grow_over_ten_epochs():
     finally:
         tracemalloc.stop()
     assert used[-1] - used[1] < WIDE
+
+
+@pytest.mark.parametrize("size", [1, 8, 200])
+def test_many_cpus_do_not_read_more_than_a_gibibyte_at_once(monkeypatch, size):
+    monkeypatch.setattr(prefetching, "usable_cpus", lambda: 256)
+    threads, group = numbers(width=WIDE).batches(size)._pace
+    assert 1 << 29 < threads * group * size * WIDE <= 1 << 30
 
 
 def test_a_source_that_is_slow_to_shuffle_is_warned_of_once(tmp_path):

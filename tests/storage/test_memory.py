@@ -40,9 +40,9 @@ def test_the_kernel_copies_what_numpy_does(lengths, width, count, runs, scatter,
 
 
 @pytest.mark.parametrize("scatter", [False, True])
-@pytest.mark.parametrize("width", [1 << 16, 50_001, 200 * 200 * 3])
+@pytest.mark.parametrize("width", [4097, 84 * 84, 1 << 16, 50_001, 200 * 200 * 3])
 def test_large_frames_are_copied_whole_however_they_lie_in_cache_lines(width, scatter):
-    rng, count = np.random.default_rng(width), 130
+    rng, count = np.random.default_rng(width), (8 << 20) // width
     frames, bounds = rng.integers(1, 256, (9, width), "u1"), np.array([0, 9])
     take, put = rng.integers(9, size=count), 2 * rng.permutation(count) if scatter else None
     found, wanted = np.zeros((2, 2 * count, width), "u1")

@@ -16,8 +16,8 @@ DONE, PIECE_MISSING, OUT_OF_RANGE = range(3)
 _ROWS_AHEAD = 32  # Far enough for a row to arrive from memory before it is copied.
 _CACHE_LINE, _PREFETCHED_BYTES = 64, 256
 _ROWS_AT_ONCE, _BYTES_A_TURN = 1024, 128 << 10
-# A copy of camera frames that is too large to stay in the CPU's cache is written past it.
-_STREAMED_ROW, _STREAMED_COPY, _STREAMED_AHEAD = 32 << 10, 4 << 20, 2048
+# A copy of frames that is too large to stay in the CPU's cache is written past it.
+_STREAMED_ROW, _STREAMED_COPY, _STREAMED_AHEAD = 4 << 10, 4 << 20, 2048
 
 
 @intrinsic
