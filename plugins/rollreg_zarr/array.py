@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, read_json
+from rollreg.codecs import Bytes, array_bytes, read_json
 from rollreg.sources.blame import blaming
 from rollreg.sources.changes import FileVersion
 from rollreg.support import require
@@ -46,10 +46,6 @@ class _Chunk(NamedTuple):
             if len(decoded) != stop - start:
                 raise ValueError("it holds fewer bytes than its header says")
         return decoded
-
-
-def _as_bytes(values: rr.Array | memoryview) -> memoryview:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
 class ZarrArray:
@@ -124,7 +120,7 @@ class ZarrArray:
     def read(self) -> rr.Array:
         """Return the whole array. Check its size first."""
         if not self.shape:
-            return self._decode_with_zarr(0, ...)
+            return self._decode_with_zarr(0)
         bands = range(-(-self.shape[0] // self.band_rows))
         return np.concatenate(
             [np.empty((0, *self.shape[1:]), self.dtype), *map(self.decode, bands)]
@@ -132,13 +128,16 @@ class ZarrArray:
 
     def decode(self, band: int) -> rr.Array:
         """Return the rows of a band."""
-        rows = self._rows_of(band)
-        if self._is_plain:
-            return self.decode_runs([rows])
-        return self._decode_with_zarr(band, slice(rows.start, rows.stop))
+        if not self._is_plain:
+            return self._decode_with_zarr(band)
+        first = band * self.band_rows
+        return self.decode_runs([range(first, min(first + self.band_rows, self.shape[0]))])
 
     def decode_runs(self, runs: list[range]) -> rr.Array:
-        """Return runs of rows, end to end, of an array that `decodes_parts`. None spans bands."""
+        """Return runs of rows, end to end, of an array with one plain file for each band.
+
+        Each run lies within one band.
+        """
         # Opening all the files first is faster than opening and decoding by turns.
         bands = dict.fromkeys(run.start // self.band_rows for run in runs)
         chunks = {band: self._open_band(band) for band in bands}
@@ -157,22 +156,17 @@ class ZarrArray:
                 at += len(piece)
         return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
 
-    def _rows_of(self, band: int) -> range:
-        return range(band * self.band_rows, min((band + 1) * self.band_rows, self.shape[0]))
-
     def _open_band(self, band: int) -> _Chunk:
         """Read the one file of a plain array's band, and decode it unless it is Blosc's."""
         chunk = self._plain_chunk(file := self.band_files(band)[0])
         if chunk is None:
-            rows = self._rows_of(band)
-            filled = self._decode_with_zarr(band, slice(rows.start, rows.stop))
-            return _Chunk(file, _as_bytes(filled), None)
+            return _Chunk(file, array_bytes(self._decode_with_zarr(band)), None)
         if header := self._check_size(chunk, len(chunk), file):
             return _Chunk(file, chunk, header)
         with blaming(file, _UNDECODABLE):
             # An image codec gives an array that has lost the chunk's axes of length 1.
             decoded = self._compressor.decode(chunk) if self._compressor else chunk
-            whole = _as_bytes(memoryview(decoded))
+            whole = array_bytes(np.asarray(memoryview(decoded)))
             if len(whole) != self._chunk_bytes:
                 raise ValueError(f"it holds {len(whole)} bytes, not {self._chunk_bytes}")
         return _Chunk(file, whole, None)
@@ -191,7 +185,7 @@ class ZarrArray:
         self._last_chunk_size = len(chunk)
         return chunk
 
-    def _decode_with_zarr(self, band: int, selection: Any) -> rr.Array:
+    def _decode_with_zarr(self, band: int) -> rr.Array:
         """Hand the band's bytes to zarr in a store in memory, so that zarr itself reads no file."""
         from zarr.core.buffer.cpu import Buffer
 
@@ -201,6 +195,8 @@ class ZarrArray:
                 self._check_size(data := file.read_bytes(), len(data), file)
                 chunks[key] = Buffer.from_bytes(data)
         place = files[0] if len(files) == 1 else self._folder
+        first = band * self.band_rows
+        selection = slice(first, first + self.band_rows) if self.shape else ...
         with blaming(place, "corrupt: a chunk cannot be decoded"):
             values = np.asarray(self._open(chunks)[selection])
             if values.dtype.kind == "S":
