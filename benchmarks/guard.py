@@ -1,117 +1,128 @@
-"""Run the benchmarks, print their ratios, and fail if one is below its floor: `make bench`.
+"""Hold the benchmarks' ratios to their floors: `make bench`.
 
-A ratio is another side's time divided by rollreg's, in the median round of the two taking turns.
-Cases that fall short run once more in a new process, and fail only if they fall short again.
+A ratio is another side's time divided by rollreg's, in the median of the turns that they took.
+Cases that fall short run once more in a new process, with more turns, and fail only if they fall
+short again. Given files from `pytest benchmarks --benchmark-json`, it judges those instead.
 """
 
 import json
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 from typing import NamedTuple
+
+import tomli
+
+from rollreg.testing.timing import Round, median_round
 
 FOLDER = Path(__file__).parent
 RESULTS = FOLDER.parent / ".benchmarks"
 FLOORS = FOLDER / "floors.toml"
 OWN_SIDE = "rollreg"
 SHOWN = "shown"  # In place of a floor: the pair has to be timed, but may have any ratio.
-
-
-class Timing(NamedTuple):
-    """One side of a case, as its test reports it. A side with nothing to compare to has no time."""
-
-    case: str
-    side: str
-    test: str
-    seconds: float | None = None
-    own_seconds: float | None = None  # What rollreg took in the turns between this side's.
+# The keys of a benchmark's `extra_info`.
+SIDE, CALLS_PER_TURN, OWN_TURNS = "side", "calls_per_turn", "rollreg_turns"
+FIRST_TRY = "--benchmark-min-rounds=2", "--benchmark-max-time=0.8"
+SECOND_TRY = "--benchmark-min-rounds=7", "--benchmark-max-time=12"
 
 
 class Pair(NamedTuple):
-    """rollreg and one other side of a case. Whatever is missing is None."""
+    """rollreg and one other side of a case. `median` is None if they took no turns."""
 
     case: str
     side: str
-    own: float | None
-    other: float | None
+    median: Round | None
     floor: float | str | None
-    absent: str | None = None  # The side that no test declared.
     retried: bool = False
 
     @property
-    def ratio(self):
-        return None if self.absent else self.other / self.own
-
-    @property
     def problem(self):
-        if self.absent:
-            return f"no time for {self.absent}"
+        if self.median is None:
+            return f"{OWN_SIDE} and {self.side} were not timed in turns"
         if self.floor is None:
             return "no floor"
-        return "too slow" if self.floor != SHOWN and self.ratio < self.floor else None
+        return "too slow" if self.floor != SHOWN and self.median.ratio < self.floor else None
 
 
-def pair_up(timings, floors):
+def median_turn(benchmark):
+    """Return the median round of an entry of pytest-benchmark's JSON, or None if it ran alone."""
+    info, times = benchmark["extra_info"], benchmark["stats"]["data"]
+    if OWN_TURNS not in info:
+        return None
+    calls = info[CALLS_PER_TURN]
+    best = (min(times[start : start + calls]) for start in range(0, len(times), calls))
+    return median_round([Round(*pair) for pair in zip(info[OWN_TURNS], best, strict=True)])
+
+
+def pair_up(benchmarks, floors):
     """Return a pair for every floor, and for everything that was timed."""
-    timed = {(timing.case, timing.side): timing for timing in timings}
-    sides = {case: dict.fromkeys(own) for case, own in floors.items()}
-    for case, side in timed:
-        sides.setdefault(case, {})[side] = None
-
-    def pair(case, side):
-        floor = floors.get(case, {}).get(side)
-        for needed in OWN_SIDE, side:
-            if (case, needed) not in timed:
-                return Pair(case, side, None, None, floor, absent=needed)
-        return Pair(case, side, timed[case, side].own_seconds, timed[case, side].seconds, floor)
-
+    medians = {case: dict.fromkeys(sides) for case, sides in floors.items()}
+    for benchmark in benchmarks:
+        sides = medians.setdefault(benchmark["group"], {})
+        if (side := benchmark["extra_info"][SIDE]) != OWN_SIDE:
+            sides[side] = median_turn(benchmark)
     return [
-        pair(case, side)
-        for case, names in sides.items()
-        for side in [name for name in names if name != OWN_SIDE] or ["another side"]
+        Pair(case, side, median, floors.get(case, {}).get(side))
+        for case, sides in medians.items()
+        for side, median in (sides or {"another side": None}).items()
     ]
 
 
 def judge(run, floors):
-    """Pair up the timings of `run(tests)`, with a second try for those that were too slow."""
-    timings = run([])
-    pairs = pair_up(timings, floors)
-    slow = {pair.case for pair in pairs if pair.problem == "too slow"}
+    """Pair up the results of `run(arguments)`, with a second try for those that were too slow."""
+    benchmarks = run([str(FOLDER), *FIRST_TRY])
+    pairs = pair_up(benchmarks, floors)
+    slow = {(pair.case, pair.side) for pair in pairs if pair.problem == "too slow"}
     if not slow:
         return pairs
-    retried = pair_up(run([timing.test for timing in timings if timing.case in slow]), floors)
+    needed = slow | {(case, OWN_SIDE) for case, _ in slow}
+    tests = [b["fullname"] for b in benchmarks if (b["group"], b["extra_info"][SIDE]) in needed]
+    retried = pair_up(run([*tests, *SECOND_TRY]), floors)
     again = {(pair.case, pair.side): pair._replace(retried=True) for pair in retried}
-    return [again[p.case, p.side] if p.problem == "too slow" else p for p in pairs]
+    return [again[p.case, p.side] if (p.case, p.side) in slow else p for p in pairs]
 
 
-def run_benchmarks(tests):
-    """Time these tests, or all of them. If one fails, so does the guard."""
-    RESULTS.mkdir(exist_ok=True)
-    report = RESULTS / "timings.json"
-    command = [sys.executable, "-m", "pytest", "-q", *(tests or [FOLDER]), f"--timings={report}"]
+def read_report(path):
+    return json.loads(Path(path).read_text())["benchmarks"]
+
+
+def run_benchmarks(arguments):
+    """Run pytest, and return the entries of its report. If a test fails, so does the guard."""
+    report = RESULTS / "latest.json"
+    options = ["--quiet", "--benchmark-quiet", f"--benchmark-json={report}"]
+    command = [sys.executable, "-m", "pytest", *options, *arguments]
     subprocess.run(command, check=True, cwd=FOLDER.parent)
-    return [Timing(*entry) for entry in json.loads(report.read_text())]
+    return read_report(report)
 
 
 def table(pairs):
-    def cell(value, scale=1):
-        return f"{value * scale:10.2f}" if value and value != SHOWN else f"{'-':>10}"
+    def cell(value):
+        return f"{value:10.2f}" if isinstance(value, int | float) else f"{'-':>10}"
 
     lines = [f"{'case':42}{'beside':10}{'its ms':>10}{'our ms':>10}{'ratio':>10}{'floor':>10}"]
     for pair in pairs:
-        cells = cell(pair.other, 1000), cell(pair.own, 1000), cell(pair.ratio), cell(pair.floor)
+        median = pair.median
+        figures = (median.other * 1e3, median.own * 1e3, median.ratio) if median else [None] * 3
         verdict = (pair.problem or "ok") + (" on the second try" if pair.retried else "")
-        lines.append(f"{pair.case:42}{pair.side:10}{''.join(cells)}  {verdict}")
+        cells = "".join(map(cell, [*figures, pair.floor]))
+        lines.append(f"{pair.case:42}{pair.side:10}{cells}  {verdict}")
     return "\n".join(lines)
 
 
-def main(run=run_benchmarks, floors=FLOORS, record=RESULTS / "ratios.json"):
-    pairs = judge(run, tomllib.loads(floors.read_text()))
-    record.write_text(json.dumps({f"{pair.case} {pair.side}": pair.ratio for pair in pairs}))
+def main(reports=(), run=run_benchmarks, floors=FLOORS, results=RESULTS):
+    floors = tomli.loads(floors.read_text())
+    results.mkdir(exist_ok=True)
+    if reports:  # They may be of a few tests, so the other cases are not missed.
+        benchmarks = [entry for report in reports for entry in read_report(report)]
+        cases = {entry["group"] for entry in benchmarks}
+        pairs = pair_up(benchmarks, {case: own for case, own in floors.items() if case in cases})
+    else:
+        pairs = judge(run, floors)
+    ratios = {f"{pair.case} {pair.side}": pair.median.ratio for pair in pairs if pair.median}
+    (results / "ratios.json").write_text(json.dumps(ratios))
     print(table(pairs))
     return int(not pairs or any(pair.problem for pair in pairs))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Builds an environment .venv-peer-NAME for each tool that rollreg is compared with, or for those
 # that are named. One is kept for as long as its list of packages stays the same.
-# LeRobot and torchcodec use the environment that tests/interop/environments.sh builds.
+# LeRobot and torchcodec use the environment that tests/environments.sh builds.
 set -eu
 cd "$(dirname "$0")/../.."
 

@@ -1,6 +1,6 @@
 """Shuffled training batches of the Unitree G1 recording, beside LeRobot 0.6.1.
 
-    tests/interop/environments.sh
+    tests/environments.sh lerobot-v3
     python -m benchmarks.peers.lerobot PATH_TO_G1
 
 The recording is in layout v2.1, which LeRobot 0.6.1 refuses, so both read one copy in v3.0. The
@@ -93,7 +93,7 @@ def main():
         measure_lerobot(arguments.g1, arguments.seconds)
         return
     if not PEER.exists():
-        parser.error(f"{PEER} is missing: run tests/interop/environments.sh")
+        parser.error(f"{PEER} is missing: run tests/environments.sh lerobot-v3")
     with tempfile.TemporaryDirectory() as folder:
         make_copies(arguments.g1, Path(folder))
         print(f"{'samples/s':10}{'LeRobot':>10}{'rollreg':>10}{'ratio':>8}{'target':>8}")

@@ -1,6 +1,6 @@
 """Shuffled 640x480 frames from many video files, beside torchcodec.
 
-    tests/interop/environments.sh
+    tests/environments.sh lerobot-v3
     python -m benchmarks.peers.video torchcodec [--codec h264]
 
 The AV1 files have a key frame every 2 frames, as LeRobot records them. The H.264 files have one

@@ -21,6 +21,7 @@ _FILES = {
     "plugin_transform": "src/$module/deadzone.py",
     "plugin_speed": "benchmarks/test_speed.py",
     "plugin_tests": "tests/test_$module.py",
+    "plugin_workflow": ".github/workflows/ci.yml",
 }
 
 
@@ -30,8 +31,8 @@ _FILES = {
 def new_plugin(name: str, folder: Path | None) -> None:
     """Start a package for a format of your own.
 
-    It can be installed at once, and has a working format called NAME, a transform, tests and a
-    benchmark. DIR is rollreg-NAME by default.
+    It can be installed at once, and has a working format called NAME, a transform, tests, a
+    benchmark and a CI workflow. DIR is rollreg-NAME by default.
     """
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise UsageError(f"a plugin's name is like my-lab, in lower case, not {name!r}")

@@ -4,7 +4,7 @@ In each round, each function has a short turn, and its best call counts. A slow 
 mostly falls on both turns of a round, so the ratio is taken within rounds, and the median decides.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -33,33 +33,15 @@ class Round(NamedTuple):
         return self.other / self.own
 
 
-def time_in_turns(
-    own: Callable[[], object],
-    other: Callable[[], object],
-    floor: float,
-    prepare: Callable[[], object] = lambda: None,
-) -> Round:
-    """Time two functions in alternation, and return the round with the median ratio.
-
-    It stops once three quarters of the rounds clear `floor`, by a margin that shrinks as they grow
-    in number. So a noisy or a narrow case gets more rounds. `prepare` runs before each call, and is
-    not timed. Both functions should have been called once already.
-    """
-    rounds: list[Round] = []
-    start = perf_counter()
-    while True:
-        rounds.append(Round(_best_of_turn(own, prepare), _best_of_turn(other, prepare)))
-        rounds.sort(key=lambda each: each.ratio)
-        count = len(rounds)
-        is_long = count * min(map(sum, rounds)) >= _QUICK_SECONDS
-        if count < (_LEAST_ROUNDS if is_long else _ROUNDS_IF_QUICK):
-            continue
-        is_clear = rounds[(count - 1) // 4].ratio >= floor * (1 + 1 / count)
-        if is_clear or (count >= _PATIENCE_ROUNDS and perf_counter() - start >= _PATIENCE_SECONDS):
-            return rounds[(count - 1) // 2]
+def median_round(rounds: Sequence[Round]) -> Round:
+    """Return the round with the median ratio, or of two such the one with the lower."""
+    return sorted(rounds, key=lambda each: each.ratio)[(len(rounds) - 1) // 2]
 
 
-def _best_of_turn(function: Callable[[], object], prepare: Callable[[], object]) -> float:
+def take_turn(
+    function: Callable[[], object], prepare: Callable[[], object] = lambda: None
+) -> list[float]:
+    """Call a function for one turn, and return the time of each call. `prepare` is not timed."""
     times: list[float] = []
     while True:
         prepare()
@@ -69,7 +51,27 @@ def _best_of_turn(function: Callable[[], object], prepare: Callable[[], object])
         calls, best = len(times), min(times)
         is_enough = calls >= _LEAST_CALLS and calls * best >= _TURN_SECONDS
         if is_enough or calls == _MOST_CALLS or best > _LONG_ENOUGH_ALONE:
-            return best
+            return times
+
+
+def _time_in_turns(own: Callable[[], object], other: Callable[[], object], floor: float) -> Round:
+    """Time two functions in alternation, and return the round with the median ratio.
+
+    It stops once three quarters of the rounds clear `floor`, by a margin that shrinks as they grow
+    in number. So a noisy or a narrow case gets more rounds.
+    """
+    rounds: list[Round] = []
+    start = perf_counter()
+    while True:
+        rounds.append(Round(min(take_turn(own)), min(take_turn(other))))
+        count = len(rounds)
+        is_long = count * min(map(sum, rounds)) >= _QUICK_SECONDS
+        if count < (_LEAST_ROUNDS if is_long else _ROUNDS_IF_QUICK):
+            continue
+        lower_quartile = sorted(each.ratio for each in rounds)[(count - 1) // 4]
+        is_clear = lower_quartile >= floor * (1 + 1 / count)
+        if is_clear or (count >= _PATIENCE_ROUNDS and perf_counter() - start >= _PATIENCE_SECONDS):
+            return median_round(rounds)
 
 
 def assert_faster(
@@ -98,7 +100,7 @@ def assert_faster(
     own, other = partial(kernel, *args, **kwargs), partial(twin, *args, **kwargs)
     own()
     other()
-    median = time_in_turns(own, other, ratio)
+    median = _time_in_turns(own, other, ratio)
     if median.ratio < ratio:
         raise AssertionError(
             f"the kernel is {median.ratio:.2f} times as fast as its twin, and should be "

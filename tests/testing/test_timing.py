@@ -77,8 +77,8 @@ def test_waiting_for_the_cpu_does_not_use_up_a_turn(machine):
 
 
 def test_preparing_is_not_timed(machine):
-    own, other, prepare = (machine.function("", cost) for cost in (0.01, 0.03, 1))
-    assert timing.time_in_turns(own, other, 2, prepare).ratio == pytest.approx(3)
+    own, prepare = (machine.function("", cost) for cost in (0.01, 1))
+    assert min(timing.take_turn(own, prepare)) == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize("seed", range(40))
