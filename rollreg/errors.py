@@ -210,6 +210,11 @@ class FaultList(list[Fault]):
             raise DataError.of(*self)
 
 
+def add_note(error: BaseException, note: str) -> None:
+    """Attach a note, as `error.add_note` does from Python 3.11. The command line prints notes."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
 def causes(error: BaseException) -> Iterator[BaseException]:
     """Yield an error, then the one that it was raised from or while handling, and so on."""
     seen = set()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from click.testing import CliRunner
 
@@ -11,6 +12,11 @@ import rollreg as rr
 from rollreg.cli.main import main
 
 ROOT = Path(__file__).resolve().parent.parent
+PUBLIC_MODULES = (
+    "rollreg", "rollreg.cli", "rollreg.codecs", "rollreg.columns", "rollreg.kernels",
+    "rollreg.kernels.reference", "rollreg.support", "rollreg.testing", "rollreg.transforms",
+    "rollreg_atari", "rollreg_calvin", "rollreg_pong", "rollreg_pooling",
+)  # fmt: skip
 
 
 def sample(format, folder):
@@ -21,9 +27,12 @@ def sample(format, folder):
 
 def cli(*arguments, code=0):
     """Run the command line in this process. Any traceback fails the test."""
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
+    # Before click 8.2, the runner has to be told to keep stderr apart.
+    apart = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}
+    result = CliRunner(**apart).invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    output = result.stdout + result.stderr
+    assert result.exit_code == code, output
+    return SimpleNamespace(stdout=result.stdout, stderr=result.stderr, output=output)
 
 
 def python(code, *arguments, **options):

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import rollreg as rr
-from tests.compatibility.test_interface import MODULES
-from tests.helpers import ROOT
+from tests.helpers import PUBLIC_MODULES, ROOT
 
 
 def modules_with_examples():
@@ -47,7 +46,7 @@ def test_a_main_entrance_has_an_example(entrance):
 
 
 def public_things():
-    for module in map(importlib.import_module, MODULES):
+    for module in map(importlib.import_module, PUBLIC_MODULES):
         for name in module.__all__:
             value = inspect.getattr_static(module, name, None)
             if not getattr(value, "__module__", "").startswith("rollreg") or not callable(value):

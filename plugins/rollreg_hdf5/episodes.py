@@ -8,7 +8,9 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+from typing_extensions import Self
 
 import rollreg as rr
 from rollreg.columns import Layout, survey

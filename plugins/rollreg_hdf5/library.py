@@ -1,8 +1,10 @@
 """Calling h5py, and telling its complaints about a file from failures of the machine."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import rollreg as rr
@@ -13,9 +15,18 @@ _TRUNCATED = re.compile(r"truncated file: eof = (\d+).*stored_eof = (\d+)")
 _OUT_OF_MEMORY = re.compile(r"memory allocation failed|(can't|unable to) allocate memory")
 
 
+@cache
 def import_h5py() -> Any:
     """Return the h5py module, or raise a `MissingExtraError` that says how to install it."""
-    return require("h5py", "hdf5")
+    h5py = require("h5py", "hdf5")
+    # A child that is forked while a thread holds h5py's lock would hang. From version 3.14, h5py
+    # makes a fork wait for the lock itself.
+    if h5py.version.version_tuple < (3, 14):
+        lock = h5py._objects.phil
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return h5py
 
 
 @contextmanager

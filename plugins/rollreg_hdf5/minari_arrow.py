@@ -28,6 +28,9 @@ METADATA = "metadata.json"
 _TABLES = {"arrow": "part-0.arrow", "parquet": "part-0.parquet"}
 _MAX_ROWS_PER_BYTE = 10_000
 
+# Arrow's other types of number have the names that numpy's have.
+_NUMPY_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
+
 
 class _Column(NamedTuple):
     """Where a field is in an episode's table.
@@ -178,7 +181,7 @@ def _describe(field: Any, keys: tuple[str, ...], space: Leaf | None) -> _Column 
     if types.is_string(kind) or types.is_large_string(kind):
         return _Column(keys, rr.Spec(shape, object))
     if types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind):
-        return _Column(keys, rr.Spec.infer(shape, kind.to_pandas_dtype()))
+        return _Column(keys, rr.Spec.infer(shape, _NUMPY_NAMES.get(str(kind), str(kind))))
     return None
 
 

@@ -24,7 +24,6 @@ from rollreg_hdf5.options import field_names
 from rollreg_hdf5.roles import Roles, find_roles
 from rollreg_hdf5.writing import PlannedArray
 
-_MINARI_VERSION = "0.5.4"
 _DATASET_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 _FLAG = rr.Spec((), bool)
 
@@ -189,9 +188,13 @@ class MinariWriter(rr.Writer):
     def _totals(self, parts: Sequence[rr.Part], split: str | None) -> dict[str, Any]:
         name, _, version = str(self._dataset_id).rpartition("-v")
         suffix = "" if split is None else "-" + re.sub(r"[^-\w]", "_", split)
+        # Minari refuses a later version than its own, and 0.5.3 is the last for Python 3.10. But
+        # that one takes every image for a JPEG file.
+        specs = parts[0].dataset.specs
+        raw = (specs[array.field] for array in self._arrays if not array.encoded)
         return {
             "dataset_id": f"{name}{suffix}-v{version}",
-            "minari_version": _MINARI_VERSION,
+            "minari_version": "0.5.4" if any(map(minari_spaces.is_image, raw)) else "0.5.3",
             "data_format": "hdf5",
             "jpeg_encoding": any(array.encoded for array in self._arrays),
             "total_episodes": sum(len(part.dataset.episodes) for part in parts),

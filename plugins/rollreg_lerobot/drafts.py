@@ -129,7 +129,7 @@ class _EpisodeDrafter:
             for start in range(0, length, _BATCH_STEPS):
                 steps = range(done + start, done + min(start + _BATCH_STEPS, length))
                 own = {name: values[start : start + len(steps)] for name, values in chunk.items()}
-                yield pyarrow().record_batch(
+                yield pyarrow().RecordBatch.from_pydict(
                     self._text_columns(own, steps) | self._columns(own, steps)
                 )
             done += length

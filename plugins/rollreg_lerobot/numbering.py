@@ -106,7 +106,7 @@ class Numbering:
             table = np.stack(list(counters.values()), axis=1, dtype=np.float64)
             statistics.add(_ALL_COUNTERS, table, Feature("values", rr.Spec(table.shape[1:], "f8")))
             columns = {name: batch[name] for name in batch.schema.names if name not in counters}
-            yield pyarrow().record_batch(columns | counters)
+            yield pyarrow().RecordBatch.from_pydict(columns | counters)
             done += len(steps)
 
 

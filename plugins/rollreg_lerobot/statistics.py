@@ -7,9 +7,10 @@ camera's are per channel and on the scale 0 to 1.
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import Self
 
 import rollreg as rr
 from rollreg.kernels import Moments, moments

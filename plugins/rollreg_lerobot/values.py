@@ -109,7 +109,7 @@ def leaf_dtype(kind: Any) -> np.dtype[Any] | None:
         return np.dtype(bool)
     tests = {"i": types.is_signed_integer, "u": types.is_unsigned_integer, "f": types.is_floating}
     return next(
-        (np.dtype(f"{c}{kind.byte_width}") for c, fits in tests.items() if fits(kind)), None
+        (np.dtype(f"{c}{kind.bit_width // 8}") for c, fits in tests.items() if fits(kind)), None
     )
 
 

@@ -63,7 +63,8 @@ class Features:
         if flags:
             self.notes.append(f"added {' and '.join(flags)}, which RLDS requires")
         self._task = planning.Task()
-        if task is None and _is_robomimic_with_instruction(first):
+        has_instruction = first.specs.get("instruction") == rr.Spec((), TEXT)
+        if task is None and has_instruction and INSTRUCTION not in first.specs:
             task = "instruction"
         if for_openvla or task is not None:
             self._add_instruction(planning.find_task(splits, task))
@@ -122,16 +123,6 @@ class Features:
                 record.add(self.added[flag], values)
         for key, leaf in self.meta.items():
             record.add_value(leaf, episode.meta[key])
-
-
-def _is_robomimic_with_instruction(data: rr.Dataset) -> bool:
-    """Return whether the instruction is copied unasked.
-
-    That is not done for other formats, whose output has to keep the features that it always had.
-    """
-    is_robomimic = data.origin is not None and data.origin.format == "robomimic"
-    has_text = data.specs.get("instruction") == rr.Spec((), TEXT)
-    return is_robomimic and has_text and INSTRUCTION not in data.specs
 
 
 def _needs_encoding(splits: rr.Splits, field: str) -> bool:

@@ -41,7 +41,7 @@ def _messages(episode: dict[str, rr.Array], types: dict[str, Any]) -> list[tuple
             (time, "/command", types["std_msgs/msg/Float32MultiArray"](no_layout, action)),
         ]
         for share in np.arange(_JOINT_MESSAGES_IN_A_FRAME) / _JOINT_MESSAGES_IN_A_FRAME:
-            joints = (header, ["x", "y"], state + share * action, nothing, nothing)
+            joints = (header, ["x", "y"], state + share * action.astype(float), nothing, nothing)
             later = time + round(share * _FRAME_PERIOD)
             messages.append((later, "/joint_states", types["sensor_msgs/msg/JointState"](*joints)))
     return messages

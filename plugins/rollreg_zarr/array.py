@@ -1,5 +1,6 @@
 """One Zarr array, whose files are read through a `Source` and decoded by zarr."""
 
+import json
 import math
 from functools import cached_property
 from itertools import product
@@ -71,11 +72,14 @@ class ZarrArray:
     def __init__(self, file: rr.Source, fill_missing: bool) -> None:
         self.version, self.fill_missing = FileVersion(file), fill_missing
         self._folder, self._metadata = file.parent, read_json(file)
+        self._is_version_2 = file.name == ".zarray"
         with blaming(file, "expected the metadata of a Zarr array"):
             array = self._zarr
             self.shape: tuple[int, ...] = array.shape
             self._stored_dtype: np.dtype[Any] = array.dtype
-            chunk_shape = array.shards or array.chunks
+            is_sharded = bool(getattr(array, "shards", None))  # zarr 2 knows no shards.
+            chunk_shape = array.shards if is_sharded else array.chunks
+            compressors = [] if is_sharded else self._compressors()
             self._grid = [-(-n // c) for n, c in zip(self.shape, chunk_shape, strict=True)][1:]
         is_text = self._stored_dtype.kind in "OTUS"
         self.dtype = np.dtype(object) if is_text else self._stored_dtype
@@ -89,11 +93,11 @@ class ZarrArray:
             problem = f"chunks of {chunk_shape} in an array of {self.shape} pass the limit of 2 GiB"
             raise rr.DataError(problem, file)
 
-        codecs = [] if array.shards else [type(codec).__name__ for codec in array.compressors]
+        codecs = [type(codec).__name__ for codec in compressors]
         self._is_blosc = codecs[-1:] in (["Blosc"], ["BloscCodec"])
         self._last_chunk_size = _WORTH_MAPPING  # As a guess at the size of the next.
-        self._compressor = array.compressors[0] if array.compressors else None
-        unfiltered = self._metadata["zarr_format"] == 2 and not array.filters
+        self._compressor = compressors[0] if compressors else None
+        unfiltered = self._is_version_2 and not array.filters
         self._chunk_bytes = chunk_bytes if unfiltered else None
         # A call of zarr costs a millisecond, which the usual layout can do without: one file for
         # each band, which decompresses to the rows' bytes.
@@ -187,27 +191,37 @@ class ZarrArray:
 
     def _decode_with_zarr(self, band: int) -> rr.Array:
         """Hand the band's bytes to zarr in a store in memory, so that zarr itself reads no file."""
-        from zarr.core.buffer.cpu import Buffer
-
         chunks, files = {}, self.band_files(band)
         for key, file in zip(self._keys(band), files, strict=True):
             if self._is_stored(file):
                 self._check_size(data := file.read_bytes(), len(data), file)
-                chunks[key] = Buffer.from_bytes(data)
+                chunks[key] = data
         place = files[0] if len(files) == 1 else self._folder
         first = band * self.band_rows
         selection = slice(first, first + self.band_rows) if self.shape else ...
         with blaming(place, "corrupt: a chunk cannot be decoded"):
             values = np.asarray(self._open(chunks)[selection])
             if values.dtype.kind == "S":
-                values = np.strings.decode(values, "utf-8")
+                values = np.char.decode(values, "utf-8")
             return values.astype(self.dtype, copy=False)
 
     def _keys(self, band: int) -> list[str]:
         """Return the paths of a band's chunks within the array's folder."""
         first = [band] if self.shape else []
-        key = self._zarr.metadata.encode_chunk_key
-        return [key((*first, *rest)) for rest in product(*map(range, self._grid))]
+        return [self._key((*first, *rest)) for rest in product(*map(range, self._grid))]
+
+    def _key(self, position: tuple[int, ...]) -> str:
+        """Return the path of the chunk at a position in the grid."""
+        if not self._is_version_2:
+            return str(self._zarr.metadata.encode_chunk_key(position))
+        separator: str = self._metadata.get("dimension_separator") or "."
+        return separator.join(map(str, position)) or "0"
+
+    def _compressors(self) -> list[Any]:
+        if not self._is_version_2:
+            return list(self._zarr.compressors)
+        config = self._metadata["compressor"]
+        return [require("numcodecs", "zarr").get_codec(dict(config))] if config else []
 
     def _is_stored(self, file: rr.Source) -> bool:
         """Say whether a chunk has a file, and raise a `DataError` if it has to and does not."""
@@ -233,20 +247,34 @@ class ZarrArray:
     @cached_property
     def _zarr(self) -> Any:
         """Return zarr's array without any chunk. It is made again in each process."""
-        require("zarr", "zarr")
+        version = require("zarr", "zarr").__version__
+        if version.startswith("2.") and not self._is_version_2:
+            raise rr.MissingExtraError(
+                f"{self._folder}: is in Zarr's format 3, which zarr {version} cannot read. "
+                'Install a newer one, under Python 3.11 or later: `pip install "zarr>=3"`'
+            )
         for codec in [self._metadata.get("compressor"), *(self._metadata.get("filters") or ())]:
             name = codec["id"] if codec else ""
             if name == "pickle":
                 raise rr.DataError("holds pickled Python objects", self.version.file)
             if name.startswith("imagecodecs_"):
                 require("imagecodecs.numcodecs", "umi").register_codecs([name], verbose=False)
-        return self._open({})
+        try:
+            return self._open({})
+        except TypeError as error:  # zarr passes the metadata's entries on as keyword arguments.
+            raise ValueError(error) from error
 
-    def _open(self, chunks: dict[str, Any]) -> Any:
+    def _open(self, chunks: dict[str, bytes]) -> Any:
+        """Return zarr's array over a store in memory that holds only these chunks."""
         import zarr
-        from zarr.storage import MemoryStore, StorePath
 
-        return zarr.Array.from_dict(StorePath(MemoryStore(chunks)), self._metadata)
+        store: dict[str, Any] = {self.version.file.name: json.dumps(self._metadata).encode()}
+        store |= chunks
+        if not zarr.__version__.startswith("2."):
+            from zarr.core.buffer.cpu import Buffer
+
+            store = {key: Buffer.from_bytes(data) for key, data in store.items()}
+        return zarr.open_array(store, mode="r")
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_zarr"}

@@ -18,7 +18,7 @@ import numpy as np
 import rollreg as rr
 from rollreg.codecs import array_bytes
 from rollreg.sidecar import describe
-from rollreg.support import ordered_map, require
+from rollreg.support import ordered_map, require, usable_cpus
 from rollreg_zarr.reader import EPISODE_ENDS, SIDECAR_KEY, SIDECAR_VERSION
 
 _CHUNK_BYTES = 2_000_000  # As Diffusion Policy chooses them.
@@ -42,7 +42,7 @@ class ReplayBufferWriter(rr.Writer):
         self._compress, self._as_zip = compress, False
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
-        require("zarr", "zarr")
+        require("numcodecs", "zarr")
         self._as_zip = dest.suffix.lower() == ".zip"
         names = {field: _array_name(field) for field in next(iter(splits.values())).specs}
         refusals = [r for data in splits.values() for r in _refusals(data.specs)]
@@ -106,7 +106,6 @@ class ReplayBufferWriter(rr.Writer):
         self, path: str, spec: rr.Spec, count: int, pieces: Iterable[rr.Array]
     ) -> _Files:
         """Yield the metadata and the chunks of an array of `count` rows, which come in pieces."""
-        require("zarr", "zarr")  # It turns off Blosc's own threads, whose output is not repeatable.
         from numcodecs import Blosc, VLenUTF8
 
         is_text, rows = spec.kind == "text", max(1, min(count, _chunk_rows(spec)))
@@ -126,7 +125,9 @@ class ReplayBufferWriter(rr.Writer):
         def encode(chunk: rr.Array) -> bytes:
             return bytes(compressor.encode(VLenUTF8().encode(chunk) if is_text else chunk))
 
-        for number, chunk in enumerate(ordered_map(encode, _chunks(pieces, rows, spec))):
+        # On the main thread, Blosc would start threads of its own, whose output is not repeatable.
+        encoded = ordered_map(encode, _chunks(pieces, rows, spec), workers=usable_cpus())
+        for number, chunk in enumerate(encoded):
             yield f"{path}/{number}{'.0' * len(spec.shape)}", chunk
 
 

@@ -43,6 +43,7 @@ def diverted_stdout() -> Iterator[None]:
         diversion.callback(os.close, original := os.dup(_STDOUT))
         diversion.callback(os.dup2, original, _STDOUT)
         os.dup2(_STDERR, _STDOUT)
+        diversion.callback(sys.stderr.flush)
         diversion.enter_context(redirect_stdout(sys.stderr))
         click.get_current_context().meta[_DIVERSION] = diversion
         yield

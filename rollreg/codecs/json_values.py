@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rollreg.errors import DataError, FetchError, UsageError
+from rollreg.sources.blame import is_bug
 from rollreg.sources.source import Source
 from rollreg.spec import as_dtype, is_bfloat16
 
@@ -49,6 +50,8 @@ def interpreting(file: Source) -> Iterator[None]:
     except KeyError as error:
         raise DataError(f"damaged: expected an entry for {error}", file) from error
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        if is_bug(error):
+            raise
         raise DataError(f"damaged: an entry makes no sense: {error}", file) from error
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollreg.errors import DataError
+from rollreg.sources.blame import is_bug
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Array, is_bfloat16
@@ -75,6 +76,8 @@ def parse_header(read: Callable[[int], Bytes], file: object) -> NpyHeader:
     try:
         return _interpret(text)
     except Exception as error:  # numpy's parser raises many kinds, down to tokenizer errors.
+        if is_bug(error):
+            raise
         raise DataError(f"corrupt npy header: {error}", file) from error
 
 

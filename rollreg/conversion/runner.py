@@ -22,7 +22,15 @@ from rollreg.conversion.user_code import code_digest, pieces_of
 from rollreg.conversion.verifying import BadOutputError, reading_output, require_equal
 from rollreg.conversion.worker import Job, Record, draft_part, part_of, write_part
 from rollreg.dataset.internals import view_of
-from rollreg.errors import DataError, FaultList, FetchError, MachineError, OutputError, RollregError
+from rollreg.errors import (
+    DataError,
+    FaultList,
+    FetchError,
+    MachineError,
+    OutputError,
+    RollregError,
+    add_note,
+)
 from rollreg.format import Format
 from rollreg.registry.resolved import Resolved
 from rollreg.sources.locating import locate
@@ -87,7 +95,7 @@ class Conversion:
             with staging.claimed():
                 return self._already_done(staging) or self._convert(staging)
         except (KeyboardInterrupt, FetchError, MachineError, MemoryError) as error:
-            error.add_note(self._how_to_go_on(staging))
+            add_note(error, self._how_to_go_on(staging))
             raise
         except RollregError:
             raise
@@ -161,7 +169,7 @@ class Conversion:
                 staging.discard()
                 raise
             except DataError as error:
-                error.add_note(self._how_to_go_on(staging))
+                add_note(error, self._how_to_go_on(staging))
                 raise
         destination.require_replaceable(self.dest, self.overwrite)  # Hours may have passed.
         staging.publish()

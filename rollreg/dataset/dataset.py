@@ -15,7 +15,6 @@ from rollreg.dataset import arguments, summary
 from rollreg.dataset.advice import warn_if_slow_to_shuffle
 from rollreg.errors import DataError, UsageError, WrongTypeError
 from rollreg.loading.loader import Loader
-from rollreg.loading.sharding import NO_SHARD
 from rollreg.samples import operations
 from rollreg.samples.anchored import AnchoredSamples
 from rollreg.samples.base import Pad, Samples
@@ -430,7 +429,7 @@ class Dataset:
         *,
         shuffle: bool = False,
         seed: int = 0,
-        shard: tuple[int, int] | Literal["auto"] = NO_SHARD,
+        shard: tuple[int, int] | Literal["auto"] | None = None,
         drop_last: bool = False,
         workers: int | None = None,
         steps: int | None = None,

@@ -1,7 +1,4 @@
-"""What the rest of rollreg needs of a `Dataset` beyond its public methods.
-
-These are functions, since a method of `Dataset` would be public for good.
-"""
+"""What the rest of rollreg needs of a `Dataset` beyond its public methods."""
 
 from dataclasses import replace
 from typing import Any

@@ -22,8 +22,7 @@ from rollreg.spec import Batch
 from rollreg.support.recycling import Recycler
 from rollreg.support.values import checked_seed, whole_number
 
-# A state has version 2 only if it has `steps` or `weights`, which version 1 would not notice.
-_STATE_VERSIONS = (1, 2)
+_STATE_VERSION = 2  # Version 1 is the same, but never has `steps` or `weights`.
 
 
 class Loader:
@@ -173,9 +172,8 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch that was handed out, as plain JSON data."""
         settings = {name: value for name, value in self._settings().items() if value is not None}
-        version = 2 if self._steps or self._weights else 1
         position = {"seed": self._seed, "epoch": self._epoch, "batch": self._delivered}
-        return {"version": version, **settings, **position}
+        return {"version": _STATE_VERSION, **settings, **position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take a state's seed and position, so that the next iteration gives the rest of its epoch.
@@ -188,12 +186,8 @@ class Loader:
                 `drop_last`, `steps`, `weights` or number of ranks. The loader is then unchanged.
         """
         version = state.get("version") if isinstance(state, Mapping) else type(state).__name__
-        if version not in _STATE_VERSIONS:
+        if version not in (1, _STATE_VERSION):
             raise UsageError(f"expected a loader state of version 1 or 2, found {version}")
-        if version == 2 and not state.keys() & {"steps", "weights"}:
-            raise UsageError(
-                "a loader state of version 2 has steps or weights, but this has neither"
-            )
         for name, own in self._settings().items():
             if state.get(name) != own:
                 shown = "" if name in ("dataset", "weights") else f" ({state.get(name)}, not {own})"

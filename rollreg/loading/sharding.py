@@ -20,20 +20,13 @@ class Shard(NamedTuple):
     ranks: int
 
 
-class _NotGiven(tuple[int, int]):
-    """The default shard. It equals (0, 1), but can be told from a (0, 1) that the user passed."""
-
-
-NO_SHARD = _NotGiven((0, 1))
-
-
 class Sharding:
     """What the argument `shard` of `Dataset.batches` stands for in this process."""
 
     def __init__(self, shard: Any) -> None:
         self.is_automatic = isinstance(shard, str) and shard == "auto"
-        self._fixed = None if self.is_automatic else _checked(shard)
-        self._may_warn = self.is_automatic or isinstance(shard, _NotGiven)
+        self._fixed = None if self.is_automatic else _checked((0, 1) if shard is None else shard)
+        self._may_warn = self.is_automatic or shard is None
         self._found: tuple[int, Shard] | None = None  # With the process that it was found in.
 
     def shard(self) -> Shard:

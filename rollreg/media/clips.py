@@ -12,12 +12,9 @@ import numpy as np
 from rollreg.media.mp4 import exact_rate
 from rollreg.media.mp4_header import mp4_header
 from rollreg.media.packet_index import PacketIndex
+from rollreg.media.parameter_sets import IDR_TYPES, PARAMETER_TYPES, nal_units
 from rollreg.spec import Rows
 
-# H.264 and HEVC have packets of typed units. These types make a decoder forget all earlier frames,
-# which a mere key frame does not, and these hold parameters.
-_RESETS = {"h264": {5}, "hevc": {19, 20}}
-_PARAMETERS = {"h264": {7, 8}, "hevc": {32, 33, 34}}
 _COPIED_AT_ONCE = 4 << 20
 
 
@@ -42,7 +39,7 @@ class Clip:
 
     def obstacle(self) -> str | None:
         """Say why its packets would not decode to the same frames elsewhere, if they would not."""
-        resets = _RESETS.get(self.index.format.codec)
+        resets = IDR_TYPES.get(self.index.format.codec)
         if not self.index.closed[self.packets.start] or (
             resets and resets.isdisjoint(kind for kind, _ in self._first_units)
         ):
@@ -56,7 +53,7 @@ class Clip:
     def settings(self) -> Hashable:
         """Return a value that is equal for clips that can follow one another in a file."""
         format = self.index.format
-        kinds = _PARAMETERS.get(format.codec, ())
+        kinds = PARAMETER_TYPES.get(format.codec, ())
         # Parameters within a packet replace the header's, also for the clips that follow.
         units = (unit for kind, unit in self._first_units if kind in kinds)
         return format, tuple(unit for unit in units if unit not in format.header)
@@ -74,23 +71,12 @@ class Clip:
     def _first_units(self) -> list[tuple[int, bytes]]:
         """The type of each unit in the first packet, with its bytes if they are parameters."""
         codec, header = self.index.format.codec, self.index.format.header
-        if codec not in _RESETS:
+        if codec not in IDR_TYPES:
             return []
         with self.index.file.reader() as reader:
             packet = self.index.read_data(reader, self.packets.start)
-        units = _typed_units(packet, codec, header)
-        return [(kind, unit if kind in _PARAMETERS[codec] else b"") for kind, unit in units]
-
-
-def _typed_units(packet: bytes, codec: str, header: bytes) -> Iterator[tuple[int, bytes]]:
-    """Yield the type and bytes of each unit. Each follows its length, whose width a header has."""
-    place = 4 if codec == "h264" else 21
-    width, at = (int.from_bytes(header[place : place + 1]) & 3) + 1, 0
-    while at + width < len(packet):
-        start = at + width
-        at = start + int.from_bytes(packet[at:start])
-        kind = packet[start] & 31 if codec == "h264" else packet[start] >> 1 & 63
-        yield kind, packet[start:at]
+        units = nal_units(packet, codec, header)
+        return [(kind, unit if kind in PARAMETER_TYPES[codec] else b"") for kind, unit in units]
 
 
 def write_clips(path: Path, clips: Sequence[Clip], fps: float) -> None:

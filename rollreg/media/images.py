@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from rollreg.errors import DataError, UsageError, machine_failure
 from rollreg.media import jpeg
+from rollreg.sources.blame import is_bug
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array, Rows
 from rollreg.support.recycling import Recycler
@@ -79,7 +80,7 @@ def decode_image(data: Bytes, file: object, channels: int | None = None) -> Arra
     try:
         return (_decode_png if kind == "png" else jpeg.decode)(data, channels or stored)
     except Exception as error:  # Pillow raises SyntaxError, among others.
-        if machine_failure(error):
+        if machine_failure(error) or is_bug(error):
             raise
         raise DataError(f"cannot decode a {kind.upper()} image: {error}", file) from error
 

@@ -26,7 +26,6 @@ class VideoFormat(NamedTuple):
         width: Of a frame, in pixels.
         pixel_format: FFmpeg's name for it, such as "yuv420p".
         colour: The value of each of `COLOUR_TAGS`. They decide how pixels become RGB.
-        reorder_depth: How many frames the decoder has to hold back to give them in order.
     """
 
     codec: str
@@ -36,7 +35,6 @@ class VideoFormat(NamedTuple):
     width: int
     pixel_format: str | None
     colour: tuple[int, ...]
-    reorder_depth: int
 
 
 def pyav() -> Any:
@@ -96,7 +94,6 @@ def stream_format(stream: Any, file: Source) -> VideoFormat:
         context.width,
         context.pix_fmt,
         tuple(getattr(context, tag) for tag in COLOUR_TAGS),
-        context.reorder_depth,
     )
 
 

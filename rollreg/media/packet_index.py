@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rollreg.errors import DataError
 from rollreg.media.mp4 import open_video, pyav, stream_format
+from rollreg.media.parameter_sets import PARAMETER_TYPES, parameter_sets
 from rollreg.media.sample_table import Packets, read_track
+from rollreg.sources.blame import blaming
 from rollreg.sources.files import RangeReader
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows
@@ -30,7 +33,8 @@ class PacketIndex:
         file: As given.
         format: How the video is encoded.
         description: What a file with copies of its packets has to say, or None if none can.
-        headers: The codec's parameters, by the first packet that they apply to.
+        parameters: The parameter sets of H.264 or HEVC, by the first packet that they apply to.
+        reorder_depth: How many frames a decoder has to hold back to give them in order.
         times: When each frame is shown, in seconds after the first.
         period: The usual time between frames, or None if there is only one.
         offsets: Where each packet starts in the file.
@@ -49,11 +53,10 @@ class PacketIndex:
         self.file = file
         with open_video(file) as stream, file.reader() as reader:
             self.format = stream_format(stream, file)
-            self.headers = {0: self.format.header}
-            self.description, listed = read_track(reader, stream.index)
-            packets = listed or _demux(stream, self.headers)
+            track = read_track(reader, stream.index)
+            self.offsets, self.sizes, ticks, keys, shown = track.packets or _demux(stream)
             tick = float(stream.time_base)
-        self.offsets, self.sizes, ticks, keys, shown = packets
+        self.description = track.description
         if not shown.any():
             raise DataError("has a video stream without frames", file)
         in_order = np.flatnonzero(shown)[ticks[shown].argsort(kind="stable")]
@@ -64,7 +67,25 @@ class PacketIndex:
         self.period = float(np.median(np.diff(self.times))) if len(in_order) > 1 else None
         self.start_of = _decoding_starts(ticks, keys)[in_order].astype(np.int32)
         self.closed: Array = keys & (ticks == np.minimum.accumulate(ticks[::-1])[::-1])
+        self.reorder_depth = int((ticks.argsort(kind="stable") - np.arange(len(ticks))).max())
+        self.parameters = self._parameter_sets(track.header_changes)
         self.nbytes = sum(getattr(value, "nbytes", 0) for value in vars(self).values())
+
+    def _parameter_sets(self, header_changes: Mapping[int, bytes] | None) -> dict[int, bytes]:
+        codec, headers = self.format.codec, {0: self.format.header}
+        if codec not in PARAMETER_TYPES:  # The packets of other codecs repeat their parameters.
+            return {0: b""}
+        if header_changes is None:
+            raise DataError("changes its encoder's settings at an unknown frame", self.file)
+        for offset, header in header_changes.items():
+            if (packet := int(self.offsets.searchsorted(offset))) < len(self.offsets):
+                headers[packet] = header
+        with blaming(self.file, "cannot be decoded"):
+            return {packet: parameter_sets(codec, header) for packet, header in headers.items()}
+
+    def parameters_at(self, packet: int) -> bytes:
+        """Return the parameter sets that apply to a packet, as bytes to put in front of it."""
+        return self.parameters[max(first for first in self.parameters if first <= packet)]
 
     def __len__(self) -> int:
         """Return the number of frames."""
@@ -74,9 +95,9 @@ class PacketIndex:
         """Return a packet's bytes, from the open file."""
         return reader.read(self.offsets.item(packet), self.sizes.item(packet))
 
-    def read_packet(self, reader: RangeReader, packet: int) -> Any:
+    def read_packet(self, reader: RangeReader, packet: int, prefix: bytes = b"") -> Any:
         """Return a packet as PyAV's object, with the padding that FFmpeg may read into."""
-        data = self.read_data(reader, packet)
+        data = prefix + self.read_data(reader, packet)
         padded = pyav().Packet(len(data))
         padded.update(data)
         return padded
@@ -89,14 +110,12 @@ class PacketIndex:
             raise DataError(problem, self.file)
 
 
-def _demux(stream: Any, headers: dict[int, bytes]) -> Packets:
-    """List a stream's packets by reading them all. Changes of parameters are added to `headers`."""
+def _demux(stream: Any) -> Packets:
+    """List a stream's packets by reading them all."""
     facts = array("q")
     columns = len(Packets._fields)
     for packet in stream.container.demux(stream):
         if packet.size and None not in (packet.pts, packet.pos) and not packet.is_corrupt:
-            if packet.has_sidedata("new_extradata"):
-                headers[len(facts) // columns] = bytes(packet.get_sidedata("new_extradata"))
             shown = not packet.is_discard
             facts.extend((packet.pos, packet.size, packet.pts, packet.is_keyframe, shown))
     offsets, sizes, ticks, keys, shown_flags = np.array(facts, np.int64).reshape(-1, columns).T

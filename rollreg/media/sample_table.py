@@ -24,6 +24,7 @@ _EDITS = [
     for width in (4, 8)
 ]
 _DISPLAY_BYTES = 44
+_ENTRY_BYTES = 78  # The fixed fields of a video's sample entry, which its boxes follow.
 _UNEXPECTED = (LookupError, ValueError, ZeroDivisionError, struct.error)
 
 
@@ -57,31 +58,54 @@ class TrackDescription(NamedTuple):
     display: bytes
 
 
-def read_track(reader: RangeReader, track: int) -> tuple[TrackDescription | None, Packets | None]:
-    """Describe a track and list its packets, from the header alone.
+class Track(NamedTuple):
+    """What the header says of a track.
 
-    Returns:
-        No description if the header is unusual, or has several sets of the codec's parameters.
-        No packets then, nor if the table is not the whole story: the file is fragmented, its edits
-        hide or repeat frames, or the table contradicts itself.
+    Attributes:
+        description: None if the header is unusual, or has several sets of the codec's parameters.
+        packets: None if the table is not the whole story: the file is fragmented, its edits hide
+            or repeat frames, or the table contradicts itself.
+        header_changes: The codec's header, by each offset in the file from which another applies.
+            None if there are several, and the table does not say where each applies.
     """
-    description = None
+
+    description: TrackDescription | None
+    packets: Packets | None
+    header_changes: dict[int, bytes] | None
+
+
+def read_track(reader: RangeReader, track: int) -> Track:
+    """Describe a track and list its packets, from the header alone."""
+    found = Track(None, None, {})
     with suppress(*_UNEXPECTED):
         movie = _movie_box(reader)
         trak = dict(_boxes([box for name, box in _boxes(movie) if name == b"trak"][track]))
         boxes, media = dict(_boxes(movie)), dict(_boxes(trak[b"mdia"]))
         table = dict(_boxes(dict(_boxes(media[b"minf"]))[b"stbl"]))
-        if struct.unpack_from(">I", table[b"stsd"], 4) != (1,):
-            return None, None
-        description = TrackDescription(
-            bytes(table[b"stsd"]), bytes(trak[b"tkhd"][-_DISPLAY_BYTES:])
-        )
+        is_fragmented = b"mvex" in boxes
+        if struct.unpack_from(">I", table[b"stsd"], 4) == (1,):
+            display = bytes(trak[b"tkhd"][-_DISPLAY_BYTES:])
+            found = Track(TrackDescription(bytes(table[b"stsd"]), display), None, {})
+        else:
+            found = Track(None, None, None)  # This stands if the changes cannot be read.
+            if not is_fragmented:
+                found = Track(None, None, _header_changes(table))
         packets = _packets(table, reader.size)
         edits = dict(_boxes(trak.get(b"edts", memoryview(b"")))).get(b"elst")
         scale = _ticks_a_second(media[b"mdhd"]) / _ticks_a_second(boxes[b"mvhd"])
-        if b"mvex" not in boxes and (edits is None or _shows_all(edits, packets.ticks, scale)):
-            return description, packets
-    return description, None
+        if not is_fragmented and (edits is None or _shows_all(edits, packets.ticks, scale)):
+            return found._replace(packets=packets)
+    return found
+
+
+def _header_changes(table: dict[bytes, memoryview]) -> dict[int, bytes]:
+    """Return the header of H.264 or HEVC by the offset of each chunk that changes it."""
+    entries = (dict(_boxes(entry[_ENTRY_BYTES:])) for _, entry in _boxes(table[b"stsd"][8:]))
+    headers = [bytes(entry.get(b"avcC") or entry.get(b"hvcC") or b"") for entry in entries]
+    first_chunks, _, numbers = _entries(table[b"stsc"], 3)
+    changes = np.flatnonzero(np.diff(numbers, prepend=0))
+    offsets = _chunk_offsets(table)[first_chunks[changes] - 1].tolist()
+    return {at: headers[number - 1] for at, number in zip(offsets, numbers[changes], strict=True)}
 
 
 def _box_header(data: bytes | memoryview, room: int) -> tuple[bytes, int, int]:
@@ -148,11 +172,14 @@ def _packets(table: dict[bytes, memoryview], file_size: int) -> Packets:
     return Packets(_offsets(table, sizes), sizes, ticks, keys, np.ones(count, bool))
 
 
+def _chunk_offsets(table: dict[bytes, memoryview]) -> Rows:
+    name, dtype = (b"co64", ">i8") if b"co64" in table else (b"stco", ">u4")
+    return _entries(table[name], 1, dtype).ravel()
+
+
 def _offsets(table: dict[bytes, memoryview], sizes: Rows) -> Rows:
     """Return where each packet starts. The file has chunks, in which packets lie end to end."""
-    (chunks,) = (
-        _entries(table[b"co64"], 1, ">i8") if b"co64" in table else _entries(table[b"stco"], 1)
-    )
+    chunks = _chunk_offsets(table)
     firsts, counts, _ = _entries(table[b"stsc"], 3)
     in_chunk = counts[firsts.searchsorted(np.arange(len(chunks)) + 1, "right") - 1]
     if in_chunk.sum() != len(sizes):

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from rollreg.errors import DataError
-from rollreg.media.mp4 import COLOUR_TAGS, VideoFormat, blaming_the_video, pyav
+from rollreg.media.colour import RgbConverter
+from rollreg.media.mp4 import COLOUR_TAGS, blaming_the_video, pyav
 from rollreg.media.packet_index import PacketIndex
 from rollreg.sources.files import RangeReader
 from rollreg.spec import Array
@@ -22,7 +23,6 @@ from rollreg.spec import Array
 MAX_IDLE_DECODERS, MAX_IDLE_BYTES = 64, 512 << 20
 _BYTES_A_PIXEL = 16  # A decoder holds about ten frames, at a byte and a half for each pixel.
 _MAX_AHEAD = 32  # Once so many later frames have come out, the wanted one never will.
-_PADDING = bytes(64)  # FFmpeg may read this far past the end of what it is given.
 
 
 def decode_frames(
@@ -42,7 +42,7 @@ def decode_frames(
         DataError: A frame is damaged, or lies past the end of the file.
     """
     with index.file.reader() as reader, blaming_the_video(index.file):
-        decoder = _IDLE.take(camera, index) or _Decoder(camera, index.format)
+        decoder = _IDLE.take(camera, index) or _Decoder(camera, index)
         for number in frames:
             frame = decoder.frame(index, reader, number)
             yield _grey_samples(frame) if grey16 else decoder.to_rgb(frame)
@@ -59,28 +59,30 @@ def _grey_samples(frame: Any) -> Array:
 class _Decoder:
     """A decoder for one format, which goes on from where it stands if that is the shortest way."""
 
-    def __init__(self, camera: Hashable, format: VideoFormat) -> None:
-        self.camera, self.format = camera, format
+    def __init__(self, camera: Hashable, index: PacketIndex) -> None:
+        format = index.format
+        self.camera, self.format, self.reorder_depth = camera, format, index.reorder_depth
         self.nbytes = format.height * format.width * _BYTES_A_PIXEL
         self.index: PacketIndex | None = None
         self._context = context = pyav().CodecContext.create(format.decoder, "r")
-        context.extradata, context.reorder_depth = format.header or None, format.reorder_depth
+        context.extradata = format.header or None
+        context.options = {"has_b_frames": str(self.reorder_depth)}
         context.height, context.width = format.height, format.width
         for tag, value in zip(COLOUR_TAGS, format.colour, strict=True):
             setattr(context, tag, value)
         # The loader's threads share out the frames, and a fork would lose threads of FFmpeg's.
         context.thread_count = 1
         context.open()
-        self._scaler = pyav().video.reformatter.VideoReformatter()
+        self.to_rgb = RgbConverter()
         self._first_packet = 0
         self._next_packet: int | None = None  # None once it is drained.
         self._last_frame = -1
         self._ahead: dict[int, Any] = {}
 
-    def to_rgb(self, frame: Any) -> Array:
-        """Convert a decoded frame to uint8 (H, W, 3)."""
-        pixels: Array = self._scaler.reformat(frame, format="rgb24", threads=1).to_ndarray()
-        return pixels
+    def can_read(self, camera: Hashable, index: PacketIndex) -> bool:
+        """Return whether it belongs to this camera, and is set up for this video's encoding."""
+        same_encoding = self.format == index.format and self.reorder_depth >= index.reorder_depth
+        return self.camera == camera and same_encoding
 
     def frame(self, index: PacketIndex, reader: RangeReader, number: int) -> Any:
         """Decode the frame that has this number."""
@@ -127,23 +129,13 @@ class _Decoder:
 
     def _feed(self, index: PacketIndex, reader: RangeReader, number: int, wanted: int) -> Any:
         """Decode one packet on the way to the frame `wanted`, and return what comes out."""
-        packet = index.read_packet(reader, number)
+        # A decoder keeps its parameter sets through a flush, and another file may have set them.
+        is_start = number == self._first_packet or number in index.parameters
+        packet = index.read_packet(reader, number, index.parameters_at(number) if is_start else b"")
         packet.pts = frame = index.frame_of.item(number)
         if self.format.codec == "h264":  # In HEVC, a higher layer may refer to such a frame.
             self._context.skip_frame = "NONREF" if frame < wanted else "DEFAULT"
-        starting = number == self._first_packet or number in index.headers
-        if starting and self.format.codec in ("h264", "hevc"):
-            # These keep parameters through a flush, and another file may have replaced them.
-            _attach_header(packet, index.headers[max(n for n in index.headers if n <= number)])
         return self._context.decode(packet)
-
-
-def _attach_header(packet: Any, header: bytes) -> None:
-    packets = pyav().packet
-    kind = packets.packet_sidedata_type_from_literal("new_extradata")
-    side_data = packets.PacketSideData(kind, len(header + _PADDING))
-    side_data.update(header + _PADDING)
-    packet.set_sidedata(side_data)
 
 
 class _IdleDecoders:
@@ -160,7 +152,7 @@ class _IdleDecoders:
     def take(self, camera: Hashable, index: PacketIndex) -> _Decoder | None:
         """Hand out a decoder that can read this video, best one that read it last."""
         with self._lock:
-            fitting = [d for d in self.decoders if d.camera == camera and d.format == index.format]
+            fitting = [decoder for decoder in self.decoders if decoder.can_read(camera, index)]
             if not fitting:
                 return None
             chosen = max(reversed(fitting), key=lambda decoder: decoder.index is index)

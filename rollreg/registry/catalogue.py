@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import platformdirs
+import tomli
 
 from rollreg.errors import DataError, OutputError, UsageError
 from rollreg.format import NamedDataset
@@ -40,7 +40,7 @@ def read_catalogue(path: Path | None) -> list[NamedDataset]:
     if path is None or not os.path.exists(path):
         return []
     try:
-        document = tomllib.loads(locate(path).read_text())
+        document = tomli.loads(locate(path).read_text())
         if (version := document.get("version", VERSION)) != VERSION:
             raise ValueError(f"it has version {version!r}: upgrade rollreg")
         for key in document.keys() - {"version", "datasets"}:

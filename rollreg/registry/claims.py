@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from rollreg.errors import FormatError, UnknownNameError
 from rollreg.registry.plugins import Plugin, PluginProblem
@@ -12,7 +13,8 @@ from rollreg.support.names import unknown_name
 T = TypeVar("T")
 
 
-class Claim(NamedTuple, Generic[T]):
+@dataclass(frozen=True)
+class Claim(Generic[T]):
     """A name, what it stands for, and the plugin that says so."""
 
     name: str

@@ -1,12 +1,13 @@
 """Changing one table of a TOML file, and leaving every other line and every comment as it is.
 
 Editing with tomlkit drops the comment above the next table, mixes line ends, and gives wrong values
-in a file with dotted keys. So it only renders the new table, and `tomllib` finds the old lines.
+in a file with dotted keys. So it only renders the new table, and `tomli` finds the old lines.
 """
 
-import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import tomli
 
 Keys = tuple[str, ...]
 
@@ -31,7 +32,7 @@ def with_table(text: str, keys: Keys, table: Mapping[str, Any] | None) -> str:
             new = ""
     spaced = not new or not kept or not kept[-1].strip()
     result = "".join([*kept, "" if spaced else newline, new])
-    found = tomllib.loads(result)
+    found = tomli.loads(result)
     for key in keys[:-1]:
         found = found.get(key, {})
     if (keys[-1] in found) != (table is not None):
@@ -53,8 +54,8 @@ def _rendered(keys: Keys, table: Mapping[str, Any]) -> str:
 
 def _parsed(text: str) -> dict[str, Any] | None:
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError:
         return None
 
 

@@ -5,9 +5,12 @@ Only a fault of the data may become a `DataError`, since episodes are skipped fo
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import numpy as np
 
 from rollreg.errors import (
     ChangedFileError,
@@ -15,15 +18,45 @@ from rollreg.errors import (
     MachineError,
     PluginError,
     RollregError,
+    add_note,
     machine_failure,
 )
 
-__all__ = ["blamed", "blaming", "is_data_fault", "machine_failure", "note_if_bug"]
+__all__ = ["blamed", "blaming", "is_bug", "is_data_fault", "machine_failure", "note_if_bug"]
 
 # No content of a file makes a parser raise these.
 _BUGS = (NameError, ImportError)
 # Odd content can cause these too, but in code that we do not know, a slip is more likely.
 _LIKELY_BUGS = (AttributeError, TypeError, AssertionError, NotImplementedError)
+# What parsed content consists of. A damaged file can put one of these in the place of another.
+_PARSED_TYPES = (
+    type(None),
+    bool,
+    int,
+    float,
+    str,
+    bytes,
+    list,
+    tuple,
+    dict,
+    np.ndarray,
+    np.generic,
+)
+_WRONG_CALL = re.compile(r"(keyword|keyword-only|positional) argument|takes no arguments")
+
+
+def is_bug(error: BaseException) -> bool:
+    """Return whether an error shows that code is wrong or does not fit a library's version.
+
+    That is a missing name, module or attribute, or a call that does not fit the function.
+    """
+    if isinstance(error, RollregError):
+        return False
+    if isinstance(error, AttributeError):
+        return error.name is None or not isinstance(error.obj, _PARSED_TYPES)
+    if isinstance(error, TypeError):
+        return bool(_WRONG_CALL.search(str(error)))
+    return isinstance(error, _BUGS)
 
 
 def is_data_fault(error: BaseException) -> bool:
@@ -59,11 +92,11 @@ def blamed(error: Exception, file: object, problem: str, *, plugin: str | None =
         return MachineError.of(file, failure)
     if isinstance(error, RollregError | Warning):  # The user has made warnings errors.
         return error
-    if isinstance(error, _BUGS) or (plugin and isinstance(error, _LIKELY_BUGS)):
+    if is_bug(error) or (plugin and isinstance(error, _LIKELY_BUGS)):
         trace = "".join(traceback.format_exception(error)).rstrip()
         return PluginError(
-            f"{plugin or 'the reader'} has a bug: {type(error).__name__}: {error}. "
-            f"It came up while reading {file}\n{trace}"
+            f"{plugin or 'rollreg or a library that it calls'} has a bug: {type(error).__name__}: "
+            f"{error}. It came up while reading {file}\n{trace}"
         )
     return DataError(f"{problem}: {type(error).__name__}: {error}", file)
 
@@ -76,7 +109,7 @@ def note_if_bug(error: Exception, column: type) -> None:
     package = column.__module__.partition(".")[0]
     is_slip = isinstance(error, _BUGS + _LIKELY_BUGS) and not isinstance(error, RollregError)
     if is_slip and package != "rollreg":
-        error.add_note(f"The plugin {package!r} has a bug: its {column.__name__} raised this")
+        add_note(error, f"The plugin {package!r} has a bug: its {column.__name__} raised this")
 
 
 @contextmanager

@@ -6,10 +6,11 @@ import io
 import os
 from abc import ABC, abstractmethod
 from stat import S_ISDIR
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from rollreg.errors import DataError, MachineError, MissingFileError, machine_failure
 from rollreg.sources.holds import hold, is_cached_file, note_use

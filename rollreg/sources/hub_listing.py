@@ -16,7 +16,7 @@ from rollreg.errors import UsageError
 from rollreg.support.extras import require
 
 _PLACE = re.compile(
-    r"(?:(?P<kind>dataset|space|model)s/)?+(?P<name>[^/@]+/[^/@]+)"
+    r"(?:(?P<kind>dataset|space|model)s/|(?!(?:dataset|space|model)s/))(?P<name>[^/@]+/[^/@]+)"
     r"(?:@(?P<revision>refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(?P<path>.*))?",
     re.DOTALL,
 )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -150,6 +152,15 @@ def _connect(scheme: str, url: str) -> tuple[Any, str]:
         raise UsageError(f"cannot open {url}: {error}. {advice}") from error
     # `url_to_fs` would take a "::" in a file's name for a link to another store.
     return kind(**kind._get_kwargs_from_urls(url)), kind._strip_protocol(url)
+
+
+def _forget_event_loop() -> None:
+    """Drop fsspec's event loop, whose thread a forked child lacks. fsspec 2025.3.2 does so too."""
+    if asyn := sys.modules.get("fsspec.asyn"):
+        asyn.reset_lock()
+
+
+os.register_at_fork(after_in_child=_forget_event_loop)
 
 
 def _list(fs: Any, folder: str) -> dict[str, Mapping[str, Any]]:

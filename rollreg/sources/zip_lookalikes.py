@@ -39,8 +39,8 @@ class Lookalikes:
     """
 
     def __init__(self, tail: bytes, mask: bytes, members: list[tuple[int, int, int]]) -> None:
-        self._size, self._mask, self._members = len(tail), int.from_bytes(mask), members
-        self._expected = int.from_bytes(tail) & self._mask
+        self._size, self._mask, self._members = len(tail), int.from_bytes(mask, "big"), members
+        self._expected = int.from_bytes(tail, "big") & self._mask
 
     @classmethod
     def of(cls, file: RangeReader, names: Sequence[str]) -> Lookalikes | None:
@@ -67,7 +67,7 @@ class Lookalikes:
         if file.size < self._size:
             return None
         tail = file.read(file.size - self._size, self._size)
-        if int.from_bytes(tail) & self._mask != self._expected:
+        if int.from_bytes(tail, "big") & self._mask != self._expected:
             return None
         wanted, low, high = [], file.size, 0
         for at, header_size, size in self._members:

@@ -6,9 +6,10 @@ the keys, which settles that digit of each wanted value.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from rollreg import kernels
 from rollreg.spec import Array, is_float

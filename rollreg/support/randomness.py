@@ -36,7 +36,7 @@ def uniform(keys: Keys, label: ArrayLike | str) -> NDArray[np.float64]:
 
 def fresh_seed() -> int:
     """Return a seed from the operating system, which forked processes do not share."""
-    return int.from_bytes(os.urandom(8))
+    return int.from_bytes(os.urandom(8), "big")
 
 
 def _scramble(bits: Keys) -> Keys:
@@ -48,7 +48,7 @@ def _scramble(bits: Keys) -> Keys:
 
 @lru_cache(maxsize=1024)
 def _text_key(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8])
+    return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8], "big")
 
 
 def permutation(count: int, seed: int, epoch: int = 0) -> NDArray[np.int64]:

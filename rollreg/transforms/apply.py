@@ -72,10 +72,7 @@ class Apply(Transform):
         return state | {"function": Portable(self.function)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        function = state["function"]  # An earlier release pickled it bare.
-        vars(self).update(
-            state, function=function.function if isinstance(function, Portable) else function
-        )
+        vars(self).update(state, function=state["function"].function)
 
     @cached_property
     def _probed(self) -> dict[Spec, bool]:

@@ -5,11 +5,12 @@ import os
 import re
 import subprocess
 import sys
-import tomllib
 
 import click
 import numpy as np
 import pytest
+import tomli
+from ruamel.yaml import YAML
 
 import rollreg as rr
 from rollreg.cli.main import main
@@ -134,7 +135,7 @@ def test_sample_prints_only_the_path_to_open(format):
 def test_new_plugin_writes_a_package_whose_tests_pass(tmp_path):
     assert "pip install -e" in cli("new-plugin", "my-lab").stdout
     package = tmp_path / "rollreg-my-lab"
-    project = tomllib.loads((package / "pyproject.toml").read_text())["project"]
+    project = tomli.loads((package / "pyproject.toml").read_text())["project"]
     ((name, module),) = project["entry-points"]["rollreg"].items()
     # What pip would add. `.ci/check-new-plugin` has pip do it.
     (about := package / "src/rollreg_my_lab-0.1.0.dist-info").mkdir()
@@ -145,6 +146,11 @@ def test_new_plugin_writes_a_package_whose_tests_pass(tmp_path):
     result = subprocess.run(command, cwd=package, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
     assert int(re.search(r"(\d+) passed", result.stdout)[1]) > 10
+    assert "benchmark 'deadzone': 2 tests" in result.stdout
+    workflow = YAML(typ="safe").load(package / ".github/workflows/ci.yml")
+    steps = workflow["jobs"]["test"]["steps"]
+    assert {"run": "pytest tests"} in steps
+    assert {"ROLLREG_SOURCE": "${{ vars.ROLLREG_SOURCE }}"} in [step.get("env") for step in steps]
 
 
 def test_a_closed_pipe_ends_quietly():

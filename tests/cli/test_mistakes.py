@@ -3,12 +3,15 @@
 import shlex
 import sys
 
+import click
 import pytest
 
 import rollreg as rr
 import rollreg_hdf5
 from rollreg.cli import inspecting
 from tests.helpers import cli, contents, sample
+
+CLICK_SUGGESTS_COMMANDS = hasattr(click.exceptions, "NoSuchCommand")  # From click 8.4.
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +78,7 @@ MISTAKES = {
     "sample pnog new": (2, "Did you mean 'pong'?"),
     "sample pong one": (1, "choose a new one"),
     "formats pnog": (2, "Did you mean 'pong'?"),
-    "datasets ad": (2, "Did you mean 'add'?"),
+    "datasets ad": (2, "Did you mean 'add'?" if CLICK_SUGGESTS_COMMANDS else "No such command"),
     "new-plugin 'My Lab'": (2, "like my-lab"),
     "new-plugin pong": (2, "choose another name"),
     "new-plugin pooling": (2, "choose another name"),

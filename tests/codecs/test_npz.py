@@ -246,8 +246,8 @@ class TestLookalikes:
         np.savez_compressed(path, **ARRAYS)
         sound, refused = path.read_bytes(), 0
         for bit in range(8 * len(sound)):
-            damaged = int.from_bytes(sound) ^ 1 << bit
-            rewrite(path, damaged.to_bytes(len(sound)))
+            damaged = int.from_bytes(sound, "big") ^ 1 << bit
+            rewrite(path, damaged.to_bytes(len(sound), "big"))
             try:
                 assert identical(as_a_later_step(path), ARRAYS)
             except rr.DataError as error:

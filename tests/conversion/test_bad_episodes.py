@@ -179,8 +179,9 @@ def test_only_a_fault_of_the_data_is_skipped(place, failure, monkeypatch):
 
 def test_a_slip_in_a_column_is_called_its_plugins_bug(place, monkeypatch):
     monkeypatch.setattr(Failing, "failure", NameError("name 'slip' is not defined"))
-    with pytest.raises(NameError, match="The plugin 'tests' has a bug: its Failing raised this"):
+    with pytest.raises(NameError, match="slip") as info:
         rr.convert(rr.Dataset({"x": Failing()}, [2] * 4), place / "out", "packed", on_error="skip")
+    assert "The plugin 'tests' has a bug: its Failing raised this" in info.value.__notes__
 
 
 def test_a_source_that_is_unmounted_midway_is_not_skipped(source, place, tmp_path):

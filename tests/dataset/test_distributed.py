@@ -34,7 +34,8 @@ trainer = lightning.Trainer(
     accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, limit_train_batches=4,
     logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False,
 )
-with warnings.catch_warnings(record=True, action="always") as caught:
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
     trainer.fit(model := Listener(), loader)
     for unsharded in (data.batches(4), data.batches(4, shard=(0, 1))):
         list(unsharded), list(unsharded)

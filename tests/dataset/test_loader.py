@@ -149,7 +149,7 @@ def test_a_state_of_another_loader_is_refused(make, cause):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"version": 2}, {"batch": 8}, {"batch": -1}, {"epoch": None}, {"seed": "1"}], ids=str
+    "damage", [{"version": 3}, {"batch": 8}, {"batch": -1}, {"epoch": None}, {"seed": "1"}], ids=str
 )
 def test_a_damaged_state_is_refused(damage):
     loader = numbers().batches(8)
@@ -248,7 +248,8 @@ def test_a_source_that_is_slow_to_shuffle_is_warned_of_once(tmp_path):
     rr.convert(numbers(), tmp_path / "slow", "npz", compress=True)
     rr.convert(numbers(), tmp_path / "fast", "packed")
     slow = rr.open(tmp_path / "slow")
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         list(slow.batches(4))
         list(rr.open(tmp_path / "fast").batches(4, shuffle=True))
         assert not caught

@@ -150,7 +150,8 @@ def test_a_loop_that_keeps_leaving_an_epoch_early_is_warned_of_once(taken, loops
 
 def test_leaving_early_is_no_mistake_if_the_epoch_is_set_or_nothing_is_shuffled():
     shuffled, plain = numbers().batches(4, shuffle=True), numbers().batches(4)
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         for epoch in range(4):
             shuffled.set_epoch(epoch)
             list(islice(shuffled, 3)), list(islice(plain, 3))

@@ -56,9 +56,15 @@ def write_video(path, frames, encoder="libx264", fps=FPS, ticks=None, muxer=None
 
 
 def played(path):
-    """A video's frames as PyAV gives them in order."""
+    """A video's frames as PyAV gives them in order. Before version 16, it has to be told BT.709."""
+
+    def pixels(frame):
+        tags = {"src_colorspace": "ITU709", "dst_colorspace": "ITU601"}
+        tags |= {"src_color_range": frame.color_range}
+        return frame.to_ndarray(format="rgb24", **(tags if frame.colorspace == 1 else {}))
+
     with av.open(str(path)) as container:
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+        return np.stack([pixels(frame) for frame in container.decode(video=0)])
 
 
 def write_dataset(root, version="v2.1", lengths=(5, 9, 4), **video_options):

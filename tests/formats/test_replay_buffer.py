@@ -28,23 +28,34 @@ LAYOUTS = {
     "fortran": {"order": "F"},
     "filtered": {"filters": numcodecs.Delta("u1")},
     "cut in every axis": {"chunks": (5, 7, 20, 2)},
-    "nested keys": {"chunk_key_encoding": {"name": "v2", "separator": "/"}},
+    "nested keys": {"separator": "/"},
     "big-endian": {"dtype": ">f4"},
-    "version 3": {"zarr_format": 3, "compressors": "auto"},
-    "sharded": {"zarr_format": 3, "compressors": "auto", "shards": (10, 16, 20, 3)},
 }
+HAS_ZARR_3 = not zarr.__version__.startswith("2.")
+if HAS_ZARR_3:
+    LAYOUTS["version 3"] = {"zarr_format": 3, "compressors": "auto"}
+    LAYOUTS["sharded"] = LAYOUTS["version 3"] | {"shards": (10, 16, 20, 3)}
+
+
+def add_array(root, name, values, separator=None, **layout):
+    """Store an array through zarr 2 or 3. `layout` has the options of zarr 3's `create_array`."""
+    layout = {"shape": values.shape, "dtype": values.dtype} | layout
+    if HAS_ZARR_3:
+        keys = {"chunk_key_encoding": {"name": "v2", "separator": separator}} if separator else {}
+        array = root.create_array(name, **layout, **keys)
+    else:
+        layout["compressor"] = layout.pop("compressors", "default")
+        layout["filters"] = [layout["filters"]] if "filters" in layout else None
+        array = root.create(name, dimension_separator=separator, **layout)
+    array[...] = values
 
 
 def write_store(path, frames=FRAMES, ends=ENDS, zarr_format=2, **layout):
-    root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
-    layout = {
-        "dtype": frames.dtype,
-        "chunks": (5, *frames.shape[1:]),
-        "compressors": numcodecs.Blosc(),
-    } | layout
-    root.create_array("data/img", shape=frames.shape, **layout)[:] = frames
-    root.create_array("data/action", data=np.arange(1.0, len(frames) + 1), chunks=(8,))
-    root.create_array("meta/episode_ends", data=np.array(ends))
+    root = zarr.open_group(path, mode="w", **({"zarr_format": zarr_format} if HAS_ZARR_3 else {}))
+    usual = {"chunks": (5, *frames.shape[1:]), "compressors": numcodecs.Blosc()}
+    add_array(root, "data/img", frames, **usual | layout)
+    add_array(root, "data/action", np.arange(1.0, len(frames) + 1), chunks=(8,))
+    add_array(root, "meta/episode_ends", np.array(ends))
     return root
 
 
@@ -146,10 +157,10 @@ def test_umis_jpeg_xl_frames(tmp_path, either_size, monkeypatch):
 def test_groups_text_and_metadata(tmp_path):
     root = write_store(tmp_path)
     root.attrs["fps"] = 10
-    root.create_array("data/obs/state", data=np.ones((23, 2)))
-    root.create_array("data/task", shape=(23,), dtype=str)[:] = "pousse é"
-    root.create_array("meta/success", data=np.array([True, False, True, True]))
-    root.create_array("meta/seed", data=np.array(7))
+    add_array(root, "data/obs/state", np.ones((23, 2)))
+    add_array(root, "data/task", np.full(23, "pousse é", object), dtype=str)
+    add_array(root, "meta/success", np.array([True, False, True, True]))
+    add_array(root, "meta/seed", np.array(7))
     data = rr.open(tmp_path)
     assert (data[22]["task"], data[22]["obs/state"].tolist()) == ("pousse é", [1, 1])
     assert dict(data.meta) == {"fps": 10, "seed": 7}
@@ -323,3 +334,12 @@ def test_push_t_to_lerobot_and_back(real_data, tmp_path):
     original = rr.open(source).subset([0, 1])
     assert_same(episodes(rr.open(back).select(*original.specs)), episodes(original))
     assert zarr.open_group(back, mode="r")["meta/episode_ends"][:].tolist() == [161, 279]
+
+
+def test_format_3_under_zarr_2_blames_the_library(tmp_path, monkeypatch):
+    write_store(tmp_path)
+    (tmp_path / "data/img/.zarray").unlink()
+    (tmp_path / "data/img/zarr.json").write_text('{"zarr_format": 3, "node_type": "array"}')
+    monkeypatch.setattr(zarr, "__version__", "2.18.3")
+    with pytest.raises(rr.MissingExtraError, match=r"format 3, which zarr 2\.18\.3 cannot read"):
+        rr.open(tmp_path, "replay-buffer")

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -84,6 +85,8 @@ def test_tfds_loads_bridge_with_its_jpeg_files_untouched(real_data, tmp_path):
 )
 def test_every_dtype_survives(tmp_path, shapes):
     dtypes = DTYPES + ["u4"] * (shapes[0] == shapes[1] != (0,))
+    if version("tensorflow").startswith("2.15."):  # It cannot decode raw bytes as these.
+        dtypes = [dtype for dtype in dtypes if np.dtype(dtype).name not in ("uint32", "uint64")]
     data = rr.from_episodes(
         {np.dtype(dtype).name: random_bits(dtype, 2, *shape) for dtype in dtypes}
         for shape in shapes

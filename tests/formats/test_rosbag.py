@@ -109,8 +109,8 @@ def test_wrong_options(tmp_path, options, cause):
         ("mono8", FRAMES[0, ..., 0], FRAMES[0, ..., :1]),
         (
             "16UC1",
-            (FRAMES[0, ..., 0] * np.uint16(3)).astype(">u2"),
-            FRAMES[0, ..., :1] * np.uint16(3),
+            (FRAMES[0, ..., 0].astype("u2") * 3).astype(">u2"),
+            FRAMES[0, ..., :1].astype("u2") * 3,
         ),
         ("32FC1", FRAMES[0, ..., 0].astype("f4"), FRAMES[0, ..., :1].astype("f4")),
     ],
@@ -123,7 +123,7 @@ def test_encodings_and_strides(tmp_path, encoding, stored, expected, padding):
 
 
 def test_compressed_frames_pass_through(tmp_path):
-    files, depth = list(map(jpeg, FRAMES)), FRAMES[0, ..., :1] * np.uint16(200)
+    files, depth = list(map(jpeg, FRAMES)), FRAMES[0, ..., :1].astype("u2") * 200
     stored_depth = compressed(bytes(12) + encode_png(depth), "16UC1; compressedDepth png")
     messages = [(100 * n, "/cam", compressed(file)) for n, file in enumerate(files)]
     messages += [(100 * n, "/depth", stored_depth) for n in range(8)]

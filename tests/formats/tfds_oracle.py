@@ -57,12 +57,14 @@ def load(folder, split="train", exact_jpeg=()):
 
 
 def assert_tfds_reads(folder, dataset, split="train", exact_jpeg=()):
-    """TFDS gives every field of the dataset, and the two flags. Return each episode's metadata."""
+    """TFDS gives every field of the dataset, and those that are added. Return the metadata."""
     found = load(folder, split, exact_jpeg)
     for (steps, _), episode in zip(found, dataset.episodes, strict=True):
         numbers = np.arange(len(episode))
         expected = {"is_first": numbers == 0, "is_last": numbers == len(episode) - 1}
         expected |= episode.read()
+        if "instruction" in expected:
+            expected.setdefault("language_instruction", expected["instruction"])
         assert_same(steps, [{name: v[n, ...] for name, v in expected.items()} for n in numbers])
     return [meta for _, meta in found]
 

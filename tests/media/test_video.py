@@ -12,7 +12,7 @@ import rollreg as rr
 from rollreg.media import packet_index, video_decoding
 from rollreg.media.clips import Clip, write_clips
 from rollreg.media.packet_index import PacketIndex
-from rollreg.media.sample_table import read_track
+from rollreg.media.sample_table import Track, read_track
 from rollreg.media.video_decoding import decode_frames
 from rollreg.testing import assert_same
 from tests.formats.lerobot_helpers import ENCODINGS, numbered_frames, played, write_video
@@ -69,9 +69,9 @@ def test_the_header_lists_the_packets_that_ffmpeg_reads(videos, monkeypatch):
     from_header = {name: index_of(path) for name, path in videos.items()}
     for name, index in from_header.items():
         with index.file.reader() as reader:
-            listed = read_track(reader, 0)[1] is not None
+            listed = read_track(reader, 0).packets is not None
         assert listed == (name not in ("fragmented", "hidden start"))
-    monkeypatch.setattr(packet_index, "read_track", lambda reader, track: (None, None))
+    monkeypatch.setattr(packet_index, "read_track", lambda reader, track: Track(None, None, {}))
     for name, path in videos.items():
         for key, value in vars(index_of(path)).items():
             if isinstance(value, np.ndarray):

@@ -4,11 +4,11 @@ import json
 import os
 import re
 import shutil
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import tomli
 
 import rollreg as rr
 from rollreg.registry import catalogue
@@ -135,7 +135,7 @@ def test_version_1_is_read(tmp_path):
 
 def test_a_new_file_has_a_version(data):
     cli("datasets", "add", "ours", "data")
-    written = tomllib.loads(catalogue.user_catalogue().read_text())
+    written = tomli.loads(catalogue.user_catalogue().read_text())
     assert written == {"version": 1, "datasets": {"ours": {"source": str(data)}}}
 
 
@@ -175,7 +175,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("text", LAYOUTS.values(), ids=LAYOUTS)
 def test_edits_keep_every_comment_and_every_other_entry(tmp_path, text):
-    file, before = tmp_path / "rollreg.toml", tomllib.loads(text)["datasets"]
+    file, before = tmp_path / "rollreg.toml", tomli.loads(text)["datasets"]
     options = {"a b": {"c": [1, "#"]}, "text": 'a\n"\\\x1b', "on": False}
     for name in [*before, "new.one"]:
         others = {key: entry for key, entry in before.items() if key != name}
@@ -186,8 +186,8 @@ def test_edits_keep_every_comment_and_every_other_entry(tmp_path, text):
         catalogue.remove_entry(file, name)
         removed = file.read_bytes().decode()
         entry = {"source": "new", "options": options}
-        assert tomllib.loads(added)["datasets"] == others | {name: entry}
-        assert tomllib.loads(removed)["datasets"] == others
+        assert tomli.loads(added)["datasets"] == others | {name: entry}
+        assert tomli.loads(removed)["datasets"] == others
         for edited in (added, removed):
             assert re.findall("# .*", edited) == re.findall("# .*", text)
             assert edited.count("\r\n") == (edited.count("\n") if "\r" in text else 0)

@@ -21,6 +21,12 @@ def http(status):
     return urllib.error.HTTPError("http://127.0.0.1/x", status, "", {}, None)
 
 
+def raised(call):
+    with pytest.raises((AttributeError, TypeError)) as info:
+        call()
+    return info.value
+
+
 def wrapped(outer, inner):
     outer.__cause__ = inner
     return outer
@@ -43,6 +49,11 @@ def wrapped(outer, inner):
         (zipfile.BadZipFile(), rr.DataError, rr.DataError),
         (KeyError("obs"), rr.DataError, rr.DataError),
         (TypeError(), rr.DataError, PluginError),
+        (raised(lambda: [].get), rr.DataError, PluginError),
+        (raised(lambda: os.reorder_depth), PluginError, PluginError),
+        (raised(lambda: setattr(object(), "reorder_depth", 1)), PluginError, PluginError),
+        (raised(lambda: os.getcwd(threads=1)), PluginError, PluginError),
+        (raised(lambda: system()), PluginError, PluginError),
         (NameError("nq"), PluginError, PluginError),
         (rr.UsageError("wrong option"), rr.UsageError, rr.UsageError),
     ],

@@ -40,7 +40,8 @@ def as_if_huge(counters=1 << 21):
 def assert_describes(found, values):
     values = values.astype("f8")
     values[np.isinf(values)] = np.nan
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         assert_same([found.min, found.max], [np.nanmin(values, 0), np.nanmax(values, 0)])
         assert_same(found.quantile(LEVELS), np.nanquantile(values, LEVELS, axis=0))
         rounding = 1e-13 * np.nanmax(np.abs(values), initial=0)
