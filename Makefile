@@ -1,17 +1,27 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
+OLDEST_TESTS := $(addprefix tests/,codecs compatibility conversion dataset formats media) \
+	--ignore tests/dataset/test_distributed.py
 
-.PHONY: demo test test-interop lint bench docs
+.PHONY: demo test test-quick test-oldest test-interop lint bench docs
 
 demo: .venv/core-installed
 	$(BIN)/rollreg demo
 
 test: .venv/test-installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest $(IN_PARALLEL) $(PYTEST_FLAGS)
 
-test-interop: .venv/test-installed .venv-zarr2/installed
-	tests/interop/environments.sh
+test-quick: .venv/test-installed
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow' $(PYTEST_FLAGS)
+
+test-oldest: .venv/test-installed
+	tests/environments.sh oldest
+	.venv-oldest/bin/pytest $(IN_PARALLEL) $(OLDEST_TESTS) $(PYTEST_FLAGS)
+
+test-interop: .venv/test-installed
+	tests/environments.sh oldest lerobot-v3 lerobot-v2
 	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv-robomimic robomimic==0.3.0
 	$(BIN)/pytest tests/interop $(PYTEST_FLAGS)
 
@@ -29,12 +39,6 @@ docs: .venv/test-installed
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
-
-# Diffusion Policy pins zarr 2, which cannot share an environment with zarr 3.
-.venv-zarr2/installed:
-	$(PYTHON) -m venv .venv-zarr2
-	.venv-zarr2/bin/pip install --quiet zarr==2.18.7 'numcodecs<0.16'
-	touch $@
 
 .venv/core-installed: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .

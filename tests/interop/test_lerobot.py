@@ -1,8 +1,9 @@
-"""rollreg and LeRobot itself agree: LeRobot 0.6.1 on v3.0, and 0.3.3 on v2.1.
+"""rollreg and LeRobot itself agree: LeRobot 0.7.1 on v3.0, and 0.3.3 on v2.1.
 
-`tests/interop/environments.sh` builds their environments.
+`tests/environments.sh` builds their environments.
 """
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -36,15 +37,17 @@ def version(request):
 
 def run(script, version, folder, *arguments):
     python = ROOT / ENVIRONMENTS[version] / "bin/python"
-    assert python.exists(), "run tests/interop/environments.sh first"
+    assert python.exists(), "run tests/environments.sh first"
+    hub = {"HF_HOME": os.path.join(os.environ["ROLLREG_CACHE"], "hf"), "HF_HUB_OFFLINE": "1"}
     result = subprocess.run(
         [python, Path(__file__).with_name(script), folder, *map(str, arguments)],
-        env=os.environ | {"HF_HOME": str(folder.parent / "hf"), "HF_HUB_OFFLINE": "1"},
+        env=os.environ | hub,
         capture_output=True,
         text=True,
         check=False,
     )
     assert result.returncode == 0, result.stderr[-4000:]
+    return result.stdout
 
 
 def read_with_lerobot(folder, version, windowed):
@@ -201,3 +204,10 @@ def test_lerobot_merges_splits_trains_on_and_records_onto_what_was_written(tmp_p
     assert numbers("split/second") == (steps[12:21] + steps[32:],) * 2
     assert numbers("extended") == (steps + [1] * 3, steps + [255] * 3)
     assert rr.open(folder / "extended")[-1]["observation.instruction"] == "new"
+
+
+def test_act_trains_on_video_that_rollreg_reads_in_lerobots_environment(real_data):
+    losses = json.loads(run("train_act.py", "v3.0", real_data / "lerobot-so101").splitlines()[-1])
+    assert len(losses) == 12
+    assert np.isfinite(losses).all()
+    assert np.mean(losses[-3:]) < np.mean(losses[:3]) / 2

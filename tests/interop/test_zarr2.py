@@ -1,6 +1,6 @@
 """rollreg and zarr 2, which Diffusion Policy and UMI pin, read each other's stores.
 
-`ROLLREG_ZARR2_PYTHON` names a Python that has zarr 2. By default it is that of `.venv-zarr2`.
+`ROLLREG_ZARR2_PYTHON` names a Python that has zarr 2. By default it is that of `.venv-oldest`.
 """
 
 import os
@@ -33,7 +33,7 @@ for length in (70, 1, 129):
 
 
 def with_zarr_2(code, *arguments):
-    python = os.environ.get("ROLLREG_ZARR2_PYTHON", ROOT / ".venv-zarr2/bin/python")
+    python = os.environ.get("ROLLREG_ZARR2_PYTHON", ROOT / ".venv-oldest/bin/python")
     program = f"import sys, zarr, numpy as np\nassert zarr.__version__[0] == '2'\n{code}"
     result = subprocess.run([python, "-c", program, *arguments], capture_output=True, check=False)
     assert result.returncode == 0, result.stderr.decode()

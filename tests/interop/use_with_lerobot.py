@@ -1,4 +1,4 @@
-"""Work on a dataset with LeRobot 0.6.1's own tools: `python use_with_lerobot.py FOLDER`.
+"""Work on a dataset with LeRobot 0.7.1's own tools: `python use_with_lerobot.py FOLDER`.
 
 `FOLDER/written` has four episodes, with a camera of 64 x 64 pixels, a state, an action and text.
 It is merged with itself into `FOLDER/merged`, split into `FOLDER/split/*`, and trained on. Then a
@@ -17,10 +17,10 @@ from lerobot.utils.constants import DEFAULT_FEATURES
 
 # VQ-BeT asks for a window of every observation. These options make it tiny, and keep it offline.
 TRAINING = """
-    --policy.type=vqbet --policy.device=cpu --policy.push_to_hub=false --wandb.enable=false
+    --policy.type=vqbet --policy.device=cpu --policy.push_to_hub=false
     --policy.pretrained_backbone_weights=null --policy.crop_shape=[56,56] --policy.n_obs_steps=2
     --policy.gpt_n_layer=1 --policy.n_vqvae_training_steps=1 --dataset.repo_id=local/test
-    --steps=3 --batch_size=2 --num_workers=0 --save_checkpoint=false
+    --steps=3 --batch_size=2 --num_workers=0 --trackio.enable=false --save_checkpoint=false
 """
 
 
