@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
-OLDEST_TESTS := $(addprefix tests/,codecs compatibility conversion dataset formats media) \
+OLDEST_TESTS := $(addprefix tests/,codecs compatibility conversion dataset formats video) \
 	--ignore tests/dataset/test_distributed.py
 
 .PHONY: demo test test-quick test-oldest test-interop lint bench docs

@@ -14,6 +14,7 @@ from rollreg.api import (
     splits,
     transform,
 )
+from rollreg.columns.base import Column
 from rollreg.conversion.report import Report
 from rollreg.dataset.building import from_episodes
 from rollreg.dataset.combining import concat, mix, transitions
@@ -30,20 +31,19 @@ from rollreg.errors import (
     RollregWarning,
     UsageError,
 )
-from rollreg.format import Format, NamedDataset, NamedTransform
+from rollreg.formats.format import Format, NamedDataset, NamedTransform
+from rollreg.formats.hooks import hookimpl
+from rollreg.formats.registry import Registry
+from rollreg.formats.writer import Part, Plan, Splits, Writer
+from rollreg.inspection.statistics.episodes import episode_stats
+from rollreg.inspection.statistics.stats import Stats, stats
 from rollreg.loading.loader import Loader
-from rollreg.registry.hooks import hookimpl
-from rollreg.registry.registry import Registry
 from rollreg.samples.goals import Future, Last
 from rollreg.sources.locating import Location, locate
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
-from rollreg.statistics.episodes import episode_stats
-from rollreg.statistics.stats import Stats, stats
 from rollreg.steps.episodes import Episode
-from rollreg.storage.base import Column
 from rollreg.transforms.base import Transform
-from rollreg.writer import Part, Plan, Splits, Writer
 
 __version__ = "0.2.0"
 

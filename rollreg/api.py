@@ -8,16 +8,16 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, Literal
 
-from rollreg.checking import find_faults
 from rollreg.conversion import destination
 from rollreg.conversion.planning import as_splits, forecast
 from rollreg.conversion.report import Report
 from rollreg.conversion.runner import Conversion
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, Fault, OutputError, UsageError, WrongTypeError
-from rollreg.format import Format
-from rollreg.registry.options import require_options
-from rollreg.registry.registry import Registry, resolve
+from rollreg.formats.format import Format
+from rollreg.formats.options import require_options
+from rollreg.formats.registry import Registry, resolve
+from rollreg.inspection.checking import find_faults
 from rollreg.sources.locating import Location
 from rollreg.support.folders import new_folder
 from rollreg.support.names import unknown_name

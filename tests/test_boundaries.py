@@ -15,25 +15,19 @@ LAYERS = [
     "errors",
     "spec",
     "support",
+    "roles",
     "sources",
     "kernels",
-    "media",
     "codecs",
     "transforms",
-    "storage",
     "columns",
     "steps",
     "samples",
     "loading",
     "dataset",
-    "statistics",
-    "sidecar",
-    "writer",
-    "format",
-    "registry",
-    "checking",
+    "formats",
     "conversion",
-    "preview",
+    "inspection",
     "api",
     "__init__",
     "cli",
@@ -42,21 +36,7 @@ LAYERS = [
 ]
 PUBLIC = ["", ".cli", ".codecs", ".columns", ".kernels", ".support", ".testing", ".transforms"]
 # What the built-in plugins share with the core, though other packages may not rely on it.
-BUILT_IN_ONLY = (
-    "rollreg.codecs.long_examples.",
-    "rollreg.codecs.pickles.",
-    "rollreg.dataset.internals.",
-    "rollreg.format.LastResortFormat.",
-    "rollreg.media.",
-    "rollreg.sources.blame.",
-    "rollreg.sidecar.",
-    "rollreg.sources.changes.",
-    "rollreg.sources.ranged.",
-    "rollreg.storage.cache.",
-    "rollreg.storage.ranges.",
-    "rollreg.storage.stored_media.",
-    "rollreg.storage.video_files.",
-)
+BUILT_IN_ONLY = ("rollreg.dataset.internals.", "rollreg.formats.")
 HEAVY = {
     "ml_dtypes",
     "numba",
@@ -150,7 +130,7 @@ def test_a_plugin_uses_only_public_names_and_no_other_plugin(package):
     [
         "import rollreg_calvin",
         "def f():\n from rollreg_calvin.index import Index",
-        "import rollreg.registry.registry",
+        "import rollreg.formats.registry",
         "from rollreg import api",
         "from rollreg.dataset.dataset import Dataset",
         "from rollreg.columns import plan",
@@ -201,7 +181,7 @@ def test_no_package_of_the_core_uses_anothers_private_names(layer):
 
 
 @pytest.mark.parametrize(
-    "code", ["dataset._view.table", "from rollreg.storage.composed import _Composed"]
+    "code", ["dataset._view.table", "from rollreg.columns.composed import _Composed"]
 )
 def test_a_reach_into_another_package_is_noticed(code):
     assert list(foreign_private_names([ast.parse(code)]))

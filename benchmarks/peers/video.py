@@ -33,7 +33,7 @@ def write_input(codec, folder):
     import av
 
     import rollreg as rr
-    from rollreg.media.video_encoding import keeping_scheduling
+    from rollreg.codecs.video.encoding import keeping_scheduling
 
     files, steps, _, encoder, options = CODECS[codec]
     blank = rr.from_episodes([{CAMERA: np.zeros((steps, HEIGHT, WIDTH, 3), np.uint8)}] * files)

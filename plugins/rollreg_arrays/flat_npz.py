@@ -10,9 +10,8 @@ import numpy as np
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs import NpzMember
+from rollreg.codecs import FileVersion, NpzMember
 from rollreg.columns import Spans
-from rollreg.sources.changes import FileVersion
 from rollreg.support import abridged, toy_episodes
 from rollreg_arrays.member_column import MemberColumn
 from rollreg_arrays.npz_notes import has_notes

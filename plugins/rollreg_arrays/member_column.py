@@ -9,10 +9,8 @@ import numpy as np
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs import NpzMember
-from rollreg.columns import Block
-from rollreg.sources.changes import FileVersion
-from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.codecs import FileVersion, NpzMember
+from rollreg.columns import PROCESS_CACHE, Block
 
 _INFLATED_IN_MEMORY = 16 << 20
 

@@ -11,7 +11,7 @@ from zlib import crc32
 
 import rollreg as rr
 from rollreg.codecs import NpzMember, interpreting, require_version
-from rollreg.sidecar import Sidecar, describe
+from rollreg.formats.sidecar import Sidecar, describe
 
 SINGLE_FIELD = "features"
 MAX_NOTE_SIZE = 0xFFFF

@@ -7,7 +7,7 @@ from itertools import islice
 import rollreg as rr
 from rollreg.codecs import NpzMember, interpreting, list_npz
 from rollreg.columns import NpzEpisodes
-from rollreg.sidecar import read_manifest
+from rollreg.formats.sidecar import read_manifest
 from rollreg_arrays.manifest import has_only_splits, splits_with
 from rollreg_arrays.npz_episodes import Members, irregular_arrays, open_episode_files, scan_files
 from rollreg_arrays.npz_notes import SINGLE_FIELD, has_notes, read_notes

@@ -10,7 +10,7 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import array_bytes, npy_header
-from rollreg.sidecar import describe, write_manifest
+from rollreg.formats.sidecar import describe, write_manifest
 from rollreg_arrays.manifest import by_split
 from rollreg_arrays.npz_notes import MAX_NOTE_SIZE, SINGLE_FIELD, write_notes
 from rollreg_arrays.npz_reader import MANIFEST, VERSION

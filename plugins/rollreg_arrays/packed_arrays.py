@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import read_npy_header
-from rollreg.columns import Block, NpyColumn
-from rollreg.sources.ranged import is_on_disk, read_ranges
-from rollreg.storage.ranges import Ranges
+from rollreg.codecs import is_on_disk, read_npy_header, read_ranges
+from rollreg.columns import Block, NpyColumn, Ranges
 
 _FETCHED_WHOLE = 1 << 20  # One request for a smaller file is cheaper than many for its rows.
 _FETCHED_AT_ONCE = 64 << 20

@@ -15,7 +15,7 @@ from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
 from rollreg.codecs import interpreting
-from rollreg.sidecar import Sidecar, checked_shape, read_manifest
+from rollreg.formats.sidecar import Sidecar, checked_shape, read_manifest
 from rollreg.support import ordered_map, whole_number
 from rollreg_arrays.manifest import has_only_splits, splits_with
 from rollreg_arrays.packed_arrays import ArrayFile, EpisodeShapes, NumberColumn, TextColumn

@@ -13,10 +13,8 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
-from rollreg.codecs import Bytes, array_bytes
+from rollreg.codecs import BLOCK_BYTES, Bytes, array_bytes, decode_blocks, fits_png
 from rollreg.columns import Block
-from rollreg.media.images import BLOCK_BYTES, decode_blocks
-from rollreg.media.writing import fits_png
 from rollreg_arrays.packed_arrays import ArrayFile, EpisodeShapes, Shape, ShapedColumn
 
 # A row is the blocks of an LZ4 frame. Since no block refers to another, any rows between this

@@ -10,16 +10,19 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
-from rollreg.codecs import Bytes, array_bytes, image_shape, npy_header
-from rollreg.media.writing import (
+from rollreg.codecs import (
+    Bytes,
+    array_bytes,
     fits_jpeg,
     fits_png,
+    image_shape,
     jpeg_quality,
     lossy_jpeg_note,
+    npy_header,
     runs_to_write,
     stored_formats,
 )
-from rollreg.sidecar import describe, write_manifest
+from rollreg.formats.sidecar import describe, write_manifest
 from rollreg_arrays.manifest import by_split
 from rollreg_arrays.packed_reader import MANIFEST
 from rollreg_arrays.packed_rows import compress_row

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import gunzipped, map_npy
-from rollreg.codecs.pickles import read_pickle
+from rollreg.codecs import gunzipped, map_npy, read_pickle
 from rollreg.columns import GzippedNpyColumn, Spans
 
 FIELDS = ("observation", "action", "reward", "terminal")

@@ -1,7 +1,7 @@
 """The HDF5 layouts: robomimic, Minari, D4RL, ALOHA, ManiSkill, and files of any other."""
 
 import rollreg as rr
-from rollreg.format import LastResortFormat
+from rollreg.formats.format import LastResortFormat
 from rollreg_hdf5 import aloha, d4rl, finding, generic, maniskill, minari, robomimic, sample
 from rollreg_hdf5.minari_writer import MinariWriter
 from rollreg_hdf5.robomimic_writer import RobomimicWriter

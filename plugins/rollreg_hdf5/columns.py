@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, image_shape
+from rollreg.codecs import Bytes, decode_blocks, image_shape
 from rollreg.columns import Access, Block, EpisodeGroup, Survey
-from rollreg.media.images import decode_blocks
 from rollreg_hdf5.file import Hdf5File
 from rollreg_hdf5.listing import TEXT, StoredArray
 

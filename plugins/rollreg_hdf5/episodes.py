@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 from typing_extensions import Self
 
 import rollreg as rr
+from rollreg.codecs import is_data_fault
 from rollreg.columns import Layout, survey
-from rollreg.sources.blame import is_data_fault
 from rollreg.support import abridged
 from rollreg_hdf5.columns import EpisodeArrays, StoredField
 from rollreg_hdf5.file import Hdf5File

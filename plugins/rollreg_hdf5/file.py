@@ -16,12 +16,8 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes
-from rollreg.columns import Block
-from rollreg.sources.changes import FileVersion
-from rollreg.sources.ranged import read_ranges
-from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.storage.ranges import group_by
+from rollreg.codecs import Bytes, FileVersion, read_ranges
+from rollreg.columns import PROCESS_CACHE, Block, group_by
 from rollreg_hdf5.library import blaming, import_h5py, load_filters
 from rollreg_hdf5.listing import TEXT, Group, StoredArray, cached_listing, python_value
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 import rollreg as rr
-from rollreg.sources.blame import blamed
+from rollreg.codecs import blamed
 from rollreg.support import require
 
 _TRUNCATED = re.compile(r"truncated file: eof = (\d+).*stored_eof = (\d+)")

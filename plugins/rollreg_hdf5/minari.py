@@ -6,7 +6,7 @@ from typing import Any
 
 import rollreg as rr
 from rollreg.codecs import read_json
-from rollreg.sidecar import Sidecar
+from rollreg.formats.sidecar import Sidecar
 from rollreg_hdf5 import episodes as stored
 from rollreg_hdf5 import minari_arrow
 from rollreg_hdf5.columns import StoredField

@@ -13,12 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, image_shape, interpreting, read_json
-from rollreg.columns import Block, EpisodeGroup, Layout, Survey, survey
-from rollreg.sidecar import checked_shape
-from rollreg.sources.blame import blaming
-from rollreg.sources.changes import FileVersion
-from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.codecs import Bytes, FileVersion, blaming, image_shape, interpreting, read_json
+from rollreg.columns import PROCESS_CACHE, Block, EpisodeGroup, Layout, Survey, survey
+from rollreg.formats.sidecar import checked_shape
 from rollreg.support import progress_bar, require, whole_number
 from rollreg_hdf5.columns import decoded_blocks
 from rollreg_hdf5.episodes import report_unread, top_level

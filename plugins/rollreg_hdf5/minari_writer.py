@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import to_json
-from rollreg.media.writing import stored_formats
+from rollreg.codecs import stored_formats, to_json
 from rollreg_hdf5 import minari_spaces, writing
 from rollreg_hdf5.episodes import top_level
 from rollreg_hdf5.library import import_h5py

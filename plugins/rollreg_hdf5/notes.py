@@ -14,7 +14,7 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import interpreting, require_version, to_json
-from rollreg.sidecar import Sidecar, describe
+from rollreg.formats.sidecar import Sidecar, describe
 from rollreg_hdf5.columns import StoredField
 from rollreg_hdf5.episodes import StoredEpisode
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import rollreg as rr
 from rollreg.codecs import to_json
-from rollreg.sidecar import Sidecar
+from rollreg.formats.sidecar import Sidecar
 from rollreg.support import abridged, natural_key, progress_bar
 from rollreg_hdf5 import episodes as stored
 from rollreg_hdf5.episodes import BadEpisode, Listed, StoredEpisode, top_level

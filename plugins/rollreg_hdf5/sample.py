@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollreg.media.jpeg import encode_jpeg
+from rollreg.codecs import encode_jpeg
 from rollreg.support import toy_episodes
 from rollreg_hdf5 import minari
 from rollreg_hdf5.library import import_h5py

@@ -16,8 +16,7 @@ from zlib import crc32
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, array_bytes
-from rollreg.media.writing import runs_to_write
+from rollreg.codecs import Bytes, array_bytes, runs_to_write
 from rollreg.support import abridged
 from rollreg_hdf5.library import import_h5py
 from rollreg_hdf5.notes import ATTRIBUTE, episode_note, is_storable_text, native_attributes

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.media.mp4 import pyav
-from rollreg.media.video_encoding import CODECS, Codec
-from rollreg.media.writing import fits_jpeg, jpeg_quality, stored_formats
+from rollreg.codecs import CODECS, Codec, fits_jpeg, jpeg_quality, pyav, stored_formats
 from rollreg.support import unknown_name, whole_number
 from rollreg_lerobot.copying import plan_copy
 from rollreg_lerobot.info import Feature

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
+from rollreg.codecs import Clip
+from rollreg.columns import StoredFrames
 from rollreg.dataset.internals import video_frames
-from rollreg.media.clips import Clip
-from rollreg.storage.video_files import StoredFrames
 from rollreg.support import ordered_map
 from rollreg_lerobot.depth import depth_scale
 from rollreg_lerobot.info import Feature

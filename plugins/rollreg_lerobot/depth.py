@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.sources.blame import blaming
+from rollreg.codecs import blaming
 
 DEPTH_PIXEL_FORMAT = "gray12le"
 _CODE_COUNT, _MAX_MILLIMETRES = 1 << 12, 0xFFFF

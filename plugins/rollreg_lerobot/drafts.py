@@ -14,10 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, encode_png, image_format
-from rollreg.media.clips import Clip, write_clips
-from rollreg.media.jpeg import encode_jpeg
-from rollreg.media.video_encoding import VideoEncoder, new_video
+from rollreg.codecs import (
+    Bytes,
+    Clip,
+    VideoEncoder,
+    encode_jpeg,
+    encode_png,
+    image_format,
+    new_video,
+    write_clips,
+)
 from rollreg_lerobot.copying import clips_to_copy, copied_statistics
 from rollreg_lerobot.files import pyarrow
 from rollreg_lerobot.layouts import Layout

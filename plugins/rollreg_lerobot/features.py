@@ -10,9 +10,7 @@ from itertools import islice
 from typing import Any
 
 import rollreg as rr
-from rollreg.codecs import image_shape
-from rollreg.media.images import MAX_PIXELS
-from rollreg.media.mp4 import read_format
+from rollreg.codecs import MAX_PIXELS, image_shape, read_format
 from rollreg_lerobot.files import open_parquet
 from rollreg_lerobot.index import Entry
 from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP, Feature, Info, Storage

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import rollreg as rr
-from rollreg.sources.blame import blaming
+from rollreg.codecs import blaming
 from rollreg.support import require
 
 _PARQUET_MARK = b"PAR1"

@@ -8,8 +8,7 @@ import numpy as np
 from typing_extensions import Self
 
 import rollreg as rr
-from rollreg.media.clips import Clip
-from rollreg.media.packet_index import PacketIndex
+from rollreg.codecs import Clip, PacketIndex
 from rollreg_lerobot.schema import timestamps
 
 _TOLERANCE = 1e-4  # The seconds by which LeRobot lets a frame miss the time that it asked for.

@@ -10,7 +10,7 @@ from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollreg.media.clips import Clip, write_clips
+from rollreg.codecs import Clip, write_clips
 from rollreg.support import ordered_map
 from rollreg_lerobot.files import parquet, pyarrow
 from rollreg_lerobot.index import V2_EPISODES, V3_EPISODES

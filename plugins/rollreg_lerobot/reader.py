@@ -9,7 +9,7 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.columns import ArrayColumn, per_episode
-from rollreg.sidecar import Sidecar
+from rollreg.formats.sidecar import Sidecar
 from rollreg_lerobot.features import StoredFeatures
 from rollreg_lerobot.index import Entry, EpisodeList
 from rollreg_lerobot.info import INFO, TASK, TIMESTAMP, Feature, Info

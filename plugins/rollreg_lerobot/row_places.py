@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.storage.ranges import Ranges, group_by
+from rollreg.columns import Ranges, group_by
 from rollreg_lerobot.index import Entry, usual_files
 from rollreg_lerobot.info import Info
 from rollreg_lerobot.table_files import Run, TableFile

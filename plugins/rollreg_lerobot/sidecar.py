@@ -10,7 +10,7 @@ from typing import Any
 
 import rollreg as rr
 from rollreg.codecs import interpreting, require_version, to_json
-from rollreg.sidecar import Sidecar, describe_episodes
+from rollreg.formats.sidecar import Sidecar, describe_episodes
 from rollreg_lerobot.files import json_lines
 from rollreg_lerobot.index import Entry
 

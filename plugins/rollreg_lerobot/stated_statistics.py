@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.columns import PROCESS_CACHE
 from rollreg_lerobot.files import json_lines, parquet_rows
 from rollreg_lerobot.info import Info
 from rollreg_lerobot.statistics import MOMENTS, QUANTILES

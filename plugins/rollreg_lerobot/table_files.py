@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.sources.changes import FileVersion
-from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.storage.ranges import Ranges
+from rollreg.codecs import FileVersion
+from rollreg.columns import PROCESS_CACHE, Ranges
 from rollreg_lerobot.files import open_parquet
 from rollreg_lerobot.values import from_arrow
 

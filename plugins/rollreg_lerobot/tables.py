@@ -8,10 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, image_shape
-from rollreg.columns import Access, Block, ColumnGroup
-from rollreg.media.images import decode_blocks
-from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.codecs import Bytes, decode_blocks, image_shape
+from rollreg.columns import PROCESS_CACHE, Access, Block, ColumnGroup
 from rollreg.support import usable_cpus
 from rollreg_lerobot.depth import decode_tiff, is_tiff
 from rollreg_lerobot.info import Feature, Info

@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.columns import Block
-from rollreg.media.packet_index import PacketIndex
-from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.storage.ranges import Ranges
-from rollreg.storage.stored_media import StoredVideo
-from rollreg.storage.video_files import CameraVideos, StoredFrames, episode_runs, frame_blocks
+from rollreg.codecs import PacketIndex
+from rollreg.columns import (
+    PROCESS_CACHE,
+    Block,
+    CameraVideos,
+    Ranges,
+    StoredFrames,
+    StoredVideo,
+    episode_runs,
+    frame_blocks,
+)
 from rollreg_lerobot.depth import DEPTH_PIXEL_FORMAT, millimetres
 from rollreg_lerobot.index import Entry
 from rollreg_lerobot.info import Feature, Info

@@ -9,8 +9,7 @@ from typing_extensions import Self
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.columns import Access, Block, EpisodeGroup, Survey
-from rollreg.storage.ranges import Ranges
+from rollreg.columns import Access, Block, EpisodeGroup, Ranges, Survey
 from rollreg_rlds.index import LARGEST_PADDED, Record, list_keys
 from rollreg_rlds.records import Entry, Records
 from rollreg_rlds.schema import Leaf

@@ -9,8 +9,7 @@ from zlib_ng import zlib_ng
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs.long_examples import LARGEST_EXAMPLE, ExampleWriter
-from rollreg.media.writing import runs_to_write
+from rollreg.codecs import LARGEST_EXAMPLE, ExampleWriter, runs_to_write
 from rollreg_rlds.schema import TEXT, Leaf
 
 LARGEST_RECORD = LARGEST_EXAMPLE

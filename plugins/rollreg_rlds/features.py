@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs.long_examples import LARGEST_EXAMPLE
-from rollreg.media.writing import fits_jpeg, lossy_jpeg_note, stored_formats
+from rollreg.codecs import LARGEST_EXAMPLE, fits_jpeg, lossy_jpeg_note, stored_formats
 from rollreg.support import abridged
 from rollreg_rlds import encoding, openvla, planning
 from rollreg_rlds.planning import FLAGS, INSTRUCTION

@@ -10,7 +10,7 @@ from crc32c import crc32c
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs.long_examples import item_table
+from rollreg.codecs import item_table
 from rollreg_rlds.schema import TEXT, Leaf
 from rollreg_rlds.values import Shape, Values
 

@@ -16,7 +16,7 @@ from zlib_ng import zlib_ng
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.sources.blame import blaming
+from rollreg.codecs import blaming
 from rollreg_rlds.index import Record, list_keys
 from rollreg_rlds.schema import Leaf
 

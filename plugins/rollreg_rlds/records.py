@@ -10,9 +10,8 @@ from crc32c import crc32c
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs.long_examples import item_table
-from rollreg.sources.ranged import read_scattered
-from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.codecs import item_table, read_scattered
+from rollreg.columns import PROCESS_CACHE
 from rollreg_rlds.index import NO_TABLE, READ_WHOLE, Record, StoredList
 from rollreg_rlds.shards import ShardFile, whole_record
 

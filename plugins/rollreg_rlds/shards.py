@@ -9,8 +9,7 @@ from typing import IO, NamedTuple
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs.long_examples import LARGEST_EXAMPLE
-from rollreg.sources.blame import is_data_fault
+from rollreg.codecs import LARGEST_EXAMPLE, is_data_fault
 from rollreg_rlds import index_file
 from rollreg_rlds.index import Record, index_record
 from rollreg_rlds.index_file import IndexFile

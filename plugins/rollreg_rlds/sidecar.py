@@ -8,7 +8,7 @@ from typing import Any
 
 import rollreg as rr
 from rollreg.codecs import interpreting, read_json, require_version, to_json
-from rollreg.sidecar import Sidecar, describe_episodes
+from rollreg.formats.sidecar import Sidecar, describe_episodes
 
 FILE = "rollreg-rlds.json"
 VERSION = 1

@@ -9,7 +9,7 @@ from zlib_ng import zlib_ng
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.media.images import BLOCK_BYTES, decode_blocks
+from rollreg.codecs import BLOCK_BYTES, decode_blocks
 from rollreg_rlds.schema import TEXT, Leaf
 
 Lookup = Callable[[str], codecs.Feature]

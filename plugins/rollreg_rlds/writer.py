@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import rollreg as rr
-from rollreg.codecs import write_pieces
-from rollreg.media.writing import jpeg_quality
+from rollreg.codecs import jpeg_quality, write_pieces
 from rollreg_rlds import index_file, info, openvla, planning, schema, sidecar
 from rollreg_rlds.encoding import RecordBuilder
 from rollreg_rlds.features import Features

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.sources.blame import blaming
-from rollreg.storage.ranges import group_by
+from rollreg.codecs import blaming
+from rollreg.columns import group_by
 from rollreg_rosbag.chunked import McapFile, Ros1File
 from rollreg_rosbag.finding import METADATA, METADATA_ROOT
 from rollreg_rosbag.messages import MessageType

@@ -16,9 +16,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, RangeReader
-from rollreg.sources.ranged import fetch_ranges
-from rollreg.storage.cache import PROCESS_CACHE
+from rollreg.codecs import Bytes, RangeReader, fetch_ranges
+from rollreg.columns import PROCESS_CACHE
 from rollreg_rosbag.storage import PLACE, BagFile, Connection, as_connection, opened
 
 _CHUNKS_KEPT = 32

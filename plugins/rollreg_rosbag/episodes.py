@@ -7,10 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, decode_images
-from rollreg.columns import Access, Block, EpisodeGroup, Layout, survey
-from rollreg.sources.blame import blamed
-from rollreg.storage.ranges import group_by
+from rollreg.codecs import Bytes, blamed, decode_images
+from rollreg.columns import Access, Block, EpisodeGroup, Layout, group_by, survey
 from rollreg_rosbag import cameras, timing
 from rollreg_rosbag.choosing import IndexedBag, Selection
 from rollreg_rosbag.fields import TopicFields, as_metadata, field_name

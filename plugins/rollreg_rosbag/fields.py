@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.sources.blame import blaming
+from rollreg.codecs import blaming
 from rollreg_rosbag import cameras
 from rollreg_rosbag.bag import Bag, Topic
 from rollreg_rosbag.messages import COMPRESSED_IMAGE, IMAGE, Definitions, MessageType, element_type

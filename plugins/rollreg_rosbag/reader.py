@@ -7,7 +7,7 @@ from itertools import chain
 from numbers import Real
 
 import rollreg as rr
-from rollreg.sources.blame import is_data_fault
+from rollreg.codecs import is_data_fault
 from rollreg.support import require
 from rollreg_rosbag.choosing import IndexedBag, Selection, choose
 from rollreg_rosbag.episodes import BagEpisode, BagEpisodes

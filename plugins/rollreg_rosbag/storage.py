@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import cached_file
-from rollreg.sources.blame import blaming
-from rollreg.sources.changes import FileVersion
+from rollreg.codecs import FileVersion, blaming, cached_file
 from rollreg.support import require
 from rollreg_rosbag.messages import MessageType
 

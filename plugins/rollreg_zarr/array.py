@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, array_bytes, read_json
-from rollreg.sources.blame import blaming
-from rollreg.sources.changes import FileVersion
+from rollreg.codecs import Bytes, FileVersion, array_bytes, blaming, read_json
 from rollreg.support import require
 from rollreg_zarr import blosc
 

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 import rollreg as rr
-from rollreg.columns import Block
-from rollreg.sources.changes import FileVersion
-from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.storage.ranges import group_by
+from rollreg.codecs import FileVersion
+from rollreg.columns import PROCESS_CACHE, Block, group_by
 from rollreg_zarr.array import ZarrArray
 from rollreg_zarr.runs import decode_in_runs
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import interpreting, read_json, require_version
-from rollreg.sidecar import Sidecar
+from rollreg.formats.sidecar import Sidecar
 from rollreg.support import abridged
 from rollreg_zarr.array import ZarrArray, metadata_file
 from rollreg_zarr.column import ZarrColumn

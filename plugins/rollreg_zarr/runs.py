@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import rollreg as rr
-from rollreg.columns import Block
-from rollreg.storage.ranges import Ranges, group_by
+from rollreg.columns import Block, Ranges, group_by
 from rollreg_zarr.array import ZarrArray
 
 _DECODED_ACROSS = 128 << 10  # A gap between wanted rows that is about one of Blosc's blocks.

@@ -17,7 +17,7 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import array_bytes
-from rollreg.sidecar import describe
+from rollreg.formats.sidecar import describe
 from rollreg.support import ordered_map, require, usable_cpus
 from rollreg_zarr.reader import EPISODE_ENDS, SIDECAR_KEY, SIDECAR_VERSION
 

@@ -6,8 +6,8 @@ import click
 
 from rollreg.cli.options import json_option
 from rollreg.cli.output import say, say_json, say_table
-from rollreg.sources.cache import cache_entries, cache_folder, clear_cache
-from rollreg.sources.eviction import cache_limit
+from rollreg.sources.cache.entries import cache_entries, cache_folder, clear_cache
+from rollreg.sources.cache.eviction import cache_limit
 from rollreg.support.values import size_text
 
 

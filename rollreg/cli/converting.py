@@ -16,9 +16,9 @@ from rollreg.cli.writing import Data, conversion_options, each_split, run_conver
 from rollreg.conversion.planning import as_splits
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UnknownNameError, UsageError
-from rollreg.format import Format
-from rollreg.registry.options import option_defaults
-from rollreg.registry.registry import resolve
+from rollreg.formats.format import Format
+from rollreg.formats.options import option_defaults
+from rollreg.formats.registry import resolve
 from rollreg.support.names import unknown_name
 from rollreg.transforms.base import Transform
 

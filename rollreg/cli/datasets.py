@@ -11,9 +11,9 @@ from rollreg.api import default_registry
 from rollreg.cli.options import json_option, reader_options
 from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.errors import UsageError
-from rollreg.format import NamedDataset
-from rollreg.registry import catalogue
-from rollreg.registry.registry import resolve
+from rollreg.formats import catalogue
+from rollreg.formats.format import NamedDataset
+from rollreg.formats.registry import resolve
 from rollreg.sources.locating import is_url, locate
 
 _project_option = click.option(

@@ -13,10 +13,10 @@ from rollreg import api
 from rollreg.api import default_registry
 from rollreg.cli.options import json_option
 from rollreg.cli.output import say, say_json, say_table, tell
-from rollreg.format import Format
-from rollreg.registry.claims import Claim
-from rollreg.registry.options import REQUIRED, option_defaults
-from rollreg.registry.registry import format_claims
+from rollreg.formats.claims import Claim
+from rollreg.formats.format import Format
+from rollreg.formats.options import REQUIRED, option_defaults
+from rollreg.formats.registry import format_claims
 
 
 @click.command()

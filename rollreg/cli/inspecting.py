@@ -15,11 +15,11 @@ from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.conversion.planning import values_size
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
-from rollreg.registry.registry import resolve
-from rollreg.statistics import stats as statistics
-from rollreg.statistics.episodes import episode_stats
+from rollreg.formats.registry import resolve
+from rollreg.formats.writer import Plan
+from rollreg.inspection.statistics import stats as statistics
+from rollreg.inspection.statistics.episodes import episode_stats
 from rollreg.support.values import size_text
-from rollreg.writer import Plan
 
 _LONGEST_VALUE = 100
 

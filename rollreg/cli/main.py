@@ -21,8 +21,8 @@ from rollreg.cli import (
 from rollreg.cli.options import PAIR
 from rollreg.cli.output import tell
 from rollreg.errors import RollregError, UsageError
-from rollreg.registry.claims import Claim, Claims
-from rollreg.registry.registry import loaded_plugins
+from rollreg.formats.claims import Claim, Claims
+from rollreg.formats.registry import loaded_plugins
 from rollreg.support.names import suggestion
 from rollreg.support.text import printable
 

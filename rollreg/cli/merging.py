@@ -9,9 +9,9 @@ from rollreg.api import default_registry
 from rollreg.cli.output import tell
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
-from rollreg.registry.options import accepted_options
-from rollreg.registry.registry import resolve
-from rollreg.registry.resolved import Resolved
+from rollreg.formats.options import accepted_options
+from rollreg.formats.registry import resolve
+from rollreg.formats.resolved import Resolved
 from rollreg.sources.locating import locate
 
 _DEFAULT_SPLIT = "train"

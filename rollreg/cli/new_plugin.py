@@ -11,7 +11,7 @@ import click
 from rollreg.api import default_registry
 from rollreg.cli.output import say
 from rollreg.errors import UsageError
-from rollreg.registry.registry import loaded_plugins
+from rollreg.formats.registry import loaded_plugins
 from rollreg.support.folders import new_folder
 
 _FILES = {

@@ -49,7 +49,7 @@ def show(
 
     It needs no display. Of a very long episode, it shows the first 2,000 steps.
     """
-    from rollreg.preview.saving import is_preview, save_preview
+    from rollreg.inspection.preview.saving import is_preview, save_preview
 
     if out.suffix.lower() not in (".png", ".gif"):
         raise UsageError(f"--out must end in .png or .gif, not {out.name!r}")

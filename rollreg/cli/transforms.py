@@ -14,8 +14,8 @@ from rollreg.cli.formats import say_options
 from rollreg.cli.options import json_option, parse_pairs
 from rollreg.cli.output import say, say_json, say_table
 from rollreg.errors import UsageError
-from rollreg.registry.options import option_defaults
-from rollreg.registry.registry import transform_claims
+from rollreg.formats.options import option_defaults
+from rollreg.formats.registry import transform_claims
 from rollreg.transforms.base import Transform
 
 MAP_FORM = "FIELD=NAME[:KEY=VALUE,...]"

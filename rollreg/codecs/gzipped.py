@@ -6,7 +6,7 @@ from pathlib import Path
 from rollreg.codecs.npy import NpyHeader, npy_header, parse_header
 from rollreg.codecs.tfrecord import GZIP_MARK, is_record_head
 from rollreg.errors import DataError
-from rollreg.sources.cache import cache_path, cached_file
+from rollreg.sources.cache.entries import cache_path, cached_file
 from rollreg.sources.files import RangeReader
 from rollreg.sources.inflate import CHUNK, MAX_RATIO, Inflater
 from rollreg.sources.locating import locate

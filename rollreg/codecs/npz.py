@@ -9,9 +9,9 @@ from rollreg.codecs.npy import NpyHeader, parse_header
 from rollreg.errors import DataError
 from rollreg.sources.files import Bytes, RangeReader
 from rollreg.sources.source import Source, is_litter
-from rollreg.sources.zip_directory import ZipEntry, list_entries
-from rollreg.sources.zip_lookalikes import Lookalikes
-from rollreg.sources.zip_member import STORED, MemberStream, is_quicker_whole, read_member
+from rollreg.sources.zip.directory import ZipEntry, list_entries
+from rollreg.sources.zip.lookalikes import Lookalikes
+from rollreg.sources.zip.member import STORED, MemberStream, is_quicker_whole, read_member
 from rollreg.spec import Array
 
 # Enough to outweigh the Python that handles a block, and yet still in the CPU's cache. Inflated

@@ -1,19 +1,30 @@
 """Ready-made storage for fields, and the classes from which to make more."""
 
-from rollreg.storage.arrays import ArrayColumn, GzippedNpyColumn, NpyColumn, per_episode
-from rollreg.storage.base import Access, Block, Column, ColumnGroup
-from rollreg.storage.episode_group import EpisodeGroup
-from rollreg.storage.image_files import ImageFiles
-from rollreg.storage.npz_episodes import NpzEpisodes
-from rollreg.storage.rearranged import Spans
-from rollreg.storage.step_files import StepFiles
-from rollreg.storage.survey import Layout, Survey, survey
-from rollreg.storage.video_files import VideoFiles
+from rollreg.columns.arrays import ArrayColumn, GzippedNpyColumn, NpyColumn, per_episode
+from rollreg.columns.base import Access, Block, Column, ColumnGroup
+from rollreg.columns.cache import PROCESS_CACHE
+from rollreg.columns.episode_group import EpisodeGroup
+from rollreg.columns.image_files import ImageFiles
+from rollreg.columns.npz_episodes import NpzEpisodes
+from rollreg.columns.ranges import Ranges, group_by
+from rollreg.columns.rearranged import Spans
+from rollreg.columns.step_files import StepFiles
+from rollreg.columns.stored_media import StoredVideo
+from rollreg.columns.survey import Layout, Survey, survey
+from rollreg.columns.video_files import (
+    CameraVideos,
+    StoredFrames,
+    VideoFiles,
+    episode_runs,
+    frame_blocks,
+)
 
 __all__ = [
+    "PROCESS_CACHE",
     "Access",
     "ArrayColumn",
     "Block",
+    "CameraVideos",
     "Column",
     "ColumnGroup",
     "EpisodeGroup",
@@ -22,10 +33,16 @@ __all__ = [
     "Layout",
     "NpyColumn",
     "NpzEpisodes",
+    "Ranges",
     "Spans",
     "StepFiles",
+    "StoredFrames",
+    "StoredVideo",
     "Survey",
     "VideoFiles",
+    "episode_runs",
+    "frame_blocks",
+    "group_by",
     "per_episode",
     "survey",
 ]

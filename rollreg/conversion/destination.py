@@ -8,10 +8,10 @@ from pathlib import Path
 from rollreg.conversion import receipt
 from rollreg.dataset.internals import view_of
 from rollreg.errors import DataError, OutputError, UsageError, WrongTypeError
+from rollreg.formats.writer import Splits
 from rollreg.sources.locating import is_url
 from rollreg.sources.source import is_litter
 from rollreg.support.names import abridged
-from rollreg.writer import Splits
 
 
 def resolve_destination(dest: str | os.PathLike[str]) -> Path:

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rollreg.columns.ranges import Ranges
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import samples_of, view_of
 from rollreg.errors import FaultList
+from rollreg.formats.writer import Plan, Splits
 from rollreg.sources.source import Source
 from rollreg.spec import Rows
 from rollreg.steps.view import StepView
-from rollreg.storage.ranges import Ranges
 from rollreg.support.digest import digest
-from rollreg.writer import Plan, Splits
 
 # Large enough that a part's fixed costs vanish, and small enough that a crash loses little.
 # The output is bounded more tightly, since nothing is left to do while the last parts are synced.

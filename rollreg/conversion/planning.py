@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from rollreg.columns.composed import random_stages
 from rollreg.conversion.report import Report
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import steps_of, view_of
 from rollreg.errors import FaultList, UsageError
-from rollreg.format import NAME
-from rollreg.storage.composed import random_stages
-from rollreg.writer import Plan, Splits
+from rollreg.formats.format import NAME
+from rollreg.formats.writer import Plan, Splits
 
 
 def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rollreg.errors import DataError, Fault
 from rollreg.sources.files import LocalReader
-from rollreg.sources.zip_directory import find_directory
+from rollreg.sources.zip.directory import find_directory
 
 NAME = ".rollreg.json"
 VERSION = 1

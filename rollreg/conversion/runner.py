@@ -31,15 +31,15 @@ from rollreg.errors import (
     RollregError,
     add_note,
 )
-from rollreg.format import Format
-from rollreg.registry.resolved import Resolved
+from rollreg.formats.format import Format
+from rollreg.formats.resolved import Resolved
+from rollreg.formats.writer import Plan, Splits, Writer
 from rollreg.sources.locating import locate
 from rollreg.support.digest import digest
 from rollreg.support.durable import syncing_meanwhile
 from rollreg.support.progress import ProgressOption, progress_bar
 from rollreg.support.tasks import Shared, map_tasks
 from rollreg.support.threads import ordered_map
-from rollreg.writer import Plan, Splits, Writer
 
 _JOB_VERSION = 2  # Raise this when parts of an older release could not be resumed.
 

@@ -10,13 +10,13 @@ from itertools import groupby
 
 import numpy as np
 
+from rollreg.columns.base import Column
+from rollreg.columns.cache import DecodedCache
 from rollreg.conversion.parts import Task, power_of_two_from
 from rollreg.conversion.user_code import pieces_of, user_code
 from rollreg.dataset.internals import samples_of, view_of, with_context
 from rollreg.errors import FaultList
 from rollreg.steps.deriving import DerivedColumn
-from rollreg.storage.base import Column
-from rollreg.storage.cache import DecodedCache
 from rollreg.support.digest import digest
 
 _SHARE_OF_STEPS = 0.01

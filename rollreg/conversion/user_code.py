@@ -10,8 +10,8 @@ from importlib import metadata
 
 import numpy as np
 
+from rollreg.columns.base import Column, ColumnGroup
 from rollreg.steps.view import StepView
-from rollreg.storage.base import Column, ColumnGroup
 from rollreg.support.digest import PLAIN_TYPES, digest
 from rollreg.support.portable import Portable
 from rollreg.transforms import Apply

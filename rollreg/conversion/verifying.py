@@ -13,12 +13,12 @@ from rollreg.codecs.npy import array_bytes
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import column_of, rows_of, view_of, with_context
 from rollreg.errors import DataError
+from rollreg.formats.writer import Plan
 from rollreg.sources.blame import is_data_fault
 from rollreg.spec import Array
 from rollreg.steps.episodes import Episode
 from rollreg.support.progress import ProgressOption, progress_bar
 from rollreg.support.tasks import Shared, map_tasks, task_spans
-from rollreg.writer import Plan
 
 _HELD_WHOLE = 64 << 20  # Bytes of an episode, above which it is compared a block at a time.
 

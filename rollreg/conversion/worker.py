@@ -11,15 +11,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rollreg.columns.cache import DecodedCache
 from rollreg.conversion.parts import Task
 from rollreg.conversion.sampling import sample_digests
 from rollreg.dataset.dataset import Dataset
 from rollreg.dataset.internals import view_of, with_context
 from rollreg.errors import DataError, Fault, FaultList, MissingFileError
+from rollreg.formats.writer import Part, Writer
 from rollreg.sources.blame import is_data_fault
-from rollreg.storage.cache import DecodedCache
 from rollreg.support.durable import sync, sync_all
-from rollreg.writer import Part, Writer
 
 FILES, _RECORD = "files", "part.json"
 _PART_CACHE = 32 << 20

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from rollreg.columns.base import Column, GroupMember
+from rollreg.columns.composed import stored_columns
+from rollreg.columns.step_files import StepFiles
 from rollreg.errors import DataError, RollregWarning
 from rollreg.samples.base import Samples
-from rollreg.storage.base import Column, GroupMember
-from rollreg.storage.composed import stored_columns
-from rollreg.storage.step_files import StepFiles
 
 _warned_of: set[int] = set()  # The recordings about which a warning has been given.
 

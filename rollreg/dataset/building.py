@@ -7,10 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rollreg.dataset.dataset import Dataset
-from rollreg.errors import DataError, FaultList, RollregWarning, UsageError, WrongTypeError
-from rollreg.spec import Array, Kind, Spec
-from rollreg.storage.loaded import (
+from rollreg.columns.loaded import (
     Load,
     LoadedEpisodes,
     MemoryEpisodes,
@@ -18,7 +15,10 @@ from rollreg.storage.loaded import (
     file_of,
     load_episode,
 )
-from rollreg.storage.survey import Layout, Survey, survey
+from rollreg.columns.survey import Layout, Survey, survey
+from rollreg.dataset.dataset import Dataset
+from rollreg.errors import DataError, FaultList, RollregWarning, UsageError, WrongTypeError
+from rollreg.spec import Array, Kind, Spec
 from rollreg.support.names import unknown_name
 from rollreg.support.progress import progress_bar
 from rollreg.support.values import as_dict, as_list, whole_number

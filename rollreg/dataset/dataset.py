@@ -11,6 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rollreg.columns.base import Column
+from rollreg.columns.context import ReadContext
 from rollreg.dataset import arguments, summary
 from rollreg.dataset.advice import warn_if_slow_to_shuffle
 from rollreg.errors import DataError, UsageError, WrongTypeError
@@ -26,8 +28,6 @@ from rollreg.steps.episodes import Episode, Episodes
 from rollreg.steps.splitting import split_table
 from rollreg.steps.table import EpisodeTable
 from rollreg.steps.view import Field, Origin, StepView, with_names_moved
-from rollreg.storage.base import Column
-from rollreg.storage.context import ReadContext
 from rollreg.support.names import NameMap, require_field_name, require_known_fields
 from rollreg.support.recycling import Recycler
 from rollreg.support.values import as_dict, as_index, as_list, checked_seed, positions_in_slice

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rollreg.columns.context import ReadContext
 from rollreg.dataset.dataset import Dataset
 from rollreg.samples.base import Samples
 from rollreg.steps.episodes import column_of, rows_of, video_frames
 from rollreg.steps.view import Origin, StepView
-from rollreg.storage.context import ReadContext
 from rollreg.support.digest import digest
 
 __all__ = [

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollreg.columns.context import ReadContext
 from rollreg.loading.order import EpochOrder
 from rollreg.loading.sharding import Shard
 from rollreg.samples.base import Samples
 from rollreg.spec import Batch, Rows
-from rollreg.storage.context import ReadContext
 from rollreg.support.threads import ordered_map, usable_cpus
 
 _WORTH_A_THREAD = 1 << 20  # Below 1 MiB, copying takes less time than handing the result over.

@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
+from rollreg.columns.context import ReadContext
 from rollreg.samples.base import Samples
 from rollreg.spec import Array
-from rollreg.storage.context import ReadContext
 
 
 def samples_key(samples: Samples) -> str:

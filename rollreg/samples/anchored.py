@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollreg.samples.base import Cost, Pad, SampleField, Samples
-from rollreg.spec import Array, Batch, Rows
-from rollreg.steps.reading import Destination, FieldRows, read_fields
-from rollreg.steps.view import StepView
-from rollreg.storage.base import Column
-from rollreg.storage.composed import (
+from rollreg.columns.base import Column
+from rollreg.columns.composed import (
     costliest,
     is_remote,
     random_stages,
     row_cost,
     runs_slow_transforms,
 )
-from rollreg.storage.context import ReadContext
-from rollreg.storage.ranges import Ranges
+from rollreg.columns.context import ReadContext
+from rollreg.columns.ranges import Ranges
+from rollreg.samples.base import Cost, Pad, SampleField, Samples
+from rollreg.spec import Array, Batch, Rows
+from rollreg.steps.reading import Destination, FieldRows, read_fields
+from rollreg.steps.view import StepView
 from rollreg.support.randomness import Keys, derive_keys
 from rollreg.transforms.base import Transform
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
+from rollreg.columns.base import Access
+from rollreg.columns.context import ReadContext
 from rollreg.spec import Array, Batch, Rows, Spec, with_leading_axis
 from rollreg.steps.reading import Destination
 from rollreg.steps.view import StepView
-from rollreg.storage.base import Access
-from rollreg.storage.context import ReadContext
 from rollreg.transforms.base import Transform
 
 Pad: TypeAlias = Literal["drop", "edge", "zero"]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rollreg.columns.chains import Chain
+from rollreg.columns.context import ReadContext
 from rollreg.samples.base import SampleField, Samples, Wrapping
 from rollreg.samples.operations import map_steps, project
 from rollreg.spec import Array, Batch, Rows, padding_value
 from rollreg.steps.reading import Destination
-from rollreg.storage.chains import Chain
-from rollreg.storage.context import ReadContext
 from rollreg.transforms.base import Transform
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rollreg.columns.context import ReadContext
 from rollreg.errors import UsageError
 from rollreg.samples.base import Cost, SampleField, Samples, Wrapping
 from rollreg.samples.operations import (
@@ -23,7 +24,6 @@ from rollreg.samples.operations import (
 from rollreg.spec import Array, Batch, Rows, Spec, as_steps, padding_value
 from rollreg.steps.reading import Destination
 from rollreg.steps.view import StepView
-from rollreg.storage.context import ReadContext
 from rollreg.support.names import require_known_fields
 from rollreg.support.portable import Portable
 from rollreg.support.randomness import derive_keys

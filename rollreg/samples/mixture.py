@@ -8,6 +8,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from rollreg.columns.composed import costliest
+from rollreg.columns.context import ReadContext
 from rollreg.errors import UsageError
 from rollreg.kernels.mixing import MAX_SIZE, place_in_parts
 from rollreg.samples.base import Cost, SampleField, Samples
@@ -16,8 +18,6 @@ from rollreg.samples.operations import map_steps, project
 from rollreg.spec import Array, Batch, Rows, Spec
 from rollreg.steps.reading import Destination
 from rollreg.steps.view import StepView
-from rollreg.storage.composed import costliest
-from rollreg.storage.context import ReadContext
 from rollreg.support.randomness import derive_keys
 from rollreg.transforms.base import Transform
 from rollreg.transforms.values import Cast

@@ -11,14 +11,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from rollreg.columns.chains import Chain
+from rollreg.columns.context import ReadContext
+from rollreg.columns.sinks import Block, Buffer
 from rollreg.errors import UsageError
 from rollreg.samples.base import Cost, Samples, Wrapping
 from rollreg.spec import Array, Batch, Rows, padding_value
 from rollreg.steps.reading import Destination
 from rollreg.steps.view import StepView
-from rollreg.storage.chains import Chain
-from rollreg.storage.context import ReadContext
-from rollreg.storage.sinks import Block, Buffer
 from rollreg.support.names import require_known_fields
 from rollreg.support.randomness import derive_keys
 from rollreg.transforms.base import Transform

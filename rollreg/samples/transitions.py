@@ -7,6 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from rollreg.columns.arrays import ArrayColumn
+from rollreg.columns.base import Column
+from rollreg.columns.mapped import changes_of
+from rollreg.columns.rearranged import Chained
 from rollreg.errors import UsageError
 from rollreg.samples.anchored import AnchoredSamples, Anchors, Chosen, Located, Selector
 from rollreg.samples.rl_fields import RlFields
@@ -15,10 +19,6 @@ from rollreg.spec import Array, Rows, Spec, common_spec
 from rollreg.steps.deriving import DerivedColumn
 from rollreg.steps.episodes import Episode
 from rollreg.steps.view import Field, StepView
-from rollreg.storage.arrays import ArrayColumn
-from rollreg.storage.base import Column
-from rollreg.storage.mapped import changes_of
-from rollreg.storage.rearranged import Chained
 
 _LONGER_THAN_ANY_EPISODE = 1 << 62
 

@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rollreg.columns.arrays import ArrayColumn
+from rollreg.columns.base import Column
+from rollreg.columns.rearranged import OneRowRepeated
 from rollreg.errors import UsageError
 from rollreg.samples.anchored import AnchoredSamples, Anchors, Chosen, Located, Selector
 from rollreg.samples.base import Pad
 from rollreg.samples.goals import DistanceToGoal, Future, Goal, Last
 from rollreg.steps.view import Field, StepView
-from rollreg.storage.arrays import ArrayColumn
-from rollreg.storage.base import Column
-from rollreg.storage.rearranged import OneRowRepeated
 from rollreg.support.names import require_field_name, require_known_fields, unknown_name
 from rollreg.support.values import whole_number
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from rollreg.errors import DataError, MachineError, MissingFileError, machine_failure
-from rollreg.sources.holds import hold, is_cached_file, note_use
+from rollreg.sources.cache.holds import hold, is_cached_file, note_use
 from rollreg.sources.mapping import map_file
 
 Bytes: TypeAlias = bytes | bytearray | memoryview

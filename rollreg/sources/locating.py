@@ -7,12 +7,12 @@ from typing import TypeAlias
 from urllib.parse import unquote
 
 from rollreg.errors import UsageError
-from rollreg.sources.holds import held, is_cached_file
-from rollreg.sources.hub import HubTree
-from rollreg.sources.remote import RemoteTree
+from rollreg.sources.cache.holds import held, is_cached_file
+from rollreg.sources.remote.hub import HubTree
+from rollreg.sources.remote.tree import RemoteTree
 from rollreg.sources.source import Source
 from rollreg.sources.tree import LocalTree
-from rollreg.sources.zip_tree import ZipTree
+from rollreg.sources.zip.tree import ZipTree
 
 Location: TypeAlias = str | os.PathLike[str] | Source
 

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rollreg.sources.download import Download, prefetch
 from rollreg.sources.files import Offsets, RangeReader
+from rollreg.sources.remote.download import Download, prefetch
 from rollreg.sources.source import Source
 
 _FEW_RANGES = 8  # Python checks so many faster than numpy does.

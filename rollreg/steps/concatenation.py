@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from rollreg.columns.arrays import per_episode
+from rollreg.columns.rearranged import Chained
 from rollreg.errors import RollregWarning, UsageError
 from rollreg.spec import common_spec
 from rollreg.steps.table import EpisodeTable
 from rollreg.steps.view import NAMES, Field, StepView
-from rollreg.storage.arrays import per_episode
-from rollreg.storage.rearranged import Chained
 from rollreg.support.digest import digest
 from rollreg.support.names import abridged, require_field_name
 

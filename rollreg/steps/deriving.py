@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollreg.columns.base import ComputedColumn
+from rollreg.columns.cache import PROCESS_CACHE
+from rollreg.columns.context import ReadContext
+from rollreg.columns.ranges import Ranges, group_by
+from rollreg.columns.sinks import Block
 from rollreg.errors import DataError, UsageError
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec, as_steps
 from rollreg.steps.episodes import Episode
 from rollreg.steps.view import Field, StepView
-from rollreg.storage.base import ComputedColumn
-from rollreg.storage.cache import PROCESS_CACHE
-from rollreg.storage.context import ReadContext
-from rollreg.storage.ranges import Ranges, group_by
-from rollreg.storage.sinks import Block
 from rollreg.support.digest import digest
 from rollreg.support.names import require_field_name
 from rollreg.support.portable import Portable

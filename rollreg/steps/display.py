@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from rollreg.media.images import encode_png
+from rollreg.codecs.images import encode_png
 from rollreg.spec import Array, Spec
 
 _LONGEST_VALUE, _PICTURE_SIDE = 200, 128

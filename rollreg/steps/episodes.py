@@ -8,6 +8,10 @@ from typing import Any, overload
 
 import numpy as np
 
+from rollreg.columns.base import Column
+from rollreg.columns.composed import random_stages
+from rollreg.columns.context import ReadContext
+from rollreg.columns.stored_media import video_frames_of
 from rollreg.errors import (
     DataError,
     FaultList,
@@ -22,10 +26,6 @@ from rollreg.steps.display import html_filmstrip, html_table, is_plain_picture
 from rollreg.steps.reading import FieldRows, read_fields
 from rollreg.steps.splitting import stored_starts
 from rollreg.steps.view import StepView
-from rollreg.storage.base import Column
-from rollreg.storage.composed import random_stages
-from rollreg.storage.context import ReadContext
-from rollreg.storage.stored_media import video_frames_of
 from rollreg.support.names import abridged, require_known_fields, suggestion
 from rollreg.support.randomness import derive_keys
 from rollreg.support.values import as_index, positions_in_slice

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rollreg.columns.base import Column
+from rollreg.columns.composed import costliest, row_cost
+from rollreg.columns.context import ReadContext
+from rollreg.columns.plan import ReadPlan
+from rollreg.columns.sinks import Buffer, MixedShapesError, Sink, redirected
 from rollreg.errors import DataError
 from rollreg.spec import Array, Batch, Rows, padding_value
 from rollreg.steps.table import EpisodeTable
-from rollreg.storage.base import Column
-from rollreg.storage.composed import costliest, row_cost
-from rollreg.storage.context import ReadContext
-from rollreg.storage.plan import ReadPlan
-from rollreg.storage.sinks import Buffer, MixedShapesError, Sink, redirected
 from rollreg.support.names import abridged
 from rollreg.support.randomness import Keys
 from rollreg.support.threads import run_in_threads

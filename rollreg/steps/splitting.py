@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from rollreg.columns.ranges import Ranges, rows_of_spans
 from rollreg.errors import UsageError
 from rollreg.spec import Rows
 from rollreg.steps.table import EpisodeTable
-from rollreg.storage.ranges import Ranges, rows_of_spans
 from rollreg.support.names import unknown_name
 from rollreg.support.randomness import permutation
 from rollreg.support.values import real_number

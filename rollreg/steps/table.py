@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rollreg.columns.ranges import Ranges, group_by, rows_of_spans
 from rollreg.errors import DataError, Fault, UsageError
 from rollreg.spec import Array, Rows
-from rollreg.storage.ranges import Ranges, group_by, rows_of_spans
 
 
 @dataclass(frozen=True, eq=False)

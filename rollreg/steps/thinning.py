@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from rollreg.columns.context import ReadContext
+from rollreg.columns.rearranged import ChosenRows
 from rollreg.errors import UsageError
 from rollreg.spec import Rows
 from rollreg.steps.episodes import Episode
 from rollreg.steps.view import Field, StepView
-from rollreg.storage.context import ReadContext
-from rollreg.storage.rearranged import ChosenRows
 
 _MAX_REPEATS = 1000  # Resampling to a rate so many times the stored one is surely a slip.
 

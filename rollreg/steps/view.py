@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from rollreg.columns.base import Column
+from rollreg.columns.joined import Joined
+from rollreg.columns.mapped import mapped
 from rollreg.errors import UsageError, WrongTypeError
 from rollreg.sources.source import Source
 from rollreg.spec import Rows
 from rollreg.steps.table import EpisodeTable
-from rollreg.storage.base import Column
-from rollreg.storage.joined import Joined
-from rollreg.storage.mapped import mapped
 from rollreg.support.names import require_known_fields, unknown_name
 from rollreg.transforms.base import Transform
 

@@ -18,8 +18,8 @@ import pytest
 import rollreg as rr
 from rollreg.api import default_registry
 from rollreg.dataset.internals import rows_of, view_of
-from rollreg.registry.registry import resolve
-from rollreg.registry.resolved import Resolved
+from rollreg.formats.registry import resolve
+from rollreg.formats.resolved import Resolved
 from rollreg.spec import Batch
 from rollreg.testing.parity import assert_same
 

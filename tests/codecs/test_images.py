@@ -9,8 +9,8 @@ from PIL import Image
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.media import images as media
-from rollreg.media import jpeg
+from rollreg.codecs import images as media
+from rollreg.codecs import jpeg
 from rollreg.testing import assert_same
 from tests.damage import mutations, refusal_under_a_memory_cap, rewrite
 

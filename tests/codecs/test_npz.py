@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rollreg as rr
 from rollreg.codecs import npy_header, scan_npz
 from rollreg.columns import StepFiles
-from rollreg.sources.zip_lookalikes import Lookalikes
+from rollreg.sources.zip.lookalikes import Lookalikes
 from tests.damage import (
     METHODS,
     bit_flips,

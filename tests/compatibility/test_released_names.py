@@ -15,8 +15,8 @@ import pytest
 
 import rollreg as rr
 from rollreg.cli.main import main
+from rollreg.formats import hooks
 from rollreg.loading.torch_data import TorchLoader
-from rollreg.registry import hooks
 from rollreg.steps.episodes import Episodes
 
 LINES = Path(__file__).with_name("released_names.txt").read_text().splitlines()

@@ -118,7 +118,9 @@ def loses_a_worker(cluster, marker, work):
 
 
 def test_statistics_survive_a_killed_worker(source, tmp_path, cluster, monkeypatch):
-    monkeypatch.setattr(sys.modules["rollreg.statistics.stats"], "_SORTED_IN_MEMORY", 100)
+    monkeypatch.setattr(
+        sys.modules["rollreg.inspection.statistics.stats"], "_SORTED_IN_MEMORY", 100
+    )
     data = deadly(source, marker := tmp_path / "marker").select("action", "rgb_gripper")
 
     def described(executor=None):

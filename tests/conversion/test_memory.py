@@ -52,7 +52,7 @@ from benchmarks.memory import peak_during
 from rollreg.codecs import long_examples
 from rollreg.conversion import verifying
 from rollreg.steps import episodes
-from rollreg.storage import base
+from rollreg.columns import base
 
 # These bounds are tens of megabytes, which only a much longer episode would reach.
 episodes._CHUNK_BYTES = base._HASHED_AT_ONCE = verifying._HELD_WHOLE = 1 << 20

@@ -7,8 +7,8 @@ import pytest
 
 import rollreg as rr
 from rollreg.columns import ArrayColumn, Spans
+from rollreg.columns.cache import PROCESS_CACHE
 from rollreg.steps import deriving
-from rollreg.storage.cache import PROCESS_CACHE
 from rollreg.testing import assert_same
 from rollreg.transforms import RandomCrop
 from tests.helpers import episodes

@@ -3,8 +3,8 @@
 import numpy as np
 
 import rollreg as rr
+from rollreg.codecs.jpeg import encode_jpeg
 from rollreg.columns import ArrayColumn, Block
-from rollreg.media.jpeg import encode_jpeg
 
 
 class Files(rr.Column):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollreg.media.video_encoding import keeping_scheduling
+from rollreg.codecs.video.encoding import keeping_scheduling
 
 CAMERA, FPS = "observation.images.top", 30
 BITS = 8

@@ -10,7 +10,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.codecs import encode_png
-from rollreg.media import video_decoding
+from rollreg.codecs.video import decoding as video_decoding
 from rollreg.testing import assert_same
 from tests.formats.lerobot_helpers import (
     CAMERA,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg.codecs.jpeg import encode_jpeg
 from rollreg.columns import ArrayColumn
-from rollreg.media.jpeg import encode_jpeg
 from rollreg.testing import assert_same
 from tests.formats.cameras import Files, noise
 

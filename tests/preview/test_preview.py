@@ -6,9 +6,9 @@ import pytest
 from PIL import Image, ImageSequence
 
 import rollreg as rr
-from rollreg.preview import content, drawing
-from rollreg.preview.content import read_content
-from rollreg.preview.saving import save_preview
+from rollreg.inspection.preview import content, drawing
+from rollreg.inspection.preview.content import read_content
+from rollreg.inspection.preview.saving import save_preview
 from rollreg.support import toy_episodes
 from rollreg.transforms import NormalizePixels
 from tests.helpers import cli, python

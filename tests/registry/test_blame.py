@@ -6,7 +6,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.errors import MachineError, PluginError
-from rollreg.format import LastResortFormat
+from rollreg.formats.format import LastResortFormat
 from tests.registry.lab import is_lab, lab, write_lab
 
 

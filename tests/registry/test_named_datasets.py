@@ -11,7 +11,7 @@ import pytest
 import tomli
 
 import rollreg as rr
-from rollreg.registry import catalogue
+from rollreg.formats import catalogue
 from tests.helpers import cli, python
 from tests.registry.lab import lab, write_lab
 
@@ -227,7 +227,7 @@ def test_a_linked_file_stays_a_link_with_its_mode(tmp_path):
 def test_edits_from_several_processes_are_all_kept():
     code = """
 import sys, rollreg as rr
-from rollreg.registry.catalogue import add_entry, user_catalogue
+from rollreg.formats.catalogue import add_entry, user_catalogue
 for n in range(20):
     add_entry(user_catalogue(), rr.NamedDataset(f"{sys.argv[1]}{n}", "data"), overwrite=False)
 """

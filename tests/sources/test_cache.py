@@ -14,7 +14,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.codecs import cached_file, gunzipped
-from rollreg.sources.cache import cache_entries, clear_cache
+from rollreg.sources.cache.entries import cache_entries, clear_cache
 from rollreg.support.locks import locked
 from tests.helpers import ROOT, cli, contents, python, sample
 

@@ -10,8 +10,8 @@ import pytest
 
 import rollreg as rr
 from rollreg.codecs import cached_file
-from rollreg.sources.cache import cache_entries
-from rollreg.sources.eviction import cache_limit
+from rollreg.sources.cache.entries import cache_entries
+from rollreg.sources.cache.eviction import cache_limit
 from tests.helpers import sample
 
 SIZE = 300_000

@@ -4,7 +4,7 @@ import fsspec.config
 import pytest
 
 import rollreg as rr
-from rollreg.sources import google_storage
+from rollreg.sources.remote import google_storage
 from rollreg.testing import assert_same
 from tests.helpers import cli, contents, episodes, sample
 from tests.sources.servers import GoogleStorage, assert_no_byte_came_twice, serving

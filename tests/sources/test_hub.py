@@ -8,9 +8,9 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 import rollreg as rr
-from rollreg.sources.hub import HubTree
-from rollreg.sources.hub_listing import split_place
 from rollreg.sources.ranged import read_ranges
+from rollreg.sources.remote.hub import HubTree
+from rollreg.sources.remote.hub_listing import split_place
 from rollreg.testing import assert_same
 from tests.helpers import contents, episodes, sample
 from tests.sources.servers import PAGE, Hub, serving

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 import rollreg as rr
-from rollreg.sources import signed_links
-from rollreg.sources.cache import cache_entries
-from rollreg.sources.partial_copy import BLOCK
+from rollreg.sources.cache.entries import cache_entries
 from rollreg.sources.ranged import fetch_ranges, is_on_disk, read_ranges, read_scattered
-from rollreg.sources.retries import requested_pause
+from rollreg.sources.remote import signed_links
+from rollreg.sources.remote.partial_copy import BLOCK
+from rollreg.sources.remote.retries import requested_pause
 from tests.helpers import python
 from tests.sources.servers import S3, assert_no_byte_came_twice, serving
 

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import rollreg as rr
-from rollreg.sources import download
-from rollreg.sources.cache import clear_cache
-from rollreg.sources.hub import HubTree
-from rollreg.sources.remote import RemoteTree
+from rollreg.sources.cache.entries import clear_cache
+from rollreg.sources.remote import download
+from rollreg.sources.remote.hub import HubTree
+from rollreg.sources.remote.tree import RemoteTree
 from rollreg.testing import assert_same
 from tests.helpers import cli, contents, episodes, python, sample
 from tests.sources.servers import PAGE, S3, Hub, assert_no_byte_came_twice, serving

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import rollreg as rr
 from rollreg import kernels
-from rollreg.statistics import selection, stats, streaming
+from rollreg.inspection.statistics import selection, stats, streaming
 from rollreg.support import threads
 from rollreg.testing import assert_same
 from rollreg.transforms import Apply, Normalize, NormalizePixels, Pool

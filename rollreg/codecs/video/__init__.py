@@ -1,0 +1,1 @@
+"""Video: its packets, decoding, encoding, and copying clips."""

@@ -1,0 +1,95 @@
+"""The base of columns that are made of other columns, and questions about any column."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import get_args
+
+import numpy as np
+
+from rollreg.columns.base import Access, Column
+from rollreg.columns.plan import ReadPlan
+from rollreg.columns.sinks import Block, Sink
+from rollreg.errors import DataError, FaultList
+from rollreg.sources.source import Source
+from rollreg.spec import Rows, Spec
+from rollreg.support.digest import digest
+from rollreg.support.randomness import Keys
+
+
+class _Composed(Column):
+    """A column whose rows are made from rows of other columns. Making one reads nothing."""
+
+    def __init__(self, spec: Spec, inputs: Sequence[Column]) -> None:
+        self.spec, self._inputs = spec, inputs
+        self.access = costliest(column.access for column in inputs)
+        self._depth: int = 1 + max(c._depth if isinstance(c, _Composed) else 0 for c in inputs)
+        self._row_cost = sum(map(row_cost, inputs))
+        self._random_stages = max(map(random_stages, inputs))
+        self._runs_slow_transforms = any(map(runs_slow_transforms, inputs))
+
+    def __len__(self) -> int:
+        return len(self._inputs[0])
+
+    @abstractmethod
+    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None: ...
+
+    def _sources(self, rows: Rows) -> Iterable[tuple[Column, Rows]]:
+        """Return the rows of other columns that these rows are made from."""
+        return ((column, rows) for column in self._inputs)
+
+    def blocks(self, rows: Rows) -> Iterator[Block]:
+        yield Block(self.read(rows), np.arange(len(rows)), np.arange(len(rows)))
+
+    def files(self, rows: Rows) -> Iterable[Source]:
+        return (file for column, own in self._sources(rows) for file in column.files(own))
+
+    def check(self, rows: Rows, *, deep: bool) -> None:
+        faults = FaultList()
+        for column, own in self._sources(rows):
+            with faults.catch():
+                column.check(own, deep=deep)
+        faults.raise_if_any()
+
+    def fingerprint(self, rows: Rows) -> object:
+        return digest([column.fingerprint(own) for column, own in self._sources(rows)])
+
+
+def costliest(accesses: Iterable[Access]) -> Access:
+    """Return the kind of access that costs most, or "direct" if there are none."""
+    return max(accesses, key=get_args(Access).index, default="direct")
+
+
+def row_cost(column: Column) -> int:
+    """Return about how many bytes are handled to read one row."""
+    return column._row_cost if isinstance(column, _Composed) else column.spec.nbytes
+
+
+def random_stages(column: Column) -> int:
+    """Return how many random transforms a row goes through. With none, it always reads the same."""
+    return column._random_stages if isinstance(column, _Composed) else 0
+
+
+def runs_slow_transforms(column: Column) -> bool:
+    """Return whether a row goes through a transform that may cost more than copying it."""
+    return isinstance(column, _Composed) and column._runs_slow_transforms
+
+
+def is_remote(column: Column) -> bool:
+    """Return whether some of a column's files are on a server, judging by their first rows."""
+    for stored in filter(len, stored_columns(column)):
+        with suppress(DataError):  # Reading will meet it too, and report it.
+            if any(file.is_remote for file in stored.files(np.zeros(1, np.int64))):
+                return True
+    return False
+
+
+def stored_columns(column: Column) -> Iterator[Column]:
+    """Yield the columns at the bottom of a column, which read from files or memory."""
+    if not isinstance(column, _Composed):
+        yield column
+        return
+    for inner in column._inputs:
+        yield from stored_columns(inner)

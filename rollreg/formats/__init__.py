@@ -1,0 +1,1 @@
+"""What a plugin provides, and the registry that finds it."""

@@ -1,0 +1,1 @@
+"""What every format gets for nothing: checks, statistics and previews."""

@@ -1,1 +1,0 @@
-"""Decoding and encoding images and video, for the core and the built-in plugins."""

@@ -1,1 +1,0 @@
-"""Finding plugins, formats, transforms and named datasets."""

@@ -1,0 +1,1 @@
+"""Files on servers: HTTP, S3, Google Cloud Storage and the Hub."""

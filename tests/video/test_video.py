@@ -1,0 +1,197 @@
+"""Indexing, decoding and copying video, compared with what PyAV plays."""
+
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import av
+import numpy as np
+import pytest
+
+import rollreg as rr
+from rollreg.codecs.video import decoding as video_decoding
+from rollreg.codecs.video import packet_index
+from rollreg.codecs.video.clips import Clip, write_clips
+from rollreg.codecs.video.decoding import decode_frames
+from rollreg.codecs.video.packet_index import PacketIndex
+from rollreg.codecs.video.sample_table import Track, read_track
+from rollreg.testing import assert_same
+from tests.formats.lerobot_helpers import ENCODINGS, numbered_frames, played, write_video
+
+FRAMES = 40
+
+
+def moving(count=FRAMES, seed=0):
+    """Frames of a texture that slides, so that each depends on its neighbours."""
+    texture = np.random.default_rng(seed).integers(256, size=(16, 40, 3), dtype=np.uint8)
+    texture = texture.repeat(4, 0).repeat(4, 1)
+    return np.stack([texture[:, n : n + 64] for n in range(count)])
+
+
+def index_of(path):
+    return PacketIndex(rr.locate(path))
+
+
+def decoded(index, frames):
+    return np.stack(list(decode_frames(index, frames, "camera")))
+
+
+@pytest.fixture(scope="module")
+def videos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("videos")
+    options = ENCODINGS | {
+        "header first": {"muxer": {"movflags": "faststart"}},
+        "fragmented": {"muxer": {"movflags": "frag_keyframe+empty_moov"}, "g": "8"},
+        "late start": {"ticks": range(90, 90 + FRAMES)},
+        "hidden start": {"ticks": range(-5, FRAMES - 5)},
+        "uneven": {"ticks": [n * 3 + n % 2 for n in range(FRAMES)]},
+        "bt709": {"colorspace": "bt709", "color_range": "pc"},
+    }
+    return {n: write_video(folder / f"{n}.mp4", moving(), **own) for n, own in options.items()}
+
+
+@pytest.fixture(autouse=True)
+def no_idle_decoders():
+    video_decoding._IDLE.clear()
+
+
+def test_any_frames_equal_those_that_are_played(videos):
+    rng = np.random.default_rng(0)
+    for name, path in videos.items():
+        index, expected = index_of(path), played(path)
+        assert len(index) == len(expected) == (FRAMES - 5 if name == "hidden start" else FRAMES)
+        singles = ([frame] for frame in [*range(len(index)), *rng.permutation(len(index)).tolist()])
+        several = (np.unique(rng.integers(len(index), size=n)).tolist() for n in (2, 5, 9, 99))
+        for frames in (*singles, *several):
+            assert np.array_equal(decoded(index, frames), expected[frames]), (name, frames)
+
+
+def test_the_header_lists_the_packets_that_ffmpeg_reads(videos, monkeypatch):
+    from_header = {name: index_of(path) for name, path in videos.items()}
+    for name, index in from_header.items():
+        with index.file.reader() as reader:
+            listed = read_track(reader, 0).packets is not None
+        assert listed == (name not in ("fragmented", "hidden start"))
+    monkeypatch.setattr(packet_index, "read_track", lambda reader, track: Track(None, None, {}))
+    for name, path in videos.items():
+        for key, value in vars(index_of(path)).items():
+            if isinstance(value, np.ndarray):
+                assert np.array_equal(value, vars(from_header[name])[key]), (name, key)
+
+
+def test_a_video_after_a_sound_track(tmp_path):
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        sound = container.add_stream("aac", 8000, layout="mono")
+        video = container.add_stream("libx264", 8, width=64, height=64)
+        for number, pixels in enumerate(moving(12)):
+            samples = av.AudioFrame.from_ndarray(np.zeros((1, 1024), "f4"), "fltp", "mono")
+            samples.rate, samples.pts = 8000, number * 1024
+            container.mux(sound.encode(samples))
+            container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux([*sound.encode(None), *video.encode(None)])
+    assert_same(decoded(index_of(tmp_path / "a.mp4"), range(12)), played(tmp_path / "a.mp4"))
+    write_clips(tmp_path / "silent.mp4", [Clip(index_of(tmp_path / "a.mp4"))], 8)
+    assert_same(played(tmp_path / "silent.mp4"), played(tmp_path / "a.mp4"))
+
+
+@pytest.fixture
+def packets_read(monkeypatch):
+    numbers, read = [], PacketIndex.read_packet
+    monkeypatch.setattr(
+        PacketIndex, "read_packet", lambda *args: numbers.append(args[2]) or read(*args)
+    )
+    return numbers
+
+
+def test_reading_on_goes_on_from_where_the_last_read_stopped(videos, packets_read):
+    index = index_of(videos["one group"])
+    for frame in range(FRAMES):
+        decoded(index, [frame])
+    assert packets_read == list(range(FRAMES))
+
+
+def test_a_frame_costs_only_its_group(videos, packets_read):
+    decoded(index_of(videos["short groups"]), [7, 20, 21])
+    assert packets_read == [6, 7, 20, 21]
+
+
+def test_decoders_hold_no_file_and_are_bounded(videos, monkeypatch):
+    index, before = index_of(videos["av1"]), len(os.listdir("/proc/self/fd"))
+    monkeypatch.setattr(video_decoding, "MAX_IDLE_DECODERS", 5)
+    for camera in [0, 0, 0, 1]:
+        list(decode_frames(index, [3], camera))
+    assert len(video_decoding._IDLE.decoders) == 2
+    for camera in range(9):
+        list(decode_frames(index, [3], camera))
+    assert [decoder.camera for decoder in video_decoding._IDLE.decoders] == [4, 5, 6, 7, 8]
+    monkeypatch.setattr(
+        video_decoding, "MAX_IDLE_BYTES", 2 * video_decoding._IDLE.decoders[0].nbytes
+    )
+    list(decode_frames(index, [3], 0))
+    assert len(video_decoding._IDLE.decoders) == 2
+    assert len(os.listdir("/proc/self/fd")) == before
+
+
+def test_threads_and_forked_children_decode_rightly(videos):
+    index, expected = index_of(videos["open groups"]), played(videos["open groups"])
+
+    def read_all():
+        with ThreadPoolExecutor(4) as pool:
+            assert_same(
+                np.concatenate(list(pool.map(lambda n: decoded(index, [n]), range(FRAMES)))),
+                expected,
+            )
+
+    read_all()
+    with video_decoding._IDLE._lock:  # As if another thread held it at the fork.
+        (child := multiprocessing.get_context("fork").Process(target=read_all)).start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_parameters_within_one_file_do_not_reach_the_next(tmp_path):
+    """LeRobot's merging leaves files whose packets have other parameters than their header."""
+    plain = write_video(tmp_path / "plain.mp4", moving(6), crf="20")
+    other = write_video(
+        tmp_path / "other.mp4", moving(6, 1), **{"crf": "35", "x264-params": "repeat-headers=1"}
+    )
+    with (
+        av.open(str(plain)) as first,
+        av.open(str(other)) as second,
+        av.open(str(tmp_path / "mixed.mp4"), "w") as out,
+    ):
+        stream = out.add_stream_from_template(first.streams.video[0], opaque=True)
+        for packet in second.demux(video=0):
+            if packet.size:
+                packet.stream = stream
+                out.mux(packet)
+    indexes = [index_of(tmp_path / "mixed.mp4"), index_of(plain)]
+    assert indexes[0].format == indexes[1].format
+    assert_same(decoded(indexes[0], range(6)), played(other))
+    assert_same(decoded(indexes[1], range(6)), played(plain))
+    assert Clip(indexes[0]).settings() != Clip(indexes[1]).settings()
+
+
+@pytest.mark.parametrize("name", [*ENCODINGS, "hidden start", "uneven", "bt709", "fragmented"])
+def test_every_clip_without_an_obstacle_plays_the_same_when_joined(videos, tmp_path, name):
+    index, expected = index_of(videos[name]), played(videos[name])
+    spans = [range(a, b) for a in range(len(index)) for b in range(a + 1, min(a + 15, len(index)))]
+    clips = [clip for span in spans if not (clip := Clip(index, span)).obstacle()][::-1]
+    if name == "hidden start":
+        assert not any(clip.frames.start == 0 for clip in clips)
+        return
+    write_clips(tmp_path / "joined.mp4", [*clips, Clip(index)], 12.5)
+    frames = [frame for clip in clips for frame in clip.frames] + list(range(len(index)))
+    assert_same(played(tmp_path / "joined.mp4"), expected[frames])
+    joined = index_of(tmp_path / "joined.mp4")
+    assert_same(joined.times, np.arange(len(frames)) / 12.5, atol=1e-9)
+    assert_same(decoded(joined, range(0, len(frames), 7)), expected[frames[::7]])
+
+
+def test_what_keeps_a_clip_from_being_copied(tmp_path):
+    options = {"x264-params": "keyint=8:scenecut=0:bframes=3:b-adapt=0"}
+    index = index_of(write_video(tmp_path / "a.mp4", numbered_frames(range(16)), **options))
+    assert Clip(index, range(8, 13)).obstacle() is None
+    assert Clip(index, range(9, 13)).obstacle() == "does not start on a key frame"
+    assert Clip(index, range(8, 11)).obstacle() == "ends on frames that refer to later ones"
