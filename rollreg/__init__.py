@@ -34,15 +34,19 @@ from rollreg.errors import (
 from rollreg.formats.format import Format, NamedDataset, NamedTransform
 from rollreg.formats.hooks import hookimpl
 from rollreg.formats.registry import Registry
+from rollreg.formats.sidecar import Sidecar
 from rollreg.formats.writer import Part, Plan, Splits, Writer
 from rollreg.inspection.statistics.episodes import episode_stats
 from rollreg.inspection.statistics.stats import Stats, stats
 from rollreg.loading.loader import Loader
+from rollreg.roles.mapping import Roles
+from rollreg.roles.vocabulary import Meaning
 from rollreg.samples.goals import Future, Last
 from rollreg.sources.locating import Location, locate
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
 from rollreg.steps.episodes import Episode
+from rollreg.steps.gaps import Refusal
 from rollreg.transforms.base import Transform
 
 __version__ = "0.2.0"
@@ -62,17 +66,21 @@ __all__ = [
     "Last",
     "Loader",
     "Location",
+    "Meaning",
     "MissingExtraError",
     "NamedDataset",
     "NamedTransform",
     "OutputError",
     "Part",
     "Plan",
+    "Refusal",
     "Registry",
     "Report",
+    "Roles",
     "RollregError",
     "RollregWarning",
     "Rows",
+    "Sidecar",
     "Source",
     "Spec",
     "Splits",

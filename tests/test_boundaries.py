@@ -36,7 +36,7 @@ LAYERS = [
 ]
 PUBLIC = ["", ".cli", ".codecs", ".columns", ".kernels", ".support", ".testing", ".transforms"]
 # What the built-in plugins share with the core, though other packages may not rely on it.
-BUILT_IN_ONLY = ("rollreg.dataset.internals.", "rollreg.formats.")
+BUILT_IN_ONLY = ("rollreg.formats.format.LastResortFormat.",)
 HEAVY = {
     "ml_dtypes",
     "numba",
@@ -81,6 +81,8 @@ def is_public(name):
     """Whether each step of a dotted name is in `__all__`, as far as it goes through modules."""
     if f"{name}.".startswith(BUILT_IN_ONLY):
         return True
+    if name.startswith("rollreg.formats."):  # A package, though `rollreg.formats` is a function.
+        return False
     place, *steps = name.split(".")
     for step in steps:
         module, inner = importlib.import_module(place), f"{place}.{step}"

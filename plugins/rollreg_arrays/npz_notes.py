@@ -11,7 +11,6 @@ from zlib import crc32
 
 import rollreg as rr
 from rollreg.codecs import NpzMember, interpreting, require_version
-from rollreg.formats.sidecar import Sidecar, describe
 
 SINGLE_FIELD = "features"
 MAX_NOTE_SIZE = 0xFFFF
@@ -26,7 +25,7 @@ def write_notes(data: rr.Dataset, *, all_as_first: bool = False) -> Iterator[byt
         data: The episodes, all readable.
         all_as_first: Whether every note also describes the dataset, as only the first does.
     """
-    description = describe(data)
+    description = rr.Sidecar.describe(data)
     (field,) = description["fields"].values()
     whole = {"dataset_meta": description["meta"], "kind": [field["kind"], field["channels_first"]]}
     for position, episode in enumerate(description["episodes"]):
@@ -40,7 +39,7 @@ def has_notes(members: Mapping[str, NpzMember]) -> bool:
     return any(_is_note(member.comment) for member in members.values())
 
 
-def read_notes(members: Mapping[str, NpzMember], file: rr.Source) -> Sidecar:
+def read_notes(members: Mapping[str, NpzMember], file: rr.Source) -> rr.Sidecar:
     """Return the ids, metadata and kind that an archive's notes hold. Other tools' hold none.
 
     Only the arrays know their lengths and shapes, so the result has placeholders for those.
@@ -57,7 +56,7 @@ def read_notes(members: Mapping[str, NpzMember], file: rr.Source) -> Sidecar:
         first = notes[0]
         fields = {SINGLE_FIELD: [(), "float64", *first["kind"]]} if "kind" in first else {}
     meta = first.get("dataset_meta", {})
-    return Sidecar({"meta": meta, "fields": fields, "episodes": episodes}, file)
+    return rr.Sidecar({"meta": meta, "fields": fields, "episodes": episodes}, file)
 
 
 def _is_note(comment: bytes) -> bool:

@@ -7,7 +7,6 @@ from itertools import islice
 import rollreg as rr
 from rollreg.codecs import NpzMember, interpreting, list_npz
 from rollreg.columns import NpzEpisodes
-from rollreg.formats.sidecar import read_manifest
 from rollreg_arrays.manifest import has_only_splits, splits_with
 from rollreg_arrays.npz_episodes import Members, irregular_arrays, open_episode_files, scan_files
 from rollreg_arrays.npz_notes import SINGLE_FIELD, has_notes, read_notes
@@ -111,7 +110,7 @@ def _is_one_episode(members: Mapping[str, NpzMember]) -> bool:
 
 def _open_written(folder: rr.Source) -> rr.Dataset:
     """Open a folder that rollreg wrote, by its manifest."""
-    manifest = read_manifest(folder / MANIFEST, "npz", [VERSION])
+    manifest = rr.Sidecar.load(folder / MANIFEST, "npz", [VERSION])
     with interpreting(folder / MANIFEST):
         files = [folder / entry["file"] for entry in manifest.description["episodes"]]
     scanned = scan_files(files)[0]
@@ -169,7 +168,7 @@ def check_npz(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fau
     present = ids = _episode_files(folder)
     stated: Mapping[str, rr.Spec] = {}
     if (folder / MANIFEST).exists():
-        manifest = read_manifest(folder / MANIFEST, "npz", [VERSION])
+        manifest = rr.Sidecar.load(folder / MANIFEST, "npz", [VERSION])
         with interpreting(folder / MANIFEST):
             ids = {folder / e["file"]: e["id"] for e in manifest.description["episodes"]}
         stated = manifest.specs

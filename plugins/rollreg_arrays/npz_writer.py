@@ -10,7 +10,6 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import array_bytes, npy_header
-from rollreg.formats.sidecar import describe, write_manifest
 from rollreg_arrays.manifest import by_split
 from rollreg_arrays.npz_notes import MAX_NOTE_SIZE, SINGLE_FIELD, write_notes
 from rollreg_arrays.npz_reader import MANIFEST, VERSION
@@ -98,14 +97,14 @@ class NpzWriter(rr.Writer):
             return {"": _join(parts, scratch / "joined.part")}
         layout = {}
         for number, (folder, own) in enumerate(by_split(parts)):
-            manifest = describe(rr.concat(part.dataset for part in own))
+            manifest = rr.Sidecar.describe(rr.concat(part.dataset for part in own))
             files = [
                 part.folder / f"{position}.part" for part in own for position in part.positions
             ]
             names = _file_names([entry["id"] for entry in manifest["episodes"]])
             for entry, name, file in zip(manifest["episodes"], names, files, strict=True):
                 entry["file"], layout[str(folder / name)] = name, file
-            path = write_manifest(scratch / f"{number}.part", "npz", VERSION, manifest)
+            path = rr.Sidecar.save(scratch / f"{number}.part", "npz", VERSION, manifest)
             layout[str(folder / MANIFEST)] = path
         return layout
 

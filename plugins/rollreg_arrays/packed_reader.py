@@ -14,8 +14,7 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
-from rollreg.codecs import interpreting
-from rollreg.formats.sidecar import Sidecar, checked_shape, read_manifest
+from rollreg.codecs import checked_shape, interpreting
 from rollreg.support import ordered_map, whole_number
 from rollreg_arrays.manifest import has_only_splits, splits_with
 from rollreg_arrays.packed_arrays import ArrayFile, EpisodeShapes, NumberColumn, TextColumn
@@ -59,9 +58,9 @@ def open_packed(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     return manifest.dataset({name: columns[name] for name in manifest.specs})
 
 
-def _read_manifest(folder: rr.Source) -> Sidecar:
+def _read_manifest(folder: rr.Source) -> rr.Sidecar:
     """Read the manifest, and check each field's entry against its spec."""
-    manifest = read_manifest(folder / MANIFEST, "packed", _VERSIONS)
+    manifest = rr.Sidecar.load(folder / MANIFEST, "packed", _VERSIONS)
     with interpreting(manifest.file):
         for name, spec in manifest.specs.items():
             entry = manifest.description["fields"][name]
@@ -86,7 +85,7 @@ def _files_of(entry: Any, spec: rr.Spec) -> list[Any]:
     return [entry["values"], entry["bounds"]] if spec.kind == "text" else [entry["values"]]
 
 
-def _column(folder: rr.Source, manifest: Sidecar, name: str) -> rr.Column:
+def _column(folder: rr.Source, manifest: rr.Sidecar, name: str) -> rr.Column:
     entry, spec = manifest.description["fields"][name], manifest.specs[name]
     files = [folder / file["file"] for file in _files_of(entry, spec)]
     if spec.varies:

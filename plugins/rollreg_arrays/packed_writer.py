@@ -22,7 +22,6 @@ from rollreg.codecs import (
     runs_to_write,
     stored_formats,
 )
-from rollreg.formats.sidecar import describe, write_manifest
 from rollreg_arrays.manifest import by_split
 from rollreg_arrays.packed_reader import MANIFEST
 from rollreg_arrays.packed_rows import compress_row
@@ -114,11 +113,11 @@ class PackedWriter(rr.Writer):
         version = 2 if self._images or self._compress else 1
         for number, (folder, own) in enumerate(by_split(parts)):
             (workplace := scratch / str(number)).mkdir()
-            manifest = describe(rr.concat(part.dataset for part in own))
+            manifest = rr.Sidecar.describe(rr.concat(part.dataset for part in own))
             for position, (name, entry) in enumerate(manifest["fields"].items()):
                 entry |= _join_field(own, position, name, self._encodings.get(name), workplace)
             layout |= {str(folder / file.name): file for file in sorted(workplace.iterdir())}
-            path = write_manifest(scratch / f"{number}.part", "packed", version, manifest)
+            path = rr.Sidecar.save(scratch / f"{number}.part", "packed", version, manifest)
             layout[str(folder / MANIFEST)] = path
         return layout
 

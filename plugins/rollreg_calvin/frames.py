@@ -9,7 +9,6 @@ import numpy as np
 import rollreg as rr
 from rollreg.codecs import list_npz, map_npy
 from rollreg.columns import Spans, StepFiles, per_episode
-from rollreg.dataset.internals import from_recording
 from rollreg.support import unknown_name
 from rollreg_calvin import index
 
@@ -81,8 +80,10 @@ def open_calvin(
     if embeddings:
         columns["emb"] = per_episode(index.checked_embeddings(episodes), steps)
     ids = [f"{number:07d}" for number in range(len(lengths))]
-    dataset = rr.Dataset(columns, lengths, ids=ids, episode_meta=episodes.metas, stored_at=first)
-    return from_recording(dataset, str(folder))  # Every view of a split has the same frames.
+    recording = str(folder)  # Every view of a split has the same frames.
+    return rr.Dataset(
+        columns, lengths, ids=ids, episode_meta=episodes.metas, stored_at=first, recording=recording
+    )
 
 
 def _lengths(episodes: index.Index, folder: rr.Source, pattern: str) -> list[int | rr.DataError]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import rollreg as rr
 from rollreg.codecs import read_json
-from rollreg.formats.sidecar import Sidecar
 from rollreg_hdf5 import episodes as stored
 from rollreg_hdf5 import minari_arrow
 from rollreg_hdf5.columns import StoredField
@@ -97,7 +96,7 @@ def _open_hdf5(file: Hdf5File, meta: dict[str, Any], about: rr.Source) -> rr.Dat
 
 
 def _episode(
-    name: str, group: Group, file: Hdf5File, spaces: Mapping[str, Leaf], note: Sidecar | None
+    name: str, group: Group, file: Hdf5File, spaces: Mapping[str, Leaf], note: rr.Sidecar | None
 ) -> StoredEpisode:
     values, arrays = group.flattened(file.source)
     if "rewards" not in arrays:

@@ -13,9 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, FileVersion, blaming, image_shape, interpreting, read_json
+from rollreg.codecs import (
+    Bytes,
+    FileVersion,
+    blaming,
+    checked_shape,
+    image_shape,
+    interpreting,
+    read_json,
+)
 from rollreg.columns import PROCESS_CACHE, Block, EpisodeGroup, Layout, Survey, survey
-from rollreg.formats.sidecar import checked_shape
 from rollreg.support import progress_bar, require, whole_number
 from rollreg_hdf5.columns import decoded_blocks
 from rollreg_hdf5.episodes import report_unread, top_level

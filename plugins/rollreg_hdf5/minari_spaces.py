@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.formats.sidecar import checked_shape
+from rollreg.codecs import checked_shape
 
 SPACES = {"observations": "observation_space", "actions": "action_space"}
 TUPLE_ITEM = "_index_"

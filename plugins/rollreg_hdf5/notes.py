@@ -14,7 +14,6 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import interpreting, require_version, to_json
-from rollreg.formats.sidecar import Sidecar, describe
 from rollreg_hdf5.columns import StoredField
 from rollreg_hdf5.episodes import StoredEpisode
 
@@ -51,7 +50,7 @@ def dataset_note(data: rr.Dataset, names: Mapping[str, str], omit: Collection[st
         names: The name under which each of its fields reads back.
         omit: The keys of its metadata that the layout holds itself.
     """
-    fields = describe(data.subset([]))["fields"]
+    fields = rr.Sidecar.describe(data.subset([]))["fields"]
     meta = to_json({key: value for key, value in data.meta.items() if key not in omit})
     renamed = {names[name]: entry for name, entry in fields.items()}
     return json.dumps({"version": _VERSION, "meta": meta, "fields": renamed, "episodes": []})
@@ -64,7 +63,7 @@ def episode_note(episode: rr.Episode, stored_at: int, omit: Collection[str]) -> 
     return json.dumps({"version": _VERSION, "meta": {}, "fields": {}, "episodes": [entry]})
 
 
-def take_note(values: dict[str, Any], file: rr.Source) -> Sidecar | None:
+def take_note(values: dict[str, Any], file: rr.Source) -> rr.Sidecar | None:
     """Remove the note from a group's attributes and return it, if there is one.
 
     Raises:
@@ -76,10 +75,10 @@ def take_note(values: dict[str, Any], file: rr.Source) -> Sidecar | None:
     with interpreting(file):
         content = json.loads(values.pop(ATTRIBUTE))
     require_version(content["version"], _VERSION, file)
-    return Sidecar(content, file)
+    return rr.Sidecar(content, file)
 
 
-def restore_episode(episode: StoredEpisode, root_note: Sidecar | None) -> StoredEpisode:
+def restore_episode(episode: StoredEpisode, root_note: rr.Sidecar | None) -> StoredEpisode:
     """Return an episode with the id, metadata and kinds of fields that its source had."""
     if root_note is not None:
         specs = root_note.specs

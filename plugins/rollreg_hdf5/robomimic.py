@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import rollreg as rr
 from rollreg.codecs import to_json
-from rollreg.formats.sidecar import Sidecar
 from rollreg.support import abridged, natural_key, progress_bar
 from rollreg_hdf5 import episodes as stored
 from rollreg_hdf5.episodes import BadEpisode, Listed, StoredEpisode, top_level
@@ -150,7 +149,7 @@ def _splits(files: Sequence[_DemoFile]) -> dict[str, list[list[str]]]:
     return splits
 
 
-def _demo(name: str, group: Group, file: Hdf5File, note: Sidecar | None) -> StoredEpisode:
+def _demo(name: str, group: Group, file: Hdf5File, note: rr.Sidecar | None) -> StoredEpisode:
     values, arrays = group.flattened(file.source)
     if "actions" not in arrays:
         raise rr.DataError("expected an array of actions", file.source, field="actions")

@@ -9,7 +9,6 @@ import numpy as np
 import rollreg as rr
 from rollreg.codecs import Clip
 from rollreg.columns import StoredFrames
-from rollreg.dataset.internals import video_frames
 from rollreg.support import ordered_map
 from rollreg_lerobot.depth import depth_scale
 from rollreg_lerobot.info import Feature
@@ -68,7 +67,7 @@ def _plan_episode(camera: str, episode: rr.Episode) -> tuple[str, CopyPlan | Non
 
 def _stored_frames(episode: rr.Episode, camera: str) -> list[StoredFrames]:
     """Return where an episode's frames are, or nothing unless all are unchanged video."""
-    described = video_frames(episode, camera) or []
+    described = episode.video_frames(camera) or []
     runs = [run for run in described if isinstance(run, StoredFrames)]
     return runs if len(runs) == len(described) else []
 

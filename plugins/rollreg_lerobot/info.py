@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import FileVersion, interpreting, read_json
-from rollreg.formats.sidecar import checked_shape
+from rollreg.codecs import FileVersion, checked_shape, interpreting, read_json
 from rollreg.support import whole_number
 from rollreg_lerobot.depth import DEPTH_PIXEL_FORMAT, millimetres
 

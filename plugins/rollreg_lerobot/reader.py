@@ -9,7 +9,6 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.columns import ArrayColumn, per_episode
-from rollreg.formats.sidecar import Sidecar
 from rollreg_lerobot.features import StoredFeatures
 from rollreg_lerobot.index import Entry, EpisodeList
 from rollreg_lerobot.info import INFO, TASK, TIMESTAMP, Feature, Info
@@ -137,7 +136,9 @@ class Contents:
                 self.finder.find(entry)
         return rr.DataError.of(*faults) if faults else entry.length
 
-    def _columns(self, entries: Sequence[Entry], sidecar: Sidecar | None) -> dict[str, rr.Column]:
+    def _columns(
+        self, entries: Sequence[Entry], sidecar: rr.Sidecar | None
+    ) -> dict[str, rr.Column]:
         features, texts = self.stored.features, self.stored.texts
         written = sidecar.specs if sidecar else {}
         names = {column_name(name, spec): name for name, spec in written.items()}

@@ -10,7 +10,6 @@ from typing import Any
 
 import rollreg as rr
 from rollreg.codecs import interpreting, require_version, to_json
-from rollreg.formats.sidecar import Sidecar, describe_episodes
 from rollreg_lerobot.files import json_lines
 from rollreg_lerobot.index import Entry
 
@@ -28,7 +27,7 @@ def sidecar_lines(
     }
     header = {"version": _VERSION, "split": split, "meta": to_json(data.meta), "fields": fields}
     yield json.dumps(header) + "\n"
-    yield from (json.dumps(episode) + "\n" for episode in describe_episodes(data))
+    yield from (json.dumps(episode) + "\n" for episode in rr.Sidecar.describe(data)["episodes"])
 
 
 def has_no_split(root: rr.Source) -> bool:
@@ -39,7 +38,7 @@ def has_no_split(root: rr.Source) -> bool:
         return _header(json_lines(file), file)["split"] is None
 
 
-def read_sidecar(root: rr.Source, entries: Sequence[Entry]) -> Sidecar | None:
+def read_sidecar(root: rr.Source, entries: Sequence[Entry]) -> rr.Sidecar | None:
     """Return what was kept beside these episodes, or None if rollreg did not write them.
 
     Episodes that LeRobot has recorded onto the dataset since get the ids and metadata it gave them.
@@ -54,7 +53,7 @@ def read_sidecar(root: rr.Source, entries: Sequence[Entry]) -> Sidecar | None:
             place = {"length": entry.length, "stored_at": start}
             episodes.append({"id": entry.number, "meta": to_json(entry.meta)} | place)
             start += entry.length
-    sidecar = Sidecar(header | {"episodes": episodes}, file)
+    sidecar = rr.Sidecar(header | {"episodes": episodes}, file)
     sidecar.require_lengths([entry.length for entry in entries])
     return sidecar
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import rollreg as rr
 from rollreg.codecs import interpreting, read_json, require_version, to_json
-from rollreg.formats.sidecar import Sidecar, describe_episodes
 
 FILE = "rollreg-rlds.json"
 VERSION = 1
@@ -28,11 +27,14 @@ def describe(
     return {
         "meta": to_json(data.meta),
         "kinds": {names[name]: [s.kind, s.channels_first] for name, s in data.specs.items()},
-        "episodes": [[e[key] for key in _EPISODE_KEYS] for e in describe_episodes(data, features)],
+        "episodes": [
+            [e[key] for key in _EPISODE_KEYS]
+            for e in rr.Sidecar.describe(data, omit=features)["episodes"]
+        ],
     }
 
 
-def read_sidecar(folder: rr.Source, split: str, episodes: int) -> Sidecar | None:
+def read_sidecar(folder: rr.Source, split: str, episodes: int) -> rr.Sidecar | None:
     """Return what was kept of a split with so many episodes, or None if rollreg did not write it.
 
     Its lengths are all 0, and of its specs only the kind and `channels_first` mean anything.
@@ -47,7 +49,7 @@ def read_sidecar(folder: rr.Source, split: str, episodes: int) -> Sidecar | None
             return None
         fields = {name: [(), "bool", *kind] for name, kind in entry["kinds"].items()}
         rows = [dict(zip(_EPISODE_KEYS, row, strict=True), length=0) for row in entry["episodes"]]
-        kept = Sidecar({"meta": entry["meta"], "fields": fields, "episodes": rows}, file)
+        kept = rr.Sidecar({"meta": entry["meta"], "fields": fields, "episodes": rows}, file)
     if len(rows) != episodes:
         problem = f"names {len(rows)} episodes of {split!r}, which has {episodes}. If the shards "
         raise rr.DataError(problem + "were changed on purpose, delete this file", file)

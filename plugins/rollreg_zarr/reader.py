@@ -9,7 +9,6 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import interpreting, read_json, require_version
-from rollreg.formats.sidecar import Sidecar
 from rollreg.support import abridged
 from rollreg_zarr.array import ZarrArray, metadata_file
 from rollreg_zarr.column import ZarrColumn
@@ -159,7 +158,9 @@ def _episode_lengths(ends: ZarrArray) -> list[int]:
     return list(lengths.astype(np.int64).tolist())
 
 
-def _read_attributes(store: rr.Source, lengths: list[int]) -> tuple[dict[str, Any], Sidecar | None]:
+def _read_attributes(
+    store: rr.Source, lengths: list[int]
+) -> tuple[dict[str, Any], rr.Sidecar | None]:
     """Return the store's own attributes, and the sidecar among them if rollreg wrote it."""
     version_2, version_3 = store / ".zattrs", store / "zarr.json"
     file = version_2 if version_2.exists() else version_3
@@ -171,7 +172,7 @@ def _read_attributes(store: rr.Source, lengths: list[int]) -> tuple[dict[str, An
         if (description := attributes.pop(SIDECAR_KEY, None)) is None:
             return attributes, None
         require_version(description["version"], SIDECAR_VERSION, file)
-    sidecar = Sidecar(description, file)
+    sidecar = rr.Sidecar(description, file)
     sidecar.require_lengths(lengths)
     return attributes, sidecar
 

@@ -17,7 +17,6 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import array_bytes
-from rollreg.formats.sidecar import describe
 from rollreg.support import ordered_map, require, usable_cpus
 from rollreg_zarr.reader import EPISODE_ENDS, SIDECAR_KEY, SIDECAR_VERSION
 
@@ -95,7 +94,10 @@ class ReplayBufferWriter(rr.Writer):
         for group in ("", "data/", "meta/"):
             yield f"{group}.zgroup", _json({"zarr_format": 2})
         data = data.rename({field: _array_name(field) for field in data.specs})
-        yield ".zattrs", _json({SIDECAR_KEY: {"version": SIDECAR_VERSION, **describe(data)}})
+        yield (
+            ".zattrs",
+            _json({SIDECAR_KEY: {"version": SIDECAR_VERSION, **rr.Sidecar.describe(data)}}),
+        )
         ends = np.cumsum([len(episode) for episode in data.episodes], dtype=np.int64)
         yield from self._array_files(EPISODE_ENDS, rr.Spec((), np.int64), len(ends), [ends])
         for number, (name, spec) in enumerate(data.specs.items()):

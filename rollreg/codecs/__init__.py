@@ -26,7 +26,14 @@ from rollreg.codecs.images import (
 from rollreg.codecs.jpeg import encode_jpeg
 from rollreg.codecs.json_values import from_json, interpreting, read_json, require_version, to_json
 from rollreg.codecs.long_examples import LARGEST_EXAMPLE, ExampleWriter, item_table
-from rollreg.codecs.npy import NpyHeader, array_bytes, map_npy, npy_header, read_npy_header
+from rollreg.codecs.npy import (
+    NpyHeader,
+    array_bytes,
+    checked_shape,
+    map_npy,
+    npy_header,
+    read_npy_header,
+)
 from rollreg.codecs.npz import NpzMember, list_npz, scan_npz
 from rollreg.codecs.pickles import read_pickle, read_pickled_npy
 from rollreg.codecs.tables import TableRow, read_table
@@ -70,6 +77,7 @@ __all__ = [
     "blamed",
     "blaming",
     "cached_file",
+    "checked_shape",
     "decode_blocks",
     "decode_image",
     "decode_images",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from rollreg.sources.blame import is_bug
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Array, is_bfloat16
+from rollreg.support.values import whole_number
 
 _MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 10_000  # numpy's own limit.
@@ -135,3 +136,11 @@ def npy_header(shape: Sequence[int], dtype: np.dtype[Any]) -> bytes:
 def array_bytes(array: Array) -> memoryview:
     """Return an array's bytes in C order, without a copy if it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def checked_shape(sizes: Iterable[Any]) -> tuple[int, ...]:
+    """Return a shape that a file states, or raise a ValueError if no array could have it."""
+    shape = tuple(whole_number("a size", size) for size in sizes)
+    if len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) > MAX_EXTENT:
+        raise ValueError(f"no array can have the shape {shape}")
+    return shape

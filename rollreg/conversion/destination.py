@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollreg.conversion import receipt
-from rollreg.dataset.internals import view_of
 from rollreg.errors import DataError, OutputError, UsageError, WrongTypeError
 from rollreg.formats.writer import Splits
 from rollreg.sources.locating import is_url
@@ -54,7 +53,7 @@ def _source_places(splits: Splits) -> set[str]:
     for dataset in splits.values():
         if dataset.origin:
             places.add(str(dataset.origin.source))
-        view = view_of(dataset)
+        view = dataset.view
         first_rows = view.table.starts[view.table.lengths > 0]
         for field in view.fields.values():
             with suppress(DataError):  # Writing will meet it too, and knows what to do.

@@ -10,7 +10,6 @@ import numpy as np
 
 from rollreg.columns.ranges import Ranges
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.internals import samples_of, view_of
 from rollreg.errors import FaultList
 from rollreg.formats.writer import Plan, Splits
 from rollreg.sources.source import Source
@@ -45,7 +44,7 @@ class Task:
 
     def fingerprint(self) -> str:
         """Return a hash that changes with the episodes, the view, or any file that they are in."""
-        view = view_of(self.dataset)
+        view = self.dataset.view
         table, steps, runs = view.table, Ranges(view.table.lengths), []
         by_step = any(column.access == "step" for column in view.columns.values())
         size = _STEP_FILES_AT_ONCE if by_step else _ROWS_AT_ONCE
@@ -63,7 +62,7 @@ def _rows_fingerprint(view: StepView, rows: Rows) -> str:
     for field in view.fields.values():
         with faults.catch():
             files |= dict.fromkeys(field.column.files(rows))
-            columns.append(digest(field.lineage, field.column.fingerprint(rows)))
+            columns.append(digest(field.recipe.outline(), field.column.fingerprint(rows)))
     for file in files:
         with faults.catch():
             stamps.append(f"{file} {file.stamp()}")
@@ -82,10 +81,10 @@ def divide(splits: Splits, plan: Plan) -> list[Task]:
 
 def _groups(dataset: Dataset, plan: Plan) -> Iterator[list[int]]:
     """Yield the positions of the episodes of each part of one split."""
-    table = view_of(dataset).table
+    table = dataset.view.table
     order = table.on_one_line().argsort(kind="stable") if plan.any_order else np.arange(len(table))
     saved = sum(dataset.specs[name].nbytes for name in plan.copied) * (1 - _COPIED_SHARE)
-    read = samples_of(dataset).cost().bytes - saved
+    read = dataset.samples.cost().bytes - saved
     written = sum(spec.nbytes for spec in dataset.specs.values()) - saved
     share_of_a_step = max(read / PART_INPUT, written / PART_OUTPUT)
     wanted = math.ceil(int(table.lengths.sum()) * share_of_a_step)

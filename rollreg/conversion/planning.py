@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from rollreg.columns.composed import random_stages
 from rollreg.conversion.report import Report
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.internals import steps_of, view_of
 from rollreg.errors import FaultList, UsageError
 from rollreg.formats.format import NAME
 from rollreg.formats.writer import Plan, Splits
@@ -17,7 +16,7 @@ def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:
     if not splits or not all(isinstance(dataset, Dataset) for dataset in splits.values()):
         raise UsageError("convert takes a Dataset, or a dict of them by split: use rr.open first")
     for name, dataset in splits.items():
-        for field, column in steps_of(dataset, "convert").columns.items():
+        for field, column in dataset.steps_for("convert").columns.items():
             if random_stages(column):
                 raise UsageError(
                     f"cannot convert {field!r}: it has a random transform, so one draw would be "
@@ -39,7 +38,7 @@ def forecast(splits: Splits, plan: Plan, *, skip_bad: bool) -> Report:
     for dataset in splits.values():
         readable += (episode.readable for episode in dataset.episodes)
         with faults.catch():
-            view_of(dataset).table.require_readable(range(len(dataset.episodes)))
+            dataset.view.table.require_readable(range(len(dataset.episodes)))
     refusals = list(plan.refusals)
     if faults and not skip_bad:
         refusals.append('unreadable episodes: mend them, or pass --on-error skip (on_error="skip")')
@@ -57,9 +56,9 @@ def values_size(splits: Splits, plan: Plan) -> int:
     """Return the bytes of the values to write. A shape that varies is taken from one step."""
     total = 0
     for dataset in splits.values():
-        table = view_of(dataset).table
+        table = dataset.view.table
         for name in plan.fields or dataset.specs:
-            column = view_of(dataset).fields[name].column
+            column = dataset.view.fields[name].column
             step = column.spec.nbytes
             if column.spec.varies:
                 with FaultList().catch():

@@ -7,7 +7,6 @@ from rollreg.conversion.receipt import sizes_match
 from rollreg.conversion.sampling import runs_user_code, sample_digests
 from rollreg.conversion.staging import Staging
 from rollreg.conversion.worker import Record
-from rollreg.dataset.internals import view_of
 from rollreg.support.threads import ordered_map
 
 
@@ -62,11 +61,11 @@ def _samples_cover(tasks: Sequence[Task], records: Mapping[int, Record]) -> bool
     """
     sampled: dict[str | None, set[str]] = {}
     for number, record in records.items():
-        if view_of(tasks[number].dataset).table.lengths[record.kept].any():
+        if tasks[number].dataset.view.table.lengths[record.kept].any():
             sampled.setdefault(tasks[number].split, set()).update(record.samples)
     datasets = {task.split: task.dataset for task in tasks}
     return not any(
         name not in names and runs_user_code(column)
         for split, names in sampled.items()
-        for name, column in view_of(datasets[split]).columns.items()
+        for name, column in datasets[split].view.columns.items()
     )

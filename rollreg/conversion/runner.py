@@ -21,7 +21,6 @@ from rollreg.conversion.staging import Staging
 from rollreg.conversion.user_code import code_digest, pieces_of
 from rollreg.conversion.verifying import BadOutputError, reading_output, require_equal
 from rollreg.conversion.worker import Job, Record, draft_part, part_of, write_part
-from rollreg.dataset.internals import view_of
 from rollreg.errors import (
     DataError,
     FaultList,
@@ -73,7 +72,7 @@ class Conversion:
         ]
         parts = [(task.split, task.positions) for task in self._tasks]
         specs = {task.split: task.dataset.specs for task in self._tasks}
-        columns = [c for data in self.splits.values() for c in view_of(data).columns.values()]
+        columns = [c for data in self.splits.values() for c in data.view.columns.values()]
         code = code_digest([self.writer, *pieces_of(columns)])
         # The writer holds its options, and what its plan made of the data as a whole.
         return digest(_JOB_VERSION, self.format.name, self.writer, views, specs, parts, code)

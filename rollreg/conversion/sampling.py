@@ -14,7 +14,6 @@ from rollreg.columns.base import Column
 from rollreg.columns.cache import DecodedCache
 from rollreg.conversion.parts import Task, power_of_two_from
 from rollreg.conversion.user_code import pieces_of, user_code
-from rollreg.dataset.internals import samples_of, view_of, with_context
 from rollreg.errors import FaultList
 from rollreg.steps.deriving import DerivedColumn
 from rollreg.support.digest import digest
@@ -33,10 +32,10 @@ def fields_to_sample(tasks: Sequence[Task]) -> list[list[str]]:
     chosen: list[list[str]] = [[] for _ in tasks]
     for _, group in groupby(tasks, lambda task: task.split):
         own = list(group)
-        lengths = [view_of(task.dataset).table.lengths for task in own]
+        lengths = [task.dataset.view.table.lengths for task in own]
         steps = sum(int(each.sum()) for each in lengths)
-        always = _ALWAYS_AFFORDABLE / max(samples_of(own[0].dataset).cost().bytes, 1)
-        for name, column in view_of(own[0].dataset).columns.items():
+        always = _ALWAYS_AFFORDABLE / max(own[0].dataset.samples.cost().bytes, 1)
+        for name, column in own[0].dataset.view.columns.items():
             may_be_edited = runs_user_code(column)
             # A writer may copy encoded frames, which takes far less time than decoding a few.
             may_be_copied = column.access == "step" and not may_be_edited
@@ -73,7 +72,7 @@ def sample_digests(task: Task, kept: Sequence[int], fields: Iterable[str]) -> di
         kept: Which of its episodes were written.
         fields: The fields to sample.
     """
-    view = view_of(task.dataset)
+    view = task.dataset.view
     with_steps = [position for position in kept if view.table.lengths[position]]
     values: dict[str, list[object]] = {name: [] for name in fields if with_steps}
     by_step = [name for name in values if not _is_computed_whole(view.fields[name].column)]
@@ -87,8 +86,8 @@ def _read_sample(task: Task, position: int, fields: list[str]) -> Iterator[tuple
     if not fields:
         return
     # With a cache of its own, the read cannot be answered by what earlier code computed.
-    episode = with_context(task.dataset.subset([position]), cpus=1, cache=DecodedCache(0))
-    columns, count = view_of(episode).columns, _STEPS_OF_AN_EPISODE
+    episode = task.dataset.subset([position]).with_context(cpus=1, cache=DecodedCache(0))
+    columns, count = episode.view.columns, _STEPS_OF_AN_EPISODE
     spread = np.linspace(0, len(episode) - 1, count, dtype=np.int64)
     # Spread steps look like shuffling, for which a format may start to fill a large cache.
     neighbours = np.arange(max(len(episode) - count, 0) // 2, len(episode))[:count]

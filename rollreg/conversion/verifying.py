@@ -11,7 +11,6 @@ import numpy as np
 
 from rollreg.codecs.npy import array_bytes
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.internals import column_of, rows_of, view_of, with_context
 from rollreg.errors import DataError
 from rollreg.formats.writer import Plan
 from rollreg.sources.blame import is_data_fault
@@ -86,10 +85,10 @@ def require_equal(
         raise BadOutputError(f"has {len(copy.episodes)} of {count} episodes", place)
     if missing := [name for name in names.values() if name not in copy.specs]:
         raise BadOutputError("lacks a field that was written", place, field=missing[0])
-    ids, by_id = view_of(source).table.ids, {id: i for i, id in enumerate(view_of(copy).table.ids)}
+    ids, by_id = source.view.table.ids, {id: i for i, id in enumerate(copy.view.table.ids)}
     if plan.any_order and len(by_id) == count and by_id.keys() == set(ids):
         copy = copy.subset([by_id[id] for id in ids])
-    source, copy = with_context(source, cpus=1), with_context(copy, cpus=1)
+    source, copy = source.with_context(cpus=1), copy.with_context(cpus=1)
     shared = Shared(_Comparison(source, copy, names, frozenset(plan.lossy)), shared_file)
     with (
         progress_bar("Verifying", count, None if callable(progress) else progress) as advance,
@@ -126,10 +125,10 @@ def _differences(
 
 def _runs(source: Episode, copy: Episode, names: Mapping[str, str]) -> Iterator[_Run]:
     """Yield all of an episode's steps in runs, decoding each once and holding few at a time."""
-    columns = [column_of(source, name) for name in names]
+    columns = [source.column(name) for name in names]
     chunks = source.chunks(names)
     # A copy that is decoded from the episode's start would be decoded again for each chunk.
-    if len(source) and any(column_of(copy, name).access == "episode" for name in names.values()):
+    if len(source) and any(copy.column(name).access == "episode" for name in names.values()):
         is_large = len(source) * sum(column.spec.nbytes for column in columns) > _HELD_WHOLE
         if is_large and all(column.access != "episode" for column in columns):
             yield from _runs_by_block(source, copy, names)
@@ -147,17 +146,17 @@ def _runs(source: Episode, copy: Episode, names: Mapping[str, str]) -> Iterator[
 
 def _runs_by_block(source: Episode, copy: Episode, names: Mapping[str, str]) -> Iterator[_Run]:
     """Follow the copy's decoder, and read the source's steps for each block that it gives."""
-    rows = rows_of(source)
+    rows = source.rows()
     for name, written in names.items():
         for steps, actual in _blocks(copy, written):
-            expected = column_of(source, name).read(rows[steps])
+            expected = source.column(name).read(rows[steps])
             yield _Run(name, steps.min(), steps.max(), expected, actual)
 
 
 def _blocks(copy: Episode, field: str) -> Iterator[tuple[Array, Array]]:
-    column, is_read = column_of(copy, field), np.zeros(len(copy), bool)
+    column, is_read = copy.column(field), np.zeros(len(copy), bool)
     with reading_output():
-        for data, take, put in column.blocks(rows_of(copy)):
+        for data, take, put in column.blocks(copy.rows()):
             is_read[put] = True
             if len(take):
                 yield put, data[take].astype(column.spec.dtype, copy=False)

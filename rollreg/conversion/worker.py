@@ -15,7 +15,6 @@ from rollreg.columns.cache import DecodedCache
 from rollreg.conversion.parts import Task
 from rollreg.conversion.sampling import sample_digests
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.internals import view_of, with_context
 from rollreg.errors import DataError, Fault, FaultList, MissingFileError
 from rollreg.formats.writer import Part, Writer
 from rollreg.sources.blame import is_data_fault
@@ -146,9 +145,9 @@ def _attempt(writer: Writer, task: Task, kept: list[int], draft: Path) -> Any:
     part.folder.mkdir()
     if not kept:
         return None
-    view_of(part.dataset).table.require_readable(range(len(kept)))
+    part.dataset.view.table.require_readable(range(len(kept)))
     # Other parts use the other CPUs, and what this one has decoded is of no use to them.
-    own = with_context(part.dataset, cpus=1, cache=DecodedCache(_PART_CACHE), reads_overlap=True)
+    own = part.dataset.with_context(cpus=1, cache=DecodedCache(_PART_CACHE), reads_overlap=True)
     return writer.write_part(replace(part, dataset=own))
 
 

@@ -18,6 +18,7 @@ from rollreg.columns.loaded import (
 from rollreg.columns.survey import Layout, Survey, survey
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, FaultList, RollregWarning, UsageError, WrongTypeError
+from rollreg.roles.vocabulary import Alignment
 from rollreg.spec import Array, Kind, Spec
 from rollreg.support.names import unknown_name
 from rollreg.support.progress import progress_bar
@@ -33,6 +34,8 @@ def from_episodes(
     episode_meta: Sequence[Mapping[str, Any]] | None = None,
     meta: Mapping[str, Any] | None = None,
     kinds: Mapping[str, Kind] | None = None,
+    roles: Mapping[str, str | None] | None = None,
+    alignment: Alignment | None = None,
 ) -> Dataset:
     """Return a dataset of `{field: array}` dicts, each array (steps, ...). They are not copied.
 
@@ -48,6 +51,8 @@ def from_episodes(
         episode_meta: More metadata for each episode.
         meta: Metadata of the whole.
         kinds: The kind of some fields. By default, uint8 (H, W, 1, 3 or 4) is an image.
+        roles: The role of some fields. The others' are guessed from their names.
+        alignment: How a row is to be read: "action" (the default), "final-state" or "arrival".
 
     Raises:
         DataError: The arrays of an episode differ in length, or it lacks a field of the others.
@@ -89,7 +94,15 @@ def from_episodes(
     found = _with_kinds(found, as_dict("kinds", kinds))
     group = LoadedEpisodes(found, keys, load, checksums) if load else MemoryEpisodes(found, keys)
     merged = [{**single, **extra} for single, extra in zip(singles, given, strict=True)]
-    return Dataset(group.columns(), group.lengths, ids=names, episode_meta=merged, meta=meta)
+    return Dataset(
+        group.columns(),
+        group.lengths,
+        ids=names,
+        episode_meta=merged,
+        meta=meta,
+        roles=roles,
+        alignment=alignment,
+    )
 
 
 def _default_ids(keys: Sequence[Any]) -> list[str]:

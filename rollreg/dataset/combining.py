@@ -48,7 +48,7 @@ def concat(
         parts = dict(enumerate(datasets)) if is_list else {}
         if not parts or not all(isinstance(part, Dataset) for part in parts.values()):
             raise UsageError("concat needs a list of at least one dataset, or a dict of them")
-    views = {key: part._steps("concat") for key, part in parts.items()}
+    views = {key: part.steps_for("concat") for key, part in parts.items()}
     joined = concatenate(with_prefixed_ids(views) if isinstance(datasets, Mapping) else views)
     first = next(iter(parts.values()))
     return first._with(joined if label is None else with_label(joined, views, label))
@@ -95,7 +95,7 @@ def mix(
     if size and not any(shares):
         raise UsageError("mix needs a part that has samples and a weight above 0")
     node = mixture.mix(
-        {name: part._samples for name, part in parts.items()}, shares, size, bool(fill)
+        {name: part.samples for name, part in parts.items()}, shares, size, bool(fill)
     )
     no_episodes = StepView({}, EpisodeTable.build([], None, None, None), {"datasets": list(parts)})
     return next(iter(parts.values()))._with(no_episodes, node)
@@ -146,7 +146,8 @@ def transitions(
     """
     if not isinstance(ds, Dataset):
         raise UsageError(f"transitions takes a Dataset, not {type(ds).__name__}: use rr.open first")
-    view = ds._steps("transitions")
+    view = ds.steps_for("transitions")
+    view.require_allowed("transitions")
     n, discount = whole_number("n", n, 1), real_number("discount", discount, 0, 1)
     stack = None if stack is None else whole_number("stack", stack, 1)
     found = find_rl_fields(view, observation, action, reward, terminal)

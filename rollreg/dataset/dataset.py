@@ -17,6 +17,8 @@ from rollreg.dataset import arguments, summary
 from rollreg.dataset.advice import warn_if_slow_to_shuffle
 from rollreg.errors import DataError, UsageError, WrongTypeError
 from rollreg.loading.loader import Loader
+from rollreg.roles.mapping import Roles
+from rollreg.roles.vocabulary import Alignment
 from rollreg.samples import operations
 from rollreg.samples.anchored import AnchoredSamples
 from rollreg.samples.base import Pad, Samples
@@ -25,9 +27,12 @@ from rollreg.samples.windows import Offsets, windows
 from rollreg.spec import Batch, Spec
 from rollreg.steps import deriving, thinning
 from rollreg.steps.episodes import Episode, Episodes
+from rollreg.steps.fields import Field, Recipe
+from rollreg.steps.gaps import Gaps, Refusal
+from rollreg.steps.meaning import with_names_moved
 from rollreg.steps.splitting import split_table
 from rollreg.steps.table import EpisodeTable
-from rollreg.steps.view import Field, Origin, StepView, with_names_moved
+from rollreg.steps.view import Origin, StepView
 from rollreg.support.names import NameMap, require_field_name, require_known_fields
 from rollreg.support.recycling import Recycler
 from rollreg.support.values import as_dict, as_index, as_list, checked_seed, positions_in_slice
@@ -54,15 +59,24 @@ class Dataset:
         episode_meta: A mapping for each episode.
         meta: What is known of the whole, such as `fps`.
         stored_at: For episodes that overlap: where each starts among the stored steps.
+        recording: A name for what `stored_at` counts in, if other datasets can be views of the
+            same steps. `split` then sees where they overlap.
+        roles: The role of some fields, or None for one that has none. The others' are guessed.
+        alignment: How a row is to be read: "action" (the default), "final-state" or "arrival".
+        has_terminals: False if the format is known to have no terminal steps. Otherwise
+            `rollreg.transitions` asks for a field that marks them.
+        unread: The reason for each array, topic or file of the source that is in no field.
+        unread_episodes: The reason for each episode of the source that is missing, or cut short.
+        refusals: The uses that would be wrong until the user has decided something.
 
     Raises:
         DataError: A column has more or fewer rows than the episodes have steps.
     """
 
-    _view: StepView  # The episodes, the metadata, and the fields that can be read by episode.
+    view: StepView  # The episodes, the metadata, and the fields that can be read by episode.
     _node: Samples | None = None  # None while the samples are the view's own steps.
     _steps_node: Samples | None = None  # Those steps as samples, made when first needed.
-    _context = _DEFAULT_CONTEXT
+    context = _DEFAULT_CONTEXT
 
     def __init__(
         self,
@@ -73,6 +87,13 @@ class Dataset:
         episode_meta: Iterable[Mapping[str, Any]] | None = None,
         meta: Mapping[str, Any] | None = None,
         stored_at: ArrayLike | None = None,
+        recording: str | None = None,
+        roles: Mapping[str, str | None] | None = None,
+        alignment: Alignment | None = None,
+        has_terminals: bool = True,
+        unread: Mapping[str, str] | None = None,
+        unread_episodes: Mapping[str, str] | None = None,
+        refusals: Iterable[Refusal] = (),
     ) -> None:
         if not isinstance(columns, Mapping):
             raise WrongTypeError("Dataset takes a dict of Columns: use rr.open or rr.from_episodes")
@@ -87,68 +108,125 @@ class Dataset:
             if len(column) != steps:
                 file = next(iter(column.files(np.arange(min(len(column), 1)))), None)
                 raise DataError(f"expected {steps} steps, found {len(column)}", file, field=name)
-        fields = {name: Field(column, lineage=name) for name, column in columns.items()}
-        self._view = StepView(fields, table, as_dict("meta", meta))
+        if recording is not None:
+            table = table.in_recording("recording", recording)
+        gaps = Gaps(
+            as_dict("unread", unread), as_dict("unread_episodes", unread_episodes), tuple(refusals)
+        )
+        view = StepView(
+            {}, table, as_dict("meta", meta), has_named_recording=recording is not None,
+            has_terminals=has_terminals, gaps=gaps,
+        )  # fmt: skip
+        fields = {name: Field(column, Recipe("stored", name)) for name, column in columns.items()}
+        self.view = view.with_fields(fields).with_roles(as_dict("roles", roles), alignment)
 
     @property
-    def _samples(self) -> Samples:
+    def samples(self) -> Samples:
+        """The samples, as the loader and the statistics read them.
+
+        :meta private:
+        """
         if self._node is not None:
             return self._node
         if self._steps_node is None:
-            self._steps_node = AnchoredSamples(self._view)
+            self._steps_node = AnchoredSamples(self.view)
         return self._steps_node
 
-    def __rollreg_samples__(self) -> tuple[Samples, ReadContext]:
-        return self._samples, self._context
+    def with_context(self, **changes: Any) -> Dataset:
+        """Return the same dataset, which reads with these changes to its `ReadContext`.
+
+        Work that is spread over threads hands each a dataset with `cpus=1`.
+
+        :meta private:
+        """
+        other = self._with(self.view, self._node)
+        other.context = replace(self.context, **changes)
+        return other
+
+    def with_view(self, view: StepView) -> Dataset:
+        """Return a dataset of the steps of another view, in the same context.
+
+        :meta private:
+        """
+        return self._with(view)
+
+    def opened_from(self, origin: Origin) -> Dataset:
+        """Return the dataset with its origin.
+
+        :meta private:
+        """
+        view, table = self.view, self.view.table
+        if not view.has_named_recording:  # Each opening of one source is the same recording.
+            identity = str(origin.source), origin.format, sorted(origin.options.items())
+            table = replace(table, stored_at=table.on_one_line()).in_recording(*identity)
+        return self._with(replace(view, table=table, origin=origin), self._node)
 
     def _with(self, view: StepView, node: Samples | None = None) -> Dataset:
         """Return a dataset of this view, whose samples are its steps unless a node is given."""
         dataset = object.__new__(Dataset)
-        dataset._view, dataset._node = view, node
-        if self._context is not _DEFAULT_CONTEXT:
-            dataset._context = self._context
+        dataset.view, dataset._node = view, node
+        if self.context is not _DEFAULT_CONTEXT:
+            dataset.context = self.context
         return dataset
 
     def _with_samples(self, node: Samples) -> Dataset:
         """Return a dataset of other samples of the same episodes."""
         readable = node.episode_view()
-        return self._with(replace(self._view, fields=readable.fields if readable else {}), node)
+        return self._with(replace(self.view, fields=readable.fields if readable else {}), node)
 
-    def _steps(self, action: str) -> StepView:
-        """Return the view of steps, for an action that has to come before any other samples."""
+    def steps_for(self, action: str) -> StepView:
+        """Return the view of steps, for an action that has to come before windows.
+
+        :meta private:
+        """
         if self._node is not None:
             raise UsageError(
                 f"this dataset has windows or other samples: call {action} first, before windows, "
                 "map_samples, transitions or mix"
             )
-        return self._view
+        return self.view
 
     @property
     def specs(self) -> Mapping[str, Spec]:
         """The shape, dtype and kind of one sample of each field."""
         if self._node is not None:
             return NameMap("field", self._node.specs)
-        return NameMap("field", {name: f.column.spec for name, f in self._view.fields.items()})
+        return NameMap("field", {name: f.column.spec for name, f in self.view.fields.items()})
 
     @property
     def episodes(self) -> Episodes:
         """The episodes, in order. A mixture has none of its own, and raises `UsageError`."""
         if self._node is not None and self._node.episode_bounds() is None:
             raise UsageError("these samples have no episodes of their own: ask the mixture's parts")
-        return Episodes(self._view, self._context)
+        return Episodes(self.view, self.context)
 
     @property
     def meta(self) -> Mapping[str, Any]:
         """What the source says about the dataset as a whole, such as `fps`."""
-        return MappingProxyType(self._view.meta)
+        return MappingProxyType(self.view.meta)
+
+    @property
+    def roles(self) -> Roles:
+        """What each field is for, such as "camera" or "reward". A field may have no role."""
+        return self.view.roles
+
+    @property
+    def alignment(self) -> Alignment:
+        """How a row is to be read: "action", "final-state" or "arrival"."""
+        return self.view.alignment
+
+    @property
+    def unread(self) -> Mapping[str, str]:
+        """The reason for each array, topic, file or episode that the reader could not take."""
+        return MappingProxyType({**self.view.gaps.unread, **self.view.gaps.unread_episodes})
 
     @property
     def origin(self) -> Origin | None:
         """The `source`, `format` and `options` that it was opened with, or None if it was not."""
-        return self._view.origin
+        return self.view.origin
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self.samples)
 
     def __getitem__(self, index: int | slice) -> dict[str, Any]:
         if isinstance(index, slice):
@@ -183,12 +261,13 @@ class Dataset:
             IndexError: An index is out of range.
             DataError: The stored data is damaged, or the samples differ in shape.
         """
-        return self._samples.read(arguments.positions(indices, len(self)), self._context)
+        return self.samples.read(arguments.positions(indices, len(self)), self.context)
 
     def select(self, *fields: str) -> Dataset:
         """Return a view with only these fields, in this order. The others are never read."""
         require_known_fields(fields, self.specs)
-        return self._project({name: name for name in fields})
+        chosen = self._with(replace(self.view, gaps=replace(self.view.gaps, unread={})), self._node)
+        return chosen._project({name: name for name in fields})
 
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
         """Return a view in which fields have other names.
@@ -209,13 +288,34 @@ class Dataset:
 
     def _project(self, sources: Mapping[str, str]) -> Dataset:
         if self._node is None:
-            return self._with(self._view.project(sources))
-        view = replace(self._view, meta=with_names_moved(self._view.meta, sources))
+            return self._with(self.view.project(sources))
+        view = replace(self.view, meta=with_names_moved(self.view.meta, sources))
         return self._with(view)._with_samples(operations.project(self._node, sources))
+
+    def with_roles(
+        self, roles: Mapping[str, str | None] | None = None, alignment: Alignment | None = None
+    ) -> Dataset:
+        """Return a view in which fields have other roles, or rows another alignment.
+
+        Args:
+            roles: The role of some fields. None takes a field's role away.
+            alignment: "action", "final-state" or "arrival". By default it stays.
+
+        Raises:
+            UsageError: A field or role is unknown, or a role does not fit its field.
+
+        Example:
+            >>> steps = rr.from_episodes([{"u": [[0.1]], "crash": [True]}])
+            >>> steps.with_roles({"u": "action:delta", "crash": "terminal"}).roles
+            {'u': 'action:delta', 'crash': 'terminal'}
+        """
+        return self._with(
+            self.steps_for("with_roles").with_roles(as_dict("roles", roles), alignment)
+        )
 
     def with_meta(self, **values: Any) -> Dataset:
         """Return a view whose metadata has these values too, as in `with_meta(fps=30)`."""
-        return self._with(replace(self._view, meta={**self._view.meta, **values}), self._node)
+        return self._with(replace(self.view, meta={**self.view.meta, **values}), self._node)
 
     def drop_meta(self, *keys: Any) -> Dataset:
         """Return a view without these keys in the dataset's metadata, or in any episode's.
@@ -223,7 +323,7 @@ class Dataset:
         Raises:
             UsageError: Neither the dataset nor any episode has one of the keys.
         """
-        return self._with(self._view.drop_meta(keys), self._node)
+        return self._with(self.view.drop_meta(keys), self._node)
 
     def concat_fields(self, fields: Sequence[str], into: str) -> Dataset:
         """Return a view in which some fields are replaced by one that has them side by side.
@@ -235,7 +335,7 @@ class Dataset:
         Raises:
             UsageError: Their other dimensions differ, no dtype holds them, or `into` exists.
         """
-        view = self._steps("concat_fields")
+        view = self.steps_for("concat_fields")
         if isinstance(fields, str) or not isinstance(fields, Iterable) or not fields:
             raise WrongTypeError(f"concat_fields takes a list of fields, not {fields!r}")
         require_field_name(into)
@@ -259,7 +359,7 @@ class Dataset:
             >>> steps.map({"state": [Normalize(0, 2), PadTo(3)]})[0]["state"].tolist()
             [1.0, 2.0, 0.0]
         """
-        view, node = self._view, self._node
+        view, node = self.view, self._node
         for name, chain in arguments.by_field(transforms, "transform").items():
             require_known_fields([name], self.specs)
             for transform in arguments.chain(name, chain):
@@ -289,7 +389,7 @@ class Dataset:
             array([1, 1, 3])
         """
         functions = arguments.by_field(functions, "function")
-        return self._with(deriving.derive(self._steps("derive"), functions))
+        return self._with(deriving.derive(self.steps_for("derive"), functions))
 
     def keep_steps(self, choose: Callable[[Episode], ArrayLike | slice]) -> Dataset:
         """Return a view with only some steps of each episode, which become consecutive.
@@ -306,9 +406,9 @@ class Dataset:
             >>> steps.keep_steps(lambda episode: episode["speed"] > 0)[:]["speed"]
             array([3, 5])
         """
-        view = self._steps("keep_steps")
+        view = self.steps_for("keep_steps")
         arguments.require_function(choose, "keep_steps")
-        return self._with(thinning.keep_steps(view, choose, replace(self._context, seed=0)))
+        return self._with(thinning.keep_steps(view, choose, replace(self.context, seed=0)))
 
     def resample(self, fps: float) -> Dataset:
         """Return a view at another rate, and with that `fps` in its metadata.
@@ -319,7 +419,7 @@ class Dataset:
         Raises:
             UsageError: The dataset has no `fps`, which `with_meta` can give it.
         """
-        return self._with(thinning.resample(self._steps("resample"), fps))
+        return self._with(thinning.resample(self.steps_for("resample"), fps))
 
     def subset(self, positions: ArrayLike | slice) -> Dataset:
         """Return a view of the episodes at these positions, in this order.
@@ -327,14 +427,14 @@ class Dataset:
         Raises:
             IndexError: A position is out of range. Negative ones count from the end.
         """
-        view = self._steps("subset")
+        view = self.steps_for("subset")
         count = len(view.table)
         chosen = positions_in_slice(positions, count) if isinstance(positions, slice) else positions
         return self._with(view.pick(arguments.positions(chosen, count)))
 
     def filter(self, predicate: Callable[[Episode], object]) -> Dataset:
         """Return a view of the episodes for which `predicate(episode)` is true. It runs now."""
-        self._steps("filter")
+        self.steps_for("filter")
         arguments.require_function(predicate, "filter")
         return self.subset([i for i, episode in enumerate(self.episodes) if predicate(episode)])
 
@@ -358,7 +458,7 @@ class Dataset:
         Raises:
             UsageError: `by` is "episode", and there is only one, or they all share steps.
         """
-        view = self._steps("split")
+        view = self.steps_for("split")
         first, second = split_table(
             view.table, fraction, by, checked_seed("seed", seed) if shuffle else None
         )
@@ -394,7 +494,8 @@ class Dataset:
             >>> last["x"].tolist(), last["x_valid"].tolist()
             ([2, 3, 0], [True, True, False])
         """
-        view, requests = self._steps("windows"), arguments.by_field(offsets, "offsets")
+        view, requests = self.steps_for("windows"), arguments.by_field(offsets, "offsets")
+        view.require_allowed("windows")
         return self._with_samples(windows(view, requests, stride, pad, overhang))
 
     def map_samples(
@@ -418,7 +519,7 @@ class Dataset:
             >>> pairs.map_samples(lambda batch: {"sum": batch["x"].sum(1)})[:]
             {'sum': array([3, 6])}
         """
-        node = self._samples
+        node = self.samples
         for transform in transforms:
             node = map_samples(node, transform)
         return self._with_samples(node) if transforms else self
@@ -466,11 +567,11 @@ class Dataset:
             drop_last=drop_last, workers=workers, steps=steps, weights=weights,
         )  # fmt: skip
         if shuffle or weights is not None:
-            warn_if_slow_to_shuffle(self._samples)
+            warn_if_slow_to_shuffle(self.samples)
         return loader
 
     def __repr__(self) -> str:
-        return summary.as_text(self._view, self._node, self.specs)
+        return summary.as_text(self.view, self._node, self.specs)
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self._view, self._node, self.specs)
+        return summary.as_html(self.view, self._node, self.specs)

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.internals import opened_from
 from rollreg.errors import DataError, FormatError, UsageError
 from rollreg.formats.format import Format
 from rollreg.formats.options import accepted_options, option_defaults, require_options
@@ -81,7 +80,7 @@ class Resolved:
             hint = misplaced(self.source, self.format)
             error.faults[0] = replace(first, message=f"{first.message}.{hint}") if hint else first
             raise
-        return opened_from(dataset, Origin(self.source, format, self._without_defaults(options)))
+        return dataset.opened_from(Origin(self.source, format, self._without_defaults(options)))
 
     def _without_defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Drop the options that only spell out a default, so that a conversion still resumes."""

@@ -1,93 +1,41 @@
-"""What a writer keeps beside its output because the format has no place for it.
-
-That is each field's spec, each episode's id, length and position, and the metadata. `describe`
-turns those into JSON data, and `Sidecar` checks that data and puts it back on a dataset. A new
-format stores it with `write_manifest` and `read_manifest`. RLDS, LeRobot and single npz files
-arrange the same entries in layouts of their own.
-"""
+"""What a writer keeps beside its output because the format has no place for it."""
 
 from __future__ import annotations
 
 import json
-import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rollreg.codecs.json_values import from_json, interpreting, read_json, require_version, to_json
-from rollreg.codecs.npy import MAX_EXTENT, MAX_RANK
+from rollreg.codecs.npy import checked_shape
 from rollreg.columns.base import Column
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError
+from rollreg.roles.vocabulary import fits, is_exclusive, require_alignment, require_role, twin_of
 from rollreg.sources.source import Source
 from rollreg.spec import Spec
 from rollreg.support.values import whole_number
 
 MAX_STEPS = 1 << 40
-
-
-def describe(data: Dataset) -> dict[str, Any]:
-    """Return a dataset's `meta`, `fields` and `episodes` as JSON data, for `Sidecar` to read.
-
-    A format may add keys of its own to the entries, such as the file that holds a field.
-    """
-    fields = {
-        name: {
-            "shape": spec.shape,
-            "dtype": "str" if spec.kind == "text" else spec.dtype.name,
-            "kind": spec.kind,
-            "channels_first": spec.channels_first,
-        }
-        for name, spec in data.specs.items()
-    }
-    return {"meta": to_json(data.meta), "fields": fields, "episodes": list(describe_episodes(data))}
-
-
-def describe_episodes(data: Dataset, omit: Collection[str] = ()) -> Iterator[dict[str, Any]]:
-    """Yield each episode's `id`, `length`, `stored_at` and `meta` as JSON data.
-
-    Args:
-        data: The episodes that were written.
-        omit: Keys of their metadata to leave out, since the format holds them itself.
-    """
-    for episode, stored_at in zip(data.episodes, data.episodes.stored_at.tolist(), strict=True):
-        meta = to_json({key: value for key, value in episode.meta.items() if key not in omit})
-        yield {"id": episode.id, "length": len(episode), "stored_at": stored_at, "meta": meta}
-
-
-def write_manifest(path: Path, format: str, version: int, description: Mapping[str, Any]) -> Path:
-    """Save what `describe` returned, under the format's name and version, and return `path`."""
-    path.write_text(
-        json.dumps({"format": format, "version": version, **description}, allow_nan=False)
-    )
-    return path
-
-
-def read_manifest(file: Source, format: str, versions: Collection[int] = (1,)) -> Sidecar:
-    """Read a file that `write_manifest` saved.
-
-    Raises:
-        DataError: It is damaged, belongs to another format, or has none of these versions.
-    """
-    content = read_json(file)
-    if not isinstance(content, dict) or content.get("format") != format:
-        raise DataError(f"expected the manifest of rollreg's {format} format", file)
-    if content.get("version") not in list(versions):
-        require_version(content.get("version"), max(versions), file)
-    return Sidecar(content, file)
+_VERSION = 2  # Version 1 has no key "sidecar", and no roles or alignment.
 
 
 class Sidecar:
-    """A checked description of stored episodes.
+    """Keep a dataset's specs, roles, alignment, ids, overlaps and metadata beside an output.
+
+    A writer stores `Sidecar.describe(data)`, with `Sidecar.save` or wherever its format has room
+    for JSON. The reader makes a `Sidecar` of that, and calls its method `dataset`.
 
     Args:
-        description: JSON data as from `describe`. A field's entry may also be the list of its
-            shape, dtype, kind and `channels_first`.
+        description: JSON data as from `describe`.
         file: Where it was read from, which errors name.
 
     Attributes:
         description: As given, for the keys that a format has added.
         specs: Each field's spec.
+        roles: Each field's role or None. It is empty for output of before rollreg 0.3.
+        alignment: How a row is to be read, or None for such output.
         meta: The metadata of the whole dataset.
         ids: Each episode's id.
         lengths: Each episode's number of steps.
@@ -96,20 +44,90 @@ class Sidecar:
 
     Raises:
         DataError: An entry is missing or makes no sense, or a length or shape is past its limit.
+
+    Example:
+        >>> from pathlib import Path
+        >>> data = rr.from_episodes([{"u": [0.5, 1.5]}], roles={"u": "action:delta"})
+        >>> file = rr.Sidecar.save(Path("notes.json"), "mine", 1, rr.Sidecar.describe(data))
+        >>> columns = {"u": rr.columns.ArrayColumn(np.array([0.5, 1.5]))}
+        >>> rr.Sidecar.load(rr.locate(file), "mine").dataset(columns).roles
+        {'u': 'action:delta'}
     """
 
     def __init__(self, description: Mapping[str, Any], file: Source) -> None:
         self.description, self.file = description, file
         with interpreting(file):
+            require_version(description.get("sidecar", _VERSION), _VERSION, file)
             episodes = list(description["episodes"])
             self.specs = {name: _spec(entry) for name, entry in description["fields"].items()}
+            self.roles: dict[str, str | None] = dict(description.get("roles", {}))
+            self.alignment = description.get("alignment")
             self.meta = dict(from_json(description["meta"]))
             self.ids = [str(entry["id"]) for entry in episodes]
             self.lengths = [whole_number("a length", entry["length"]) for entry in episodes]
             self.stored_at = [whole_number("a position", e["stored_at"], None) for e in episodes]
             self.episode_meta = [dict(from_json(entry["meta"])) for entry in episodes]
-            if max(sum(self.lengths), *map(abs, self.stored_at), 0) > MAX_STEPS:
-                raise ValueError(f"it counts more than {MAX_STEPS:,} steps, which is the limit")
+            self._require_sense()
+
+    def _require_sense(self) -> None:
+        if max(sum(self.lengths), *map(abs, self.stored_at), 0) > MAX_STEPS:
+            raise ValueError(f"it counts more than {MAX_STEPS:,} steps, which is the limit")
+        if self.alignment is not None:
+            require_alignment(self.alignment)
+        for name, role in self.roles.items():
+            if role is not None:
+                require_role(name, role, self.specs[name])
+
+    @staticmethod
+    def describe(
+        data: Dataset, names: Mapping[str, str] | None = None, omit: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """Return a dataset's description as JSON data. A format may add keys of its own.
+
+        Args:
+            data: The episodes that were written.
+            names: The name under which each written field reads back. By default, all keep theirs.
+            omit: Keys of the episodes' metadata to leave out, since the format holds them itself.
+        """
+        roles = data.roles
+        view = data.view.with_roles({name: roles.get(name) for name in data.specs}, None)
+        if names is not None:
+            view = view.project({new: old for old, new in names.items() if old in view.fields})
+        episodes = []
+        for episode, stored_at in zip(data.episodes, data.episodes.stored_at.tolist(), strict=True):
+            meta = to_json({key: value for key, value in episode.meta.items() if key not in omit})
+            place = {"length": len(episode), "stored_at": stored_at}
+            episodes.append({"id": episode.id, **place, "meta": meta})
+        return {
+            "sidecar": _VERSION,
+            "meta": to_json(view.meta),
+            "fields": {name: _entry(spec) for name, spec in view.specs.items()},
+            "roles": {name: view.roles.get(name) for name in view.fields},
+            "alignment": view.alignment,
+            "has_terminals": view.has_terminals,
+            "episodes": episodes,
+        }
+
+    @staticmethod
+    def save(path: Path, format: str, version: int, description: Mapping[str, Any]) -> Path:
+        """Write a description under the format's name and version, and return `path`."""
+        content = {"format": format, "version": version, **description}
+        path.write_text(json.dumps(content, allow_nan=False))
+        return path
+
+    @classmethod
+    def load(cls, file: Source, format: str, versions: Collection[int] = (1,)) -> Sidecar:
+        """Read a file that `save` wrote.
+
+        Raises:
+            DataError: It is damaged, belongs to another format, or has none of these versions.
+        """
+        content = read_json(file)
+        if not isinstance(content, dict) or content.get("format") != format:
+            raise DataError(f"expected the manifest of rollreg's {format} format", file)
+        if content.get("version") not in list(versions):
+            require_version(content.get("version"), max(versions), file)
+        return cls(content, file)
 
     def require_lengths(self, lengths: Sequence[int]) -> None:
         """Raise a `DataError` unless these are its episodes' lengths, as another tool may edit."""
@@ -121,33 +139,61 @@ class Sidecar:
             )
 
     def dataset(
-        self, columns: Mapping[str, Column], lengths: Iterable[int | DataError] | None = None
+        self,
+        columns: Mapping[str, Column],
+        lengths: Iterable[int | DataError] | None = None,
+        **options: Any,
     ) -> Dataset:
-        """Return the dataset of these columns, with the ids, positions and metadata kept here.
+        """Return the dataset of these columns, with everything that is kept here.
 
         Args:
             columns: The steps of each field.
             lengths: As `Dataset` takes them, to mark damaged episodes. By default, those kept here.
+            **options: Other arguments of `Dataset`, which replace what is kept. `roles` and
+                `alignment` are the format's own, and serve only where none are kept.
         """
-        return Dataset(
-            columns,
-            self.lengths if lengths is None else lengths,
-            ids=self.ids,
-            episode_meta=self.episode_meta,
-            stored_at=self.stored_at,
-            meta=self.meta,
-        )
+        roles = {
+            name: role if _applies(role, name, columns) else None
+            for name, role in self.roles.items()
+            if name in columns
+        }
+        own = options.pop("roles", None) or {}
+        taken = {role for role in roles.values() if role and is_exclusive(role)}
+        kept: dict[str, Any] = {
+            "ids": self.ids,
+            "episode_meta": self.episode_meta,
+            "stored_at": self.stored_at,
+            "meta": self.meta,
+        }
+        meaning = {
+            "roles": {name: None if role in taken else role for name, role in own.items()} | roles,
+            "alignment": self.alignment or options.get("alignment"),
+            "has_terminals": self.description.get(
+                "has_terminals", options.get("has_terminals", True)
+            ),
+        }
+        lengths = self.lengths if lengths is None else lengths
+        return Dataset(columns, lengths, **(kept | options | meaning))
 
 
-def checked_shape(sizes: Iterable[Any]) -> tuple[int, ...]:
-    """Return a shape that a file states, or raise a ValueError if no array could have it."""
-    shape = tuple(whole_number("a size", size) for size in sizes)
-    if len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) > MAX_EXTENT:
-        raise ValueError(f"no array can have the shape {shape}")
-    return shape
+def _applies(role: str | None, name: str, columns: Mapping[str, Column]) -> bool:
+    """Return whether a kept role still fits, though another tool may have changed the fields."""
+    return (
+        role is not None and fits(role, columns[name].spec) and (twin_of(role) or name) in columns
+    )
+
+
+def _entry(spec: Spec) -> dict[str, Any]:
+    return {
+        "shape": spec.shape,
+        "dtype": "str" if spec.kind == "text" else spec.dtype.name,
+        "kind": spec.kind,
+        "channels_first": spec.channels_first,
+    }
 
 
 def _spec(entry: Any) -> Spec:
+    """Return a field's spec. Beside LeRobot output, version 1 has it as a list."""
     if isinstance(entry, Mapping):
         entry = [entry[key] for key in ("shape", "dtype", "kind", "channels_first")]
     shape, dtype, kind, channels_first = entry

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.internals import column_of, rows_of, with_context
 from rollreg.errors import Fault, FaultList
 from rollreg.formats.options import accepted_options
 from rollreg.formats.resolved import Resolved
@@ -33,7 +32,7 @@ def find_faults(resolved: Resolved, deep: bool, executor: Executor | None = None
 
 
 def _dataset_faults(resolved: Resolved, deep: bool, executor: Executor | None) -> Iterator[Fault]:
-    dataset = with_context(resolved.open(), cpus=1)
+    dataset = resolved.open().with_context(cpus=1)
     spans = task_spans(len(dataset.episodes))
     with (
         progress_bar(f"Checking {resolved.source.name}", len(dataset.episodes)) as advance,
@@ -52,10 +51,10 @@ def _span_faults(request: tuple[Dataset, bool], positions: range) -> list[Fault]
 def _episode_faults(episode: Episode, deep: bool) -> list[Fault]:
     faults = FaultList()
     with faults.catch():
-        rows, by_field = rows_of(episode), {name: FaultList() for name in episode}
+        rows, by_field = episode.rows(), {name: FaultList() for name in episode}
         for name, own in by_field.items():
             with own.catch(episode=episode.id):
-                column_of(episode, name).check(rows, deep=deep)
+                episode.column(name).check(rows, deep=deep)
         if deep:
             _read_all_values(episode, by_field)
         faults.extend(_with_field_names(by_field))
@@ -87,7 +86,7 @@ def _find_nonfinite(episode: Episode, names: list[str], by_field: dict[str, Faul
                 firsts.setdefault(name, start + int(bad[0]))
         start += len(chunk[names[0]])
     for name, first in firsts.items():
-        files = column_of(episode, name).files(rows_of(episode, first, first + 1))
+        files = episode.column(name).files(episode.rows(first, first + 1))
         message = f"NaN or infinity in {counts[name]} steps, first in step {first}"
         by_field[name].append(Fault(next(map(str, files), None), episode.id, name, message))
 
@@ -97,7 +96,7 @@ def _mask_of(episode: Episode, field: str) -> str | None:
     mask = f"{field}_mask"
     if mask not in set(episode):
         return None
-    tokens, flags = column_of(episode, field).spec, column_of(episode, mask).spec
+    tokens, flags = episode.column(field).spec, episode.column(mask).spec
     fits = len(tokens.shape) == 2 and flags.shape == tokens.shape[:1] and flags.kind != "text"
     return mask if fits else None
 

@@ -51,7 +51,7 @@ class Loader:
         steps: int | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        samples, context = dataset.__rollreg_samples__()
+        samples, context = dataset.samples, dataset.context
         self.dataset: Any = dataset
         self.batch_size = whole_number("the batch size", size, 1)
         self._shuffle, self._drop_last = bool(shuffle), bool(drop_last)

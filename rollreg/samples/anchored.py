@@ -200,7 +200,7 @@ class AnchoredSamples(Samples):
             selector = self._selectors.get(name)
             column = selector.by_step(field.column, self.view) if selector else field.column
             if column is not None:
-                fields[name] = field._replace(column=column)
+                fields[name] = replace(field, column=column)
         return replace(self.view, fields=fields)
 
     def _has_steps(self, name: str) -> bool:

@@ -141,8 +141,13 @@ class Samples(ABC):
 class HasSamples(Protocol):
     """What a loader is made from. A `Dataset` is one."""
 
-    def __rollreg_samples__(self) -> tuple[Samples, ReadContext]:
-        """Return the samples, and the context in which to read them."""
+    @property
+    def samples(self) -> Samples:
+        """The samples."""
+
+    @property
+    def context(self) -> ReadContext:
+        """The context in which to read them."""
 
 
 class Wrapping(Samples):

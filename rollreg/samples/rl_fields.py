@@ -83,7 +83,7 @@ def find_rl_fields(
 
 def _is_rlds(view: StepView) -> bool:
     """Return whether the steps follow RLDS, whose last step's action and reward are not valid."""
-    if any("is_terminal" in (name, field.lineage) for name, field in view.fields.items()):
+    if any("is_terminal" in (name, field.recipe.argument) for name, field in view.fields.items()):
         return True
     # Converting another format to RLDS adds `is_last`, and leaves the rows and their flags alone.
     if any(name in view.fields for name in _TERMINALS):

@@ -18,7 +18,8 @@ from rollreg.samples.windows import AtOffsets
 from rollreg.spec import Array, Rows, Spec, common_spec
 from rollreg.steps.deriving import DerivedColumn
 from rollreg.steps.episodes import Episode
-from rollreg.steps.view import Field, StepView
+from rollreg.steps.fields import Field
+from rollreg.steps.view import StepView
 
 _LONGER_THAN_ANY_EPISODE = 1 << 62
 

@@ -15,7 +15,8 @@ from rollreg.errors import UsageError
 from rollreg.samples.anchored import AnchoredSamples, Anchors, Chosen, Located, Selector
 from rollreg.samples.base import Pad
 from rollreg.samples.goals import DistanceToGoal, Future, Goal, Last
-from rollreg.steps.view import Field, StepView
+from rollreg.steps.fields import Field
+from rollreg.steps.view import StepView
 from rollreg.support.names import require_field_name, require_known_fields, unknown_name
 from rollreg.support.values import whole_number
 

@@ -13,8 +13,11 @@ from rollreg.columns.arrays import per_episode
 from rollreg.columns.rearranged import Chained
 from rollreg.errors import RollregWarning, UsageError
 from rollreg.spec import common_spec
+from rollreg.steps.fields import Field, Recipe
+from rollreg.steps.gaps import Gaps
+from rollreg.steps.meaning import NAMES
 from rollreg.steps.table import EpisodeTable
-from rollreg.steps.view import NAMES, Field, StepView
+from rollreg.steps.view import StepView
 from rollreg.support.digest import digest
 from rollreg.support.names import abridged, require_field_name
 
@@ -35,7 +38,14 @@ def concatenate(parts: Mapping[Any, StepView]) -> StepView:
     if names := _common_dimension_names(parts):
         common[NAMES] = names
     tables = [_with_own_metadata(view, common) for view in views]
-    return StepView(fields, EpisodeTable.chain(tables, [v.row_count for v in views]), common)
+    return StepView(
+        fields,
+        EpisodeTable.chain(tables, [v.row_count for v in views]),
+        common,
+        alignment=first.alignment,
+        has_terminals=any(v.has_terminals for v in views),
+        gaps=Gaps.of_all(v.gaps for v in views),
+    )
 
 
 def with_prefixed_ids(parts: Mapping[str, StepView]) -> dict[str, StepView]:
@@ -63,7 +73,8 @@ def _chained_field(name: str, views: Sequence[StepView]) -> Field:
         raise UsageError(f"cannot concat {name!r}: no field holds {found}")
     # The result has no origin, so its fields have to remember how the parts were opened.
     options = [view.origin and sorted(view.origin.options.items()) for view in views]
-    return Field(Chained(spec, columns), (options, [view.fields[name].lineage for view in views]))
+    recipe = Recipe("concat", options, tuple(view.fields[name].recipe for view in views))
+    return replace(views[0].fields[name], column=Chained(spec, columns), recipe=recipe)
 
 
 def _agreed(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

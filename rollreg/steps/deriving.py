@@ -18,7 +18,8 @@ from rollreg.errors import DataError, UsageError
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec, as_steps
 from rollreg.steps.episodes import Episode
-from rollreg.steps.view import Field, StepView
+from rollreg.steps.fields import Field, Recipe
+from rollreg.steps.view import StepView
 from rollreg.support.digest import digest
 from rollreg.support.names import require_field_name
 from rollreg.support.portable import Portable
@@ -33,7 +34,7 @@ def derive(view: StepView, functions: Mapping[str, Callable[[Episode], Any]]) ->
         require_field_name(name)
         if not callable(function):
             raise UsageError(f"cannot derive {name!r}: expected a function, not {function!r}")
-        fields[name] = Field(DerivedColumn(view, name, function))
+        fields[name] = Field(DerivedColumn(view, name, function), Recipe("derived", name))
     return view.with_fields(fields).without_dimension_names(fields)
 
 
@@ -98,7 +99,9 @@ class DerivedColumn(ComputedColumn):
     def fingerprint(self, rows: Rows) -> object:
         inputs = self._inputs(rows)
         table, whole = inputs.table, inputs.table.rows()
-        fields = [(n, f.lineage, f.column.fingerprint(whole)) for n, f in inputs.fields.items()]
+        fields = [
+            (n, f.recipe.outline(), f.column.fingerprint(whole)) for n, f in inputs.fields.items()
+        ]
         steps = rows - self._starts[self._episodes_of(rows)]
         return self._function, steps, digest(table.ids, table.metas, fields)
 

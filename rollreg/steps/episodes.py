@@ -20,6 +20,7 @@ from rollreg.errors import (
     UsageError,
     WrongTypeError,
 )
+from rollreg.roles.mapping import Roles
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array, Batch, Rows
 from rollreg.steps.display import html_filmstrip, html_table, is_plain_picture
@@ -61,6 +62,18 @@ class Episode:
         return MappingProxyType(self._view.table.metas[self._position])
 
     @property
+    def instruction(self) -> str | None:
+        """The task in words: the first text of the instruction field, or else of the metadata."""
+        field = self._view.roles.one("instruction")
+        texts = self[field].ravel().tolist() if field else []
+        named = (value for key, value in self.meta.items() if Roles.usual(key) == "instruction")
+        for value in (*texts, *named):
+            text = value[0] if isinstance(value, list | tuple) and value else value
+            if isinstance(text, str) and text:
+                return text
+        return None
+
+    @property
     def readable(self) -> bool:
         """False if it was too damaged to count its steps. Reading it then raises the cause."""
         return not self._view.table.faults[self._position]
@@ -100,7 +113,7 @@ class Episode:
         Raises:
             DataError: The stored data is damaged. The error names the file.
         """
-        rows, wanted = rows_of(self, start, stop), {}
+        rows, wanted = self.rows(start, stop), {}
         for name, column in self._columns(fields).items():
             wanted[name] = FieldRows(column, rows)
             if random_stages(column):  # A step draws by its row, however the episode is divided.
@@ -136,10 +149,33 @@ class Episode:
             The bytes of each file, or None if the field is not stored so, or is transformed.
         """
         try:
-            return column_of(self, field).encoded(rows_of(self, start, stop))
+            return self.column(field).encoded(self.rows(start, stop))
         except DataError as error:
             error.locate(episode=self.id, field=field)
             raise
+
+    def video_frames(self, field: str) -> list[object] | None:
+        """Return where a field's steps lie in video files, so that a writer can copy them.
+
+        Returns:
+            Runs of stored frames, or None if the field is not stored as video, or is transformed.
+        """
+        return video_frames_of(self.column(field), self.rows())
+
+    def rows(self, start: int = 0, stop: int | None = None) -> Rows:
+        """Return the rows that steps `start:stop` have in the columns.
+
+        :meta private:
+        """
+        first_row = int(self._view.table.starts[self._position])
+        return positions_in_slice(slice(start, stop), len(self)) + first_row
+
+    def column(self, field: str) -> Column:
+        """Return the column that holds a field.
+
+        :meta private:
+        """
+        return self._columns([field])[field]
 
     def _columns(self, names: Iterable[str] | None) -> dict[str, Column]:
         fields = self._view.fields
@@ -160,7 +196,7 @@ class Episode:
         with (faults := FaultList()).catch():
             shown = np.unique(np.linspace(0, len(self) - 1, min(len(self), _FRAMES_SHOWN)).round())
             for name in (name for name, spec in specs.items() if is_plain_picture(spec)):
-                frames = column_of(self, name).read(rows_of(self)[shown.astype(np.int64)])
+                frames = self.column(name).read(self.rows()[shown.astype(np.int64)])
                 strips += [html_filmstrip(name, frames)] if frames.size else []
         rows += (("cannot be read", fault) for fault in faults)
         return html_table(repr(self)[1:-1], rows, "".join(strips))
@@ -213,19 +249,3 @@ class Episodes(Sequence[Episode]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} episodes>"
-
-
-def rows_of(episode: Episode, start: int = 0, stop: int | None = None) -> Rows:
-    """Return the rows that steps `start:stop` of an episode have in its columns."""
-    first_row = int(episode._view.table.starts[episode._position])
-    return positions_in_slice(slice(start, stop), len(episode)) + first_row
-
-
-def column_of(episode: Episode, field: str) -> Column:
-    """Return the column that holds a field of an episode."""
-    return episode._columns([field])[field]
-
-
-def video_frames(episode: Episode, field: str) -> list[object] | None:
-    """Return where a field's steps lie in video files, or None if they are not unchanged video."""
-    return video_frames_of(column_of(episode, field), rows_of(episode))

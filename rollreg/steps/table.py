@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from rollreg.columns.ranges import Ranges, group_by, rows_of_spans
 from rollreg.errors import DataError, Fault, UsageError
 from rollreg.spec import Array, Rows
+from rollreg.support.digest import digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +59,9 @@ class EpisodeTable:
         table = cls(
             starts,
             steps,
-            _objects(map(str, range(len(given)) if ids is None else ids)),
-            _objects(map(dict, [{}] * len(given) if metas is None else metas)),
-            _objects(tuple(n.faults) if isinstance(n, DataError) else () for n in given),
+            _object_array(map(str, range(len(given)) if ids is None else ids)),
+            _object_array(map(dict, [{}] * len(given) if metas is None else metas)),
+            _object_array(tuple(n.faults) if isinstance(n, DataError) else () for n in given),
             np.full(len(given), secrets.randbits(62)),
             starts if stored_at is None else np.asarray(stored_at, np.int64),
             np.full(len(given), None),
@@ -124,19 +125,23 @@ class EpisodeTable:
             lengths=lengths,
             has_its_end=self.has_its_end & (last_kept == self.lengths - 1),
             stored_at=self.stored_at + skipped,
-            kept_steps=_objects(
+            kept_steps=_object_array(
                 steps - steps[0] if (np.diff(steps) != 1).any() else None for steps in stored
             ),
         )
         return table, np.concatenate([lengths[:0], *chosen]) + self.starts.repeat(lengths)
 
+    def in_recording(self, *identity: object) -> EpisodeTable:
+        """Return the same episodes, as parts of the one recording that these values identify."""
+        return replace(self, streams=np.full(len(self), int(digest(*identity)[:15], 16)))
+
     def with_metas(self, metas: Iterable[Mapping[str, Any]]) -> EpisodeTable:
         """Return the same episodes with other metadata."""
-        return replace(self, metas=_objects(metas))
+        return replace(self, metas=_object_array(metas))
 
     def with_ids(self, ids: Iterable[str]) -> EpisodeTable:
         """Return the same episodes under other names."""
-        return replace(self, ids=_objects(ids))
+        return replace(self, ids=_object_array(ids))
 
     @cached_property
     def positions_by_id(self) -> Mapping[str, list[int]]:
@@ -178,5 +183,5 @@ class EpisodeTable:
             raise DataError.of(*found)
 
 
-def _objects(items: Iterable[object]) -> Array:
+def _object_array(items: Iterable[object]) -> Array:
     return np.fromiter(items, object)

@@ -15,7 +15,7 @@ from rollreg.columns.rearranged import ChosenRows
 from rollreg.errors import UsageError
 from rollreg.spec import Rows
 from rollreg.steps.episodes import Episode
-from rollreg.steps.view import Field, StepView
+from rollreg.steps.view import StepView
 
 _MAX_REPEATS = 1000  # Resampling to a rate so many times the stored one is surely a slip.
 
@@ -66,7 +66,7 @@ def _nearest(length: int, stored_fps: float, fps: float) -> Rows:
 def _keeping(view: StepView, chosen: Sequence[Rows]) -> StepView:
     table, row_map = view.table.keeping(chosen)
     fields = {
-        name: Field(ChosenRows(field.column, row_map), field.lineage)
+        name: replace(field, column=ChosenRows(field.column, row_map))
         for name, field in view.fields.items()
     }
     return replace(view, fields=fields, table=table)

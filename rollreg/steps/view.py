@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 from rollreg.columns.base import Column
 from rollreg.columns.joined import Joined
 from rollreg.columns.mapped import mapped
 from rollreg.errors import UsageError, WrongTypeError
+from rollreg.roles.mapping import Roles
+from rollreg.roles.vocabulary import Alignment, require_alignment
 from rollreg.sources.source import Source
-from rollreg.spec import Rows
+from rollreg.spec import Rows, Spec
+from rollreg.steps import meaning
+from rollreg.steps.fields import Field, Recipe
+from rollreg.steps.gaps import Gaps, Use
 from rollreg.steps.table import EpisodeTable
 from rollreg.support.names import require_known_fields, unknown_name
 from rollreg.transforms.base import Transform
-
-NAMES = "names"
-"""The key of the metadata that has, for some fields, the names of their dimensions."""
 
 
 @dataclass(frozen=True)
@@ -35,19 +39,6 @@ class Origin:
     options: Mapping[str, Any]
 
 
-class Field(NamedTuple):
-    """A field of a view.
-
-    Attributes:
-        column: Its steps.
-        lineage: The names of the stored fields that it is made of, whatever it is called now. A
-            conversion needs them, since two columns of one class and one file look alike.
-    """
-
-    column: Column
-    lineage: object = None
-
-
 @dataclass(frozen=True, eq=False)
 class StepView:
     """Episodes of steps. It never changes: each method returns a new view, and reads nothing.
@@ -59,6 +50,9 @@ class StepView:
         origin: How it was opened, if it was.
         has_named_recording: Whether its format said which recording the table's `stored_at` counts
             in. If not, each way of opening a source is a recording of its own.
+        alignment: How a row is to be read.
+        has_terminals: False if the source is known to have no terminal steps.
+        gaps: What it lacks of its source.
     """
 
     fields: Mapping[str, Field]
@@ -66,6 +60,19 @@ class StepView:
     meta: Mapping[str, Any]
     origin: Origin | None = None
     has_named_recording: bool = False
+    alignment: Alignment = "action"
+    has_terminals: bool = True
+    gaps: Gaps = dataclasses.field(default_factory=Gaps)
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        """The spec of a step of each field."""
+        return {name: field.column.spec for name, field in self.fields.items()}
+
+    @cached_property
+    def roles(self) -> Roles:
+        """The role of each field that has one."""
+        return meaning.settled_roles(self.fields, meaning.names_in(self.meta))
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -80,20 +87,29 @@ class StepView:
 
     def project(self, sources: Mapping[str, str]) -> StepView:
         """Return a view with the field `sources[name]` under each name, and with no others."""
-        fields = {name: self.fields[source] for name, source in sources.items()}
-        return replace(self, fields=fields, meta=with_names_moved(self.meta, sources))
+        fields = meaning.projected(self.fields, sources, self.specs)
+        return replace(self, fields=fields, meta=meaning.with_names_moved(self.meta, sources))
+
+    def with_roles(self, roles: Mapping[str, str | None], alignment: Alignment | None) -> StepView:
+        """Return a view in which these fields have these roles, and perhaps another alignment."""
+        if alignment is not None:
+            require_alignment(alignment)
+        fields = meaning.with_declared(self.fields, self.specs, roles)
+        return replace(self, fields=fields, alignment=alignment or self.alignment)
+
+    def require_allowed(self, use: Use, to: str | None = None) -> None:
+        """Raise a `UsageError` if the reader refuses this use, or converting to the format `to`."""
+        self.gaps.require_allowed(use, self.fields.values(), to)
 
     def with_fields(self, fields: Mapping[str, Field]) -> StepView:
         """Return a view in which these fields are added, or replace those of the same name."""
-        return replace(self, fields={**self.fields, **fields})
+        view = replace(self, fields={**self.fields, **fields})
+        new = [name for name in fields if name not in self.fields]
+        return replace(view, fields=meaning.with_guesses(view.fields, view.specs, new))
 
     def without_dimension_names(self, fields: Iterable[str]) -> StepView:
         """Return a view whose metadata no longer names the dimensions of these fields."""
-        names = self.meta.get(NAMES)
-        if not isinstance(names, Mapping) or not (stale := names.keys() & set(fields)):
-            return self
-        kept = {name: labels for name, labels in names.items() if name not in stale}
-        return replace(self, meta={**self.meta, NAMES: kept})
+        return replace(self, meta=meaning.with_names(self.meta, dict.fromkeys(fields)))
 
     def map(self, name: str, transform: Transform) -> StepView:
         """Return a view in which one field goes through a transform."""
@@ -101,7 +117,15 @@ class StepView:
         require_known_fields(inputs, self.fields)
         column, *others = (self.fields[field].column for field in inputs)
         result = mapped(name, column, transform, others)
-        return self.with_fields({name: Field(result, self._lineage(inputs))})
+        return self.with_fields(
+            {
+                name: replace(
+                    self.fields[name],
+                    column=result,
+                    recipe=Recipe("map", transform, self._recipes(inputs)),
+                )
+            }
+        )
 
     def join(self, names: Sequence[str], into: str) -> StepView:
         """Return a view in which one field has these side by side, in their place."""
@@ -110,7 +134,9 @@ class StepView:
         kept = {name: field for name, field in self.fields.items() if name not in names}
         if into in kept:
             raise UsageError(f"cannot join fields into {into!r}: that field exists")
-        return replace(self, fields=kept | {into: Field(joined, self._lineage(names))})
+        return replace(self, fields=kept).with_fields(
+            {into: Field(joined, Recipe("join", None, self._recipes(names)))}
+        )
 
     def pick(self, positions: Rows) -> StepView:
         """Return a view of these episodes, in this order."""
@@ -131,16 +157,5 @@ class StepView:
         table = self.table.with_metas(map(kept, self.table.metas))
         return replace(self, table=table, meta=kept(self.meta))
 
-    def _lineage(self, names: Iterable[str]) -> object:
-        return [self.fields[name].lineage for name in names]
-
-
-def with_names_moved(meta: Mapping[str, Any], sources: Mapping[str, str]) -> Mapping[str, Any]:
-    """Return metadata in which the names of dimensions follow their fields to their new names."""
-    names, renamed = meta.get(NAMES), {new: old for new, old in sources.items() if new != old}
-    if not renamed or not isinstance(names, Mapping):
-        return meta
-    affected = {*renamed, *renamed.values()}
-    kept = {name: labels for name, labels in names.items() if name not in affected}
-    moved = {name: names[source] for name, source in renamed.items() if source in names}
-    return {**meta, NAMES: kept | moved}
+    def _recipes(self, names: Iterable[str]) -> tuple[Recipe, ...]:
+        return tuple(self.fields[name].recipe for name in names)

@@ -9,6 +9,14 @@ from rollreg.errors import UnknownNameError, WrongTypeError
 
 T = TypeVar("T")
 
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    "eval": "eval",
+    "test": "test",
+}
+"""The usual names of splits, each with its short form."""
+
 _DIGITS = re.compile(r"([0-9]+)")
 
 

@@ -17,7 +17,6 @@ import pytest
 
 import rollreg as rr
 from rollreg.api import default_registry
-from rollreg.dataset.internals import rows_of, view_of
 from rollreg.formats.registry import resolve
 from rollreg.formats.resolved import Resolved
 from rollreg.spec import Batch
@@ -70,7 +69,7 @@ class FormatContract:
         assert len(dataset) == sum(map(len, dataset.episodes)) > 1
         for name, column in _columns(dataset).items():
             for episode in filter(len, dataset.episodes):
-                _check_blocks(name, column, rows_of(episode))
+                _check_blocks(name, column, episode.rows())
                 assert len(episode[name]) == len(episode)
 
     def test_no_rows_give_empty_arrays(self, source: Path) -> None:
@@ -89,7 +88,7 @@ class FormatContract:
         whole = _by_episode(dataset)
         for rows in _awkward_rows(len(dataset)):
             for name, column in _columns(dataset).items():
-                _check_blocks(name, column, view_of(dataset).table.rows()[rows])
+                _check_blocks(name, column, dataset.view.table.rows()[rows])
             assert_same(dataset.take(rows), {name: values[rows] for name, values in whole.items()})
             for name in whole:
                 assert_same(dataset.select(name).take(rows)[name], whole[name][rows])
@@ -193,7 +192,7 @@ class FormatContract:
 
 
 def _columns(dataset: rr.Dataset) -> dict[str, rr.Column]:
-    return view_of(dataset).columns
+    return dataset.view.columns
 
 
 def _check_blocks(name: str, column: rr.Column, rows: rr.Rows) -> None:

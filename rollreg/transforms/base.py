@@ -1,10 +1,13 @@
 """What every transform provides."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rollreg.roles.vocabulary import ACTIONS, Meaning
 from rollreg.spec import Array, Rows, Spec
 
 
@@ -44,6 +47,20 @@ class Transform(ABC):
             put: The row of `out` for each of `take`.
             *others: An array for each field in `reads`, whose row i goes with `take[i]`.
         """
+
+    def fitted_to(self, step: Spec, meaning: Meaning) -> Transform:
+        """Return the transform to run on a field with this role and these names of dimensions.
+
+        This is where dimensions that were chosen by name become numbers. By default, it is itself.
+
+        Raises:
+            UsageError: The field lacks such a name.
+        """
+        return self
+
+    def meaning(self, before: Meaning) -> Meaning:
+        """Return what the result means. By default it has no names, and an action no known kind."""
+        return Meaning("action" if before.role in ACTIONS else before.role)
 
     def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
         """Transform a plain array, and return the result as a new one.

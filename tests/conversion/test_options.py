@@ -11,7 +11,6 @@ import pytest
 
 import rollreg as rr
 from rollreg.conversion import parts, verifying
-from rollreg.dataset.internals import view_of
 from rollreg.transforms import Apply
 from rollreg_pooling import pool_features, pool_rollout
 from tests.conversion.cases import EPISODES, FOLDER, each_target, names
@@ -61,7 +60,7 @@ class TestVerify:
             return blocks(*arguments)
 
         data = rr.open(source)
-        group = view_of(data).columns["action"].group
+        group = data.view.columns["action"].group
         blocks = type(group).blocks
         with pytest.raises(rr.RollregError) as caught:
             rr.convert(data, place / "out", "npz", verify=True, progress=drop_out)

@@ -13,7 +13,7 @@ import numpy as np
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
 from rollreg.spec import Array, Rows, Spec, is_float
-from rollreg.steps.view import NAMES
+from rollreg.steps.meaning import NAMES
 
 MAX_STEPS = 2000  # Of a longer episode, only the start is shown.
 MAX_LINES = 32

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.internals import steps_of, with_context
 from rollreg.errors import FaultList, WrongTypeError
 from rollreg.inspection.statistics.outliers import Marks, outliers
 from rollreg.inspection.statistics.profiles import Profile, content_hash, profile
@@ -46,8 +45,8 @@ def episode_stats(
     """
     if not isinstance(ds, Dataset):
         raise WrongTypeError(f"episode_stats takes a Dataset, not {type(ds).__name__}: use rr.open")
-    steps_of(ds, "episode_stats")
-    roles, episodes = find_roles(ds.specs), with_context(ds, cpus=1, seed=0).episodes
+    ds.steps_for("episode_stats")
+    roles, episodes = find_roles(ds.specs), ds.with_context(cpus=1, seed=0).episodes
     profiles = []
     with progress_bar("Describing episodes", len(episodes), progress) as advance:
         for found in ordered_map(lambda episode: profile(episode, roles, bool(deep)), episodes):

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 
 from rollreg import kernels
 from rollreg.dataset.dataset import Dataset
-from rollreg.dataset.internals import context_of, samples_of
 from rollreg.errors import RollregWarning, UsageError, WrongTypeError
 from rollreg.inspection.statistics.selection import select
 from rollreg.inspection.statistics.streaming import Values, as_table, dimensions
@@ -157,17 +156,17 @@ def stats(
         raise UsageError(f"stats takes a Dataset, not {type(ds).__name__}: use rr.open first")
     require_executor(executor)
     if fields is None:
-        fields = [name for name, field in samples_of(ds).fields.items() if not _obstacle(field)]
+        fields = [name for name, field in ds.samples.fields.items() if not _obstacle(field)]
     elif not isinstance(fields, Iterable):
         raise WrongTypeError(f"stats takes a list of fields, not {fields!r}")
-    samples = samples_of(ds.select(*([fields] if isinstance(fields, str) else fields)))
+    samples = ds.select(*([fields] if isinstance(fields, str) else fields)).samples
     for name, field in samples.fields.items():
         if obstacle := _obstacle(field):
             raise UsageError(f"{name!r} has no statistics: {obstacle}")
     if not len(samples):
         raise UsageError("an empty dataset has no statistics")
 
-    source = Values(samples, context_of(ds), bool(pooled), progress, executor)
+    source = Values(samples, ds.context, bool(pooled), progress, executor)
     steps = {name: field.step for name, field in samples.fields.items()}
     totals = source.reduce(partial(_summarise, steps), _merge, "Statistics")
     results = {name: Stats(source, name, summary) for name, summary in totals.items()}
