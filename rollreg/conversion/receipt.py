@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from rollreg.errors import DataError, Fault
@@ -27,12 +27,14 @@ class Receipt:
         skipped: The numbers of the episodes that were left out, counted through all splits.
         faults: The cause for each skipped episode.
         sizes: The bytes of each file in a folder, by its relative path.
+        notes: What the writer had to say once it had written.
     """
 
     fingerprint: str
     skipped: list[int]
     faults: list[Fault]
     sizes: dict[str, int]
+    notes: list[str] = field(default_factory=list)
 
     def text(self) -> str:
         """Return the receipt as JSON."""
@@ -50,7 +52,8 @@ class Receipt:
             if fields["version"] != VERSION:
                 return None
             faults = [Fault(**fault) for fault in fields["faults"]]
-            return cls(fields["fingerprint"], fields["skipped"], faults, dict(fields["sizes"]))
+            sizes, notes = dict(fields["sizes"]), list(fields.get("notes", ()))
+            return cls(fields["fingerprint"], fields["skipped"], faults, sizes, notes)
         except (OSError, DataError, ValueError, TypeError, KeyError):
             return None
 

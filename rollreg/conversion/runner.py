@@ -159,6 +159,8 @@ class Conversion:
                 FaultList(receipt.faults).raise_if_any()
             with syncing_meanwhile(scratch := staging.fresh_scratch()):
                 layout = self.writer.assemble(parts, scratch)
+            staging.require_sound_layout(layout, self.plan.single_file)
+            receipt = replace(receipt, notes=list(self.writer.final_notes(parts, layout)))
             staging.commit_layout(layout, receipt, self.plan.single_file)
         staging.gather_output()
         if self.verify:
@@ -245,13 +247,14 @@ class Conversion:
 
     def _report(self, receipt: Receipt, written: int) -> Report:
         total = sum(len(data.episodes) for data in self.splits.values())
-        sizes = (Receipt.read(self.dest) or receipt).sizes
+        published = Receipt.read(self.dest) or receipt
+        sizes = published.sizes
         return Report(
             written=written,
             resumed=total - len(receipt.skipped) - written,
             skipped=len(receipt.skipped),
             faults=receipt.faults,
             size=sum(sizes.values()) if sizes else self.dest.stat().st_size,
-            notes=list(self.plan.notes),
+            notes=[*self.plan.notes, *published.notes],
             next_step=self.plan.next_step,
         )

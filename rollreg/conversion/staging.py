@@ -133,7 +133,6 @@ class Staging:
 
     def commit_layout(self, layout: Mapping[str, Path], note: Receipt, single_file: bool) -> None:
         """Put the writer's new files and the receipt on disk, and record where all files go."""
-        self._require_sound_layout(layout, single_file)
         scratch, files = self._scratch, dict(layout)
         if single_file:
             if not files[""].is_relative_to(scratch):  # A part's file has to stay as it is.
@@ -149,7 +148,7 @@ class Staging:
         moves = {name: str(path.relative_to(self.root)) for name, path in files.items()}
         write_atomically(self._moves, json.dumps(moves))
 
-    def _require_sound_layout(self, layout: Mapping[str, Path], single_file: bool) -> None:
+    def require_sound_layout(self, layout: Mapping[str, Path], single_file: bool) -> None:
         """Raise `FormatError` unless the writer named files of its own, each with a place."""
         expected = "assemble() has to return {path in the output: Path of a file}"
         if not isinstance(layout, Mapping):

@@ -81,6 +81,9 @@ def require_equal(
     """
     place, count = copy.origin and copy.origin.source, len(source.episodes)
     names = dict(plan.fields or {name: name for name in source.specs})
+    if plan.reads_back_as:
+        given, source = source.specs, plan.reads_back_as(source)
+        names = {n: names.get(n, n) for n in source.specs if n in names or n not in given}
     if len(copy.episodes) != count:
         raise BadOutputError(f"has {len(copy.episodes)} of {count} episodes", place)
     if missing := [name for name in names.values() if name not in copy.specs]:

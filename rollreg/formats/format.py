@@ -46,7 +46,9 @@ class Format:
         check: `check(source, **options)` lists the faults that reading would not meet, such as
             stray files. It too is passed what it has parameters for, which may include `deep`.
         layout: What `sniff` looks for, in words, for `rollreg info` and for errors.
-        generic: Whether it gives way when a more specific format fits too.
+        priority: Of the formats that fit a source, the one with the highest is chosen, and lower
+            ones are not asked. A format that fits many kinds of files has a negative one.
+        generic: True is short for `priority=-1`.
     """
 
     name: str
@@ -60,10 +62,15 @@ class Format:
     splits: Callable[..., Sequence[str]] | None = None
     check: Callable[..., Iterable[Fault]] | None = None
     layout: str = ""
+    priority: int = 0
     generic: bool = False
 
     def __post_init__(self) -> None:
         _require_name(self.name)
+        if not isinstance(self.priority, int):
+            raise UsageError(f"the priority of the format {self.name!r} must be a whole number")
+        if self.generic and not self.priority:
+            object.__setattr__(self, "priority", -1)
         for role in ("sniff", "open", "writer", "sample", "splits", "check"):
             if (function := getattr(self, role)) is not None and not callable(function):
                 raise UsageError(f"{role} of the format {self.name!r} must be a function")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -28,6 +28,11 @@ class Plan:
         lossy: Fields whose values or dtype will not read back equal, as the user asked.
         copied: Fields that are copied as they are stored, undecoded, as video can be. They count
             for far less when the work is divided into parts.
+        carried: Names in the dataset's `unread` that the writer copies to the output as they are.
+            Any other stops the conversion, unless the user leaves it out.
+        reads_back_as: For a format that stores other steps than it is given, such as only whole
+            transitions. It takes the written episodes, and returns the view that `verify` compares
+            the output with. `fields` renames that view's fields; any that it adds keep their names.
         single_file: Whether the output is one file rather than a folder.
         any_order: Whether a part may hold any episodes, rather than consecutive ones. Then
             episodes that overlap go into one part, and their shared steps are decoded once.
@@ -41,6 +46,8 @@ class Plan:
     notes: Sequence[str] = ()
     lossy: Collection[str] = ()
     copied: Collection[str] = ()
+    carried: Collection[str] = ()
+    reads_back_as: Callable[[Dataset], Dataset] | None = None
     single_file: bool = False
     any_order: bool = False
     next_step: str = ""
@@ -88,6 +95,26 @@ class Writer(ABC):
         """
         return Plan()
 
+    def plan_append(self, splits: Splits, dest: Path, existing: Dataset) -> Plan:
+        """Decide how episodes will be added to a dataset. Override this to support `append=True`.
+
+        It runs in place of `plan` when `dest` holds a dataset. `assemble` then returns only the
+        files that are new or replace one. They appear all at once, and the other files stay.
+
+        The core leaves out episodes that are there already, puts named dimensions in the existing
+        order, and refuses other shapes, names, rates and alignments. It needs `Plan.fields` for
+        that, so it plans once more afterwards, with a new writer.
+
+        Args:
+            splits: The new episodes, under the key None.
+            dest: The dataset's folder. Read what you need from it, and write nothing there.
+            existing: That folder, as the format opens it.
+
+        Returns:
+            The plan, which refuses fields that the dataset lacks, or has and the episodes lack.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def write_part(self, part: Part) -> Any:
         """Write files into `part.folder`, and return any JSON data that `assemble` needs.
@@ -112,6 +139,25 @@ class Writer(ABC):
             For each path in the output, a file of a part or of `scratch`, which is moved there.
             A single file's path is "". A folder cannot be moved: list each file in it.
         """
+
+    def final_notes(self, parts: Sequence[Part], files: Mapping[str, Path]) -> Iterable[str]:
+        """Return notes for the report that are known only after writing, such as on sizes.
+
+        They are stored with the output, so they must not name local paths.
+
+        Args:
+            parts: As `assemble` got them.
+            files: What `assemble` returned.
+        """
+        return ()
+
+    @staticmethod
+    def by_split(parts: Iterable[Part]) -> dict[str | None, list[Part]]:
+        """Return the parts of each split, in order. A lone dataset's are under None."""
+        groups: dict[str | None, list[Part]] = {}
+        for part in parts:
+            groups.setdefault(part.split, []).append(part)
+        return groups
 
     @staticmethod
     def unstorable_metadata(splits: Splits) -> list[str]:
