@@ -23,6 +23,7 @@ ATARI = rng.integers(0, 256, (128, 84, 84, 4), np.uint8)
 ACTIONS = rng.standard_normal((4000, 16, 14), np.float32)
 KEYS = derive_keys(np.arange(len(ACTIONS))[:, None], [0, 1])
 SIZE, SCALE, RATIO = (224, 224), (0.8, 1), (3 / 4, 4 / 3)
+CROP = SIZE, SCALE, RATIO, "antialiased"
 FACTORS = [(0.8, 1.2), (0.8, 1.2), (0.8, 1.2), (0, 0)]
 WITH_HUE = [*FACTORS[:3], (-0.05, 0.05)]
 
@@ -92,7 +93,7 @@ def cases():
     return {
         "resize": (1, {
             "rollreg": ours(FRAMES, resize),
-            "numpy": twin(twins.resize, FRAMES, SIZE, "stretch", True),
+            "numpy": twin(twins.resize, FRAMES, SIZE, "stretch", "antialiased"),
             "pillow": each(lambda x, n: Image.fromarray(x).resize(SIZE, Image.Resampling.BILINEAR)),
         }),
         "resize-normalize": (1.1 / 127.5, {
@@ -109,7 +110,7 @@ def cases():
         }),
         "random-resized-crop": (1, {
             "rollreg": ours(FRAMES, crop),
-            "numpy": twin(twins.random_resized_crop, FRAMES, SIZE, SCALE, RATIO, True, random=True),
+            "numpy": twin(twins.random_resized_crop, FRAMES, *CROP, random=True),
             "pillow": each(pillow_crop),
         }),
         "color-jitter": (4, {  # Pillow rounds down after each adjustment.

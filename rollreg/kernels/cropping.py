@@ -26,7 +26,7 @@ def random_crop(frames: Frames, size: tuple[int, int], padding: int) -> Stage:
 
 def flip(frames: Frames, vertical: bool, horizontal: bool) -> Stage:
     """Prepare to reverse the rows of each image, its columns, or both."""
-    kernel, grid = compiled("cropping").flip, _grid_of_bytes(frames)
+    kernel, grid = compiled("cropping").flip, frames.grid_of_bytes
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
         kernel(frozen(data.view(_BYTE)), take, out.view(_BYTE), put, grid, vertical, horizontal)
@@ -46,16 +46,10 @@ def _crop(
     places = frames.height + 2 * padding - size[0] + 1, frames.width + 2 * padding - size[1] + 1
     if min(*places, frames.height, frames.width) < 1:
         raise UsageError(f"cannot crop {size} out of ({frames.height}, {frames.width})")
-    kernel, grid = compiled("cropping").crop, _grid_of_bytes(frames)
+    kernel, grid = compiled("cropping").crop, frames.grid_of_bytes
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
         source, result = frozen(data.view(_BYTE)), out.view(_BYTE)
         kernel(source, take, result, put, keys, grid, size, corner, places)
 
     return Stage(run, frames.dtype, frames.dtype, frames.shape_at(size), is_random)
-
-
-def _grid_of_bytes(frames: Frames) -> tuple[int, int, int, int]:
-    """Count a pixel's bytes in place of its channels, so that one kernel serves every dtype."""
-    images, height, width, channels = frames.grid
-    return images, height, width, channels * frames.dtype.itemsize

@@ -38,6 +38,12 @@ class Frames(NamedTuple):
         return math.prod(self.before), self.height, self.width, math.prod(self.after)
 
     @property
+    def grid_of_bytes(self) -> tuple[int, int, int, int]:
+        """Return `grid` with a pixel's bytes as its channels, for kernels that only copy pixels."""
+        images, height, width, channels = self.grid
+        return images, height, width, channels * self.dtype.itemsize
+
+    @property
     def channels(self) -> int:
         """Return the number of channels, wherever they are."""
         return (1, *self.before, *self.after)[-1]

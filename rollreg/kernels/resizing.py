@@ -1,4 +1,4 @@
-"""Resizing images, or random parts of them, with a bilinear filter."""
+"""Resizing images, or random parts of them, by blending pixels or by picking the nearest."""
 
 import math
 from typing import Any, Literal, TypeAlias
@@ -16,16 +16,17 @@ from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
 
 Fit: TypeAlias = Literal["stretch", "pad", "crop"]
+Filter: TypeAlias = Literal["antialiased", "bilinear", "nearest"]
 Box: TypeAlias = tuple[int, int, int, int]  # Top, left, height and width.
 
 _BYTE, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.float32)
 
 
-def resize(frames: Frames, size: tuple[int, int], fit: Fit, antialias: bool) -> Stage:
+def resize(frames: Frames, size: tuple[int, int], fit: Fit, method: Filter) -> Stage:
     """Prepare to resize each image. "pad" and "crop" keep its proportions."""
     _require_pixels(frames)
     whole = (0, 0, frames.height, frames.width)
-    return _resize(frames, size, antialias, whole, _placement(frames, size, fit), None)
+    return _resize(frames, size, method, whole, _placement(frames, size, fit), None)
 
 
 def random_resized_crop(
@@ -33,7 +34,7 @@ def random_resized_crop(
     size: tuple[int, int],
     scale: tuple[float, float],
     ratio: tuple[float, float],
-    antialias: bool,
+    method: Filter,
 ) -> Stage:
     """Prepare to resize a random part of each image.
 
@@ -45,7 +46,7 @@ def random_resized_crop(
     width = max(1, min(frames.width, round(frames.height * ratio[1])))
     central = ((frames.height - height) // 2, (frames.width - width) // 2, height, width)
     ranges = (float(scale[0]), float(scale[1]), math.log(ratio[0]), math.log(ratio[1]))
-    return _resize(frames, size, antialias, central, (0, 0, *size), ranges)
+    return _resize(frames, size, method, central, (0, 0, *size), ranges)
 
 
 def _require_pixels(frames: Frames) -> None:
@@ -71,16 +72,23 @@ def _placement(frames: Frames, size: tuple[int, int], fit: Fit) -> Box:
 def _resize(
     frames: Frames,
     size: tuple[int, int],
-    antialias: bool,
+    method: Filter,
     box: Box,
     placement: Box,
     ranges: tuple[float, float, float, float] | None,
 ) -> Stage:
     """Prepare to scale a box of each image to `placement`. With `ranges`, the box is drawn."""
-    kernel = compiled("resizing").resize
-    arguments = frames.grid, size, antialias, box, placement, ranges or (0.0, 0.0, 0.0, 0.0)
+    kernel, shape, is_random = compiled("resizing").resize, frames.shape_at(size), bool(ranges)
+    boxes = box, placement, ranges or (0.0, 0.0, 0.0, 0.0)
+    if method == "nearest":
+        pick_pixels, grid = compiled("resizing").pick_pixels, frames.grid_of_bytes
 
-    shape, is_random = frames.shape_at(size), ranges is not None
+        def pick(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
+            source, result = frozen(data.view(_BYTE)), out.view(_BYTE)
+            pick_pixels(source, take, result, put, keys, grid, size, *boxes)
+
+        return Stage(pick, frames.dtype, frames.dtype, shape, is_random)
+    arguments = frames.grid, size, method == "antialiased", *boxes
 
     def stage(reads: np.dtype[Any], writes: np.dtype[Any], scaling: Any = (None, None)) -> Stage:
         def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:

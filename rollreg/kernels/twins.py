@@ -41,24 +41,28 @@ def flip(images: Array, vertical: bool, horizontal: bool) -> Array:
     return images[:, :, :: -1 if vertical else 1, :: -1 if horizontal else 1].copy()
 
 
-def resize(images: Array, size: Pair, fit: str, antialias: bool) -> Array:
-    """Resize each image with a bilinear filter: first its height, then its width."""
+def resize(images: Array, size: Pair, fit: str, method: str) -> Array:
+    """Resize each image with a filter: first its height, then its width."""
     (height, width), scaled = images.shape[2:4], size
     if fit != "stretch":
         choices = (height * size[1] // width, size[1]), (size[0], width * size[0] // height)
         scaled = (min if fit == "pad" else max)(choices, key=sum)
-    values = _resample(images, 2, max(scaled[0], 1), antialias)
-    values = _rounded(_resample(values, 3, max(scaled[1], 1), antialias), images.dtype)
+    values = _resample(
+        _resample(images, 2, max(scaled[0], 1), method), 3, max(scaled[1], 1), method
+    )
+    values = values if method == "nearest" else _rounded(values, images.dtype)
     if fit != "pad":
         return center_crop(values, size)
     spare = (n - side for n, side in zip(size, values.shape[2:4], strict=True))
     return np.pad(values, [(0, 0), (0, 0), *((n // 2, n - n // 2) for n in spare), (0, 0)])
 
 
-def _resample(images: Array, axis: int, scaled: int, antialias: bool) -> Array:
+def _resample(images: Array, axis: int, scaled: int, method: str) -> Array:
     """Scale one axis. Each pixel of the result is a mean of those near it, weighted by a tent."""
     length = images.shape[axis]
-    radius = max(length / scaled, 1) if antialias else 1
+    if method == "nearest":
+        return images.take((2 * np.arange(scaled) + 1) * length // (2 * scaled), axis)
+    radius = max(length / scaled, 1) if method == "antialiased" else 1
     centers = (np.arange(scaled) + 0.5) * (length / scaled) - 0.5
     sources = np.floor(centers - radius).astype(int) + 1 + np.arange(math.ceil(2 * radius))[:, None]
     weights = radius - abs(sources - centers)
@@ -96,14 +100,14 @@ def random_box(key: Keys, height: int, width: int, scale: Range, ratio: Range) -
 
 
 def random_resized_crop(
-    images: Array, keys: Keys, size: Pair, scale: Range, ratio: Range, antialias: bool
+    images: Array, keys: Keys, size: Pair, scale: Range, ratio: Range, method: str
 ) -> Array:
     """Cut a random part out of each image, and resize it."""
     result = np.empty((*images.shape[:2], *size, images.shape[4]), images.dtype)
     for step, key in enumerate(keys):
         top, left, rows, columns = random_box(key, images.shape[2], images.shape[3], scale, ratio)
         part = images[step : step + 1, :, top : top + rows, left : left + columns]
-        result[step] = resize(part, size, "stretch", antialias)[0]
+        result[step] = resize(part, size, "stretch", method)[0]
     return result
 
 

@@ -3,15 +3,17 @@
 A transform of steps can also be called on a plain array that has steps along its first axis.
 """
 
+from rollreg.roles.vocabulary import Meaning
 from rollreg.transforms.apply import Apply
 from rollreg.transforms.base import Transform
 from rollreg.transforms.color import ColorJitter
-from rollreg.transforms.geometry import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from rollreg.transforms.geometry import CenterCrop, Flip, RandomCrop, RandomResizedCrop, Resize
 from rollreg.transforms.normalize import Normalize
 from rollreg.transforms.pixels import NormalizePixels
 from rollreg.transforms.pool import Pool
+from rollreg.transforms.relative import Relative
 from rollreg.transforms.reshape import Reshape
-from rollreg.transforms.samples import Relative, SampleTransform
+from rollreg.transforms.samples import SampleTransform, Window
 from rollreg.transforms.values import Cast, Clip, PadTo
 
 __all__ = [
@@ -20,6 +22,8 @@ __all__ = [
     "CenterCrop",
     "Clip",
     "ColorJitter",
+    "Flip",
+    "Meaning",
     "Normalize",
     "NormalizePixels",
     "PadTo",
@@ -31,4 +35,5 @@ __all__ = [
     "Resize",
     "SampleTransform",
     "Transform",
+    "Window",
 ]

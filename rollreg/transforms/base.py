@@ -59,7 +59,10 @@ class Transform(ABC):
         return self
 
     def meaning(self, before: Meaning) -> Meaning:
-        """Return what the result means. By default it has no names, and an action no known kind."""
+        """Return what the result means. It is asked of the transform that `fitted_to` returned.
+
+        By default the names of the dimensions are dropped, and an action is of unknown kind.
+        """
         return Meaning("action" if before.role in ACTIONS else before.role)
 
     def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
@@ -76,3 +79,8 @@ class Transform(ABC):
         out, rows = np.empty((len(data), *result.fixed_shape), result.dtype), np.arange(len(data))
         self.apply(data, rows, out, rows, *map(np.asarray, others))
         return out
+
+
+def shifted(meaning: Meaning) -> Meaning:
+    """Return the meaning of values that no longer add up, which matters only for a delta action."""
+    return meaning._replace(role="action") if meaning.role == "action:delta" else meaning

@@ -11,6 +11,7 @@ from rollreg.errors import UsageError
 from rollreg.kernels.color import NEEDS_UNIT_RANGE, color_jitter
 from rollreg.kernels.frames import Frames
 from rollreg.kernels.stages import Stage
+from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Spec, is_float
 from rollreg.transforms.base import Transform
 from rollreg.transforms.images import ImageTransform, Sides, number_range
@@ -51,6 +52,15 @@ class ColorJitter(RandomStagedTransform, ImageTransform):
             saturation=_range_around(1, "saturation", saturation, 0, math.inf),
             hue=_range_around(0, "hue", hue, -0.5, 0.5),
         )
+
+    def fitted_to(self, step: Spec, meaning: Meaning) -> Transform:
+        """Return itself, or raise `UsageError` for a depth or a mask, which has no colours."""
+        if meaning.role in ("depth", "mask"):
+            raise UsageError(
+                f"ColorJitter would corrupt a {meaning.role}: give it only to cameras. If this is "
+                "one, say so with with_roles"
+            )
+        return self
 
     def _result_size(self, step: Spec, sides: Sides, channels: int | None) -> Sides:
         if step.dtype != np.uint8 and not is_float(step.dtype):

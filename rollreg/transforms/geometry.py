@@ -1,30 +1,57 @@
 """Resizing, cropping and flipping images."""
 
+from __future__ import annotations
+
+import copy
 import math
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from rollreg.errors import UsageError
 from rollreg.kernels import cropping, resizing
 from rollreg.kernels.frames import Frames
 from rollreg.kernels.resizing import Fit
 from rollreg.kernels.stages import Stage
+from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Spec, is_float
 from rollreg.support.names import unknown_name
 from rollreg.support.values import whole_number
 from rollreg.transforms.images import ImageTransform, Sides, Size, height_and_width, number_range
 from rollreg.transforms.staged import RandomStagedTransform
 
+Interpolation: TypeAlias = Literal["bilinear", "nearest"]
+T = TypeVar("T")
+
 _MOST_PADDING = 1 << 16
+
+
+class RandomCropping(RandomStagedTransform, ImageTransform):
+    """A crop at a random place, which several fields can share.
+
+    Attributes:
+        number: How many random crops the field has been through before. It labels the draws, so
+            that they do not depend on a camera's other random transforms, which its mask lacks.
+    """
+
+    number = 0
+
+    @property
+    @abstractmethod
+    def placement(self) -> Hashable:
+        """The options that decide where it cuts."""
+
+    def numbered(self, number: int) -> RandomCropping:
+        """Return the same crop, for a field that has been through so many random crops before."""
+        return self if number == self.number else _changed(self, number=number)
 
 
 @dataclass(frozen=True, init=False)
 class Resize(ImageTransform):
-    """Resize images with a bilinear filter, to within a level of Pillow and torch.
+    """Resize images, to within a level of Pillow and torch. They keep their dtype.
 
     A step is (H, W), (..., H, W, C) or (..., C, H, W), and may differ in size between episodes.
-    It keeps its dtype: a float, or an integer of 8 or 16 bits. The arithmetic is in float32.
 
     Args:
         size: The result's (height, width). One number gives a square.
@@ -32,6 +59,9 @@ class Resize(ImageTransform):
             between zeros. "crop" keeps the proportions, and cuts off what sticks out.
         antialias: Whether shrinking averages over all the pixels, as Pillow and torchvision do.
             False blends only the nearest four, which is OpenCV's and TensorFlow's default.
+        interpolation: "bilinear" blends floats, or integers of 8 or 16 bits, in float32. "nearest"
+            copies the nearest pixel, of any dtype. By default, a field with the role `depth` or
+            `mask` gets "nearest", and any other "bilinear".
 
     Example:
         >>> frames = np.zeros((5, 48, 64, 3), np.uint8)
@@ -42,18 +72,35 @@ class Resize(ImageTransform):
     size: tuple[int, int]
     fit: Fit
     antialias: bool
+    interpolation: Interpolation | None
 
-    def __init__(self, size: Size, *, fit: Fit = "stretch", antialias: bool = True) -> None:
+    def __init__(
+        self,
+        size: Size,
+        *,
+        fit: Fit = "stretch",
+        antialias: bool = True,
+        interpolation: Interpolation | None = None,
+    ) -> None:
         if fit not in get_args(Fit):
             raise unknown_name("fit", fit, get_args(Fit))
-        vars(self).update(size=height_and_width(size), fit=fit, antialias=bool(antialias))
+        vars(self).update(
+            size=height_and_width(size),
+            fit=fit,
+            antialias=bool(antialias),
+            interpolation=_checked_interpolation(interpolation),
+        )
+
+    def fitted_to(self, step: Spec, meaning: Meaning) -> Resize:
+        """Return the transform to run on such a field: a depth or a mask is never blended."""
+        return _for_role(self, meaning.role)
 
     def _result_size(self, step: Spec, sides: Sides, channels: int | None) -> Sides:
         _require_blendable(self, step)
         return self.size
 
     def _prepare(self, frames: Frames) -> Stage:
-        return resizing.resize(frames, self.size, self.fit, self.antialias)
+        return resizing.resize(frames, self.size, self.fit, _filter(self))
 
 
 @dataclass(frozen=True, init=False)
@@ -78,7 +125,7 @@ class CenterCrop(ImageTransform):
 
 
 @dataclass(frozen=True, init=False)
-class RandomCrop(RandomStagedTransform, ImageTransform):
+class RandomCrop(RandomCropping):
     """Cut a part out of images of any dtype, at a random place.
 
     It draws once for each sample, so the frames of a window move together.
@@ -97,6 +144,11 @@ class RandomCrop(RandomStagedTransform, ImageTransform):
         if self.padding > _MOST_PADDING:
             raise UsageError(f"padding can be at most {_MOST_PADDING}, not {padding!r}")
 
+    @property
+    def placement(self) -> Hashable:
+        """The options that decide where it cuts."""
+        return "crop", self.size, self.padding
+
     def _result_size(self, step: Spec, sides: Sides, channels: int | None) -> Sides:
         _require_room(self.size, step, sides, self.padding)
         return self.size
@@ -106,7 +158,7 @@ class RandomCrop(RandomStagedTransform, ImageTransform):
 
 
 @dataclass(frozen=True, init=False)
-class RandomResizedCrop(RandomStagedTransform, ImageTransform):
+class RandomResizedCrop(RandomCropping):
     """Cut out a part of random area, proportions and place, and resize it as `Resize` does.
 
     The options mean what torchvision's do. It draws once for each sample, so the frames of a
@@ -118,12 +170,14 @@ class RandomResizedCrop(RandomStagedTransform, ImageTransform):
         scale: The least and greatest share of the image's area, drawn uniformly.
         ratio: The least and greatest width over height, drawn uniformly in its logarithm.
         antialias: Whether shrinking averages over all the pixels, as for `Resize`.
+        interpolation: "bilinear" or "nearest". By default it follows the role, as for `Resize`.
     """
 
     size: tuple[int, int]
     scale: tuple[float, float]
     ratio: tuple[float, float]
     antialias: bool
+    interpolation: Interpolation | None
 
     def __init__(
         self,
@@ -132,22 +186,33 @@ class RandomResizedCrop(RandomStagedTransform, ImageTransform):
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         antialias: bool = True,
+        interpolation: Interpolation | None = None,
     ) -> None:
         vars(self).update(
             size=height_and_width(size),
             scale=number_range("scale", scale, 0, math.inf),
             ratio=number_range("ratio", ratio, 1e-6, 1e6),
             antialias=bool(antialias),
+            interpolation=_checked_interpolation(interpolation),
         )
         if self.scale[0] > 1 or self.scale[1] == 0:
             raise UsageError(f"scale is a share of the area, such as (0.8, 1), not {scale!r}")
+
+    @property
+    def placement(self) -> Hashable:
+        """The options that decide where it cuts."""
+        return "resized crop", self.scale, self.ratio
+
+    def fitted_to(self, step: Spec, meaning: Meaning) -> RandomResizedCrop:
+        """Return the transform to run on such a field: a depth or a mask is never blended."""
+        return _for_role(self, meaning.role)
 
     def _result_size(self, step: Spec, sides: Sides, channels: int | None) -> Sides:
         _require_blendable(self, step)
         return self.size
 
     def _prepare(self, frames: Frames) -> Stage:
-        options = self.size, self.scale, self.ratio, self.antialias
+        options = self.size, self.scale, self.ratio, _filter(self)
         return resizing.random_resized_crop(frames, *options)
 
 
@@ -170,12 +235,41 @@ class Flip(ImageTransform):
         return cropping.flip(frames, bool(self.vertical), bool(self.horizontal))
 
 
-def _require_blendable(transform: ImageTransform, step: Spec) -> None:
-    """Refuse masks, and integers that float32 would round."""
-    if not is_float(step.dtype) and (step.dtype.kind == "b" or step.dtype.itemsize > 2):
+Resizing = TypeVar("Resizing", Resize, RandomResizedCrop)
+
+
+def _changed(transform: T, **attributes: Any) -> T:
+    """Return a copy of a frozen transform, of the same class, with some other attributes."""
+    result = copy.copy(transform)
+    vars(result).update(attributes)
+    return result
+
+
+def _checked_interpolation(given: Interpolation | None) -> Interpolation | None:
+    if given is not None and given not in get_args(Interpolation):
+        raise unknown_name("interpolation", given, get_args(Interpolation))
+    return given
+
+
+def _for_role(transform: Resizing, role: str | None) -> Resizing:
+    if transform.interpolation is None and role in ("depth", "mask"):
+        return _changed(transform, interpolation="nearest")
+    return transform
+
+
+def _filter(transform: Resizing) -> resizing.Filter:
+    if transform.interpolation == "nearest":
+        return "nearest"
+    return "antialiased" if transform.antialias else "bilinear"
+
+
+def _require_blendable(transform: Resizing, step: Spec) -> None:
+    """Refuse to blend booleans, and integers that float32 would round."""
+    is_blendable = is_float(step.dtype) or (step.dtype.kind != "b" and step.dtype.itemsize <= 2)
+    if not is_blendable and transform.interpolation != "nearest":
         raise UsageError(
             f"{type(transform).__name__} blends pixels, so it needs floats or integers of 8 or 16 "
-            f"bits, not {step}: Cast it first"
+            f"bits, not {step}: Cast it first, or pass interpolation='nearest'"
         )
 
 

@@ -19,10 +19,12 @@ from rollreg.errors import DataError, RollregWarning, UsageError, WrongTypeError
 from rollreg.kernels.affine import normalizing
 from rollreg.kernels.arguments import output_dtype, require_numbers
 from rollreg.kernels.stages import Stage
+from rollreg.roles.vocabulary import Meaning
 from rollreg.sources.locating import Location, locate
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.durable import write_atomically
 from rollreg.support.names import abridged, unknown_name
+from rollreg.transforms.base import shifted
 from rollreg.transforms.staged import StagedTransform
 
 FILE_VERSION = 1
@@ -149,6 +151,10 @@ class Normalize(StagedTransform):
             data, self.center, self.scale, limit=self.limit, dtype=self.dtype,
             take=take, out=out, put=put,
         )  # fmt: skip
+
+    def meaning(self, before: Meaning) -> Meaning:
+        """Return what the result means. A delta action that is shifted no longer adds up."""
+        return shifted(before) if self.center.any() else before
 
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
         terms = self.center, self.scale, self.limit

@@ -12,6 +12,7 @@ from rollreg.errors import UsageError, WrongTypeError
 from rollreg.kernels.arguments import output_dtype
 from rollreg.kernels.pixels import normalizing_pixels
 from rollreg.kernels.stages import Stage
+from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.values import real_number
 from rollreg.transforms.staged import StagedTransform
@@ -90,6 +91,10 @@ class NormalizePixels(StagedTransform):
             data, self.mean, self._divisor, key_color=self.key_color,
             channels_first=self.channels_first, dtype=self.dtype, take=take, out=out, put=put,
         )  # fmt: skip
+
+    def meaning(self, before: Meaning) -> Meaning:
+        """Return what the result means. Channels that move to the front lose their names."""
+        return Meaning(before.role) if self.channels_first else before
 
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
         options = self.key_color, self.channels_first, self.dtype

@@ -7,6 +7,7 @@ import numpy as np
 from rollreg import kernels
 from rollreg.errors import UsageError
 from rollreg.kernels.pooling import METHODS
+from rollreg.roles.vocabulary import ACTIONS, PICTURES, Meaning
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.names import unknown_name
 from rollreg.transforms.base import Transform
@@ -39,6 +40,12 @@ class Pool(Transform):
         if not step.shape or step.kind == "text":
             raise UsageError(f"Pool needs numbers shaped (tokens, ...), not {step}")
         return Spec(step.shape[1:], np.float32)
+
+    def meaning(self, before: Meaning) -> Meaning:
+        """Return what the result means: a pooled picture is a state, and the names stay."""
+        if before.role in ACTIONS:
+            return before._replace(role="action")
+        return before._replace(role="state") if before.role in PICTURES else before
 
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
         """Compute `out[put[i]]` from `data[take[i]]`, and from row i of the mask if it has one."""

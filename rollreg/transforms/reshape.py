@@ -8,6 +8,7 @@ import numpy as np
 
 from rollreg import kernels
 from rollreg.errors import UsageError
+from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.values import whole_number
 from rollreg.transforms.base import Transform
@@ -38,6 +39,10 @@ class Reshape(Transform):
         if math.prod(shape) != size:
             raise UsageError(f"cannot reshape {step} to {self.shape}")
         return Spec(shape, step.dtype)
+
+    def meaning(self, before: Meaning) -> Meaning:
+        """Return what the field meant before. Its names stay if its last axis keeps its length."""
+        return before
 
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
         """Compute `out[put[i]]` from `data[take[i]]`."""

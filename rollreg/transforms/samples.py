@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from rollreg.errors import UsageError
-from rollreg.spec import Array, Spec, is_bfloat16
-from rollreg.support.names import require_field_name
-from rollreg.support.values import whole_number
+from rollreg.roles.vocabulary import ACTIONS, Meaning
+from rollreg.spec import Array, Spec
 
-Windows = Mapping[str, tuple[Spec, tuple[int | None, ...] | None]]
-"""For each field, the spec of one step and the offsets of its window, if it has one."""
+
+class Window(NamedTuple):
+    """One field of a sample, as a `SampleTransform` sees it.
+
+    Attributes:
+        step: The spec of one step.
+        offsets: Its steps, counted from the anchor, or None if it is one step without an axis.
+            In a mixture, an offset on which the parts differ is None.
+        meaning: Its role, and the names of its dimensions.
+    """
+
+    step: Spec
+    offsets: tuple[int | None, ...] | None = None
+    meaning: Meaning = Meaning()
 
 
 class SampleTransform(ABC):
@@ -55,112 +63,22 @@ class SampleTransform(ABC):
                 this method a second parameter, which receives a `numpy.random.Generator`.
         """
 
-    def _fitted(self, fields: Windows) -> SampleTransform:
-        """Return the transform to run on samples with these fields, or raise `UsageError`."""
-        return self
-
-
-def fitted(transform: SampleTransform, fields: Windows) -> SampleTransform:
-    """Return a transform prepared for samples with these fields, or raise `UsageError`."""
-    return transform._fitted(fields)
-
-
-class Relative(SampleTransform):
-    """Subtract another field's value at the anchor from every step of a field's window.
-
-    This turns absolute targets into offsets from where the robot is now. Zero padding stays zero.
-
-    Args:
-        field: The field to change, such as "action".
-        to: The field to subtract, such as "state", whose steps have the same shape. If it has a
-            window too, that has to include offset 0.
-        skip: Positions on the last axis to leave as they are, such as `[-1]` for a gripper.
-
-    Example:
-        >>> steps = rr.from_episodes([{"state": [[1.0, 0.0]] * 2, "action": [[3.0, 1.0]] * 2}])
-        >>> relative = rr.transforms.Relative("action", to="state", skip=[-1])
-        >>> sample = steps.windows({"action": range(2)}).map_samples(relative)[0]
-        >>> sample["action"].tolist()
-        [[2.0, 1.0], [2.0, 1.0]]
-        >>> relative.inverse(sample["action"], sample["state"]).tolist()
-        [[3.0, 1.0], [3.0, 1.0]]
-    """
-
-    def __init__(self, field: str, to: str, skip: int | Sequence[int] = ()) -> None:
-        require_field_name(field)
-        require_field_name(to)
-        self._field, self._to = field, to
-        self._skip = [whole_number("a dimension to skip", n, None) for n in np.ravel(skip).tolist()]
-        self._anchor: int | None = None  # Where offset 0 is in the window of `to`, if it has one.
-        self._step_axes = 1  # How many axes one step has. A dataset sets both of these.
-        self.reads, self.writes = tuple(dict.fromkeys([field, to])), (field,)
-
-    def _fitted(self, fields: Windows) -> Relative:
-        (step, _), (reference, offsets) = fields[self._field], fields[self._to]
-        problem = f"cannot make {self._field!r} relative to {self._to!r}"
-        if step.shape != reference.shape or "text" in (step.kind, reference.kind):
-            raise UsageError(
-                f"{problem}: they need numbers of one shape, not {step} and {reference}"
-            )
-        if offsets is not None and 0 not in offsets:
-            raise UsageError(f"{problem}: the window of {self._to!r} lacks the anchor, or it moves")
-        self._require_skip_fits(step.shape)
-        result = copy.copy(self)
-        result._step_axes = len(step.shape)
-        result._anchor = None if offsets is None else offsets.index(0)
-        return result
-
-    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
-        """Return `{field: relative values}` for a batch, whose arrays are (samples, ...)."""
-        reference = batch[self._to] if self._anchor is None else batch[self._to][:, self._anchor]
-        values, reference = self._aligned(batch[self._field], reference)
-        return {self._field: values - reference}
-
-    def inverse(self, values: ArrayLike, reference: ArrayLike) -> Array:
-        """Turn relative values, such as a policy's output, back into absolute ones.
-
-        Args:
-            values: (..., steps, width), or without the axis of steps.
-            reference: The field `to` at the anchor, (..., width), with the same leading axes.
+    def fitted_to(self, fields: Mapping[str, Window]) -> SampleTransform:
+        """Return the transform to run on samples whose `reads` are these. By default, itself.
 
         Raises:
-            UsageError: The shapes do not fit each other.
+            UsageError: It cannot take such fields.
         """
-        relative, anchor = self._aligned(np.asarray(values), np.asarray(reference))
-        return np.asarray(relative + anchor)
+        return self
 
-    def _aligned(self, values: Array, reference: Array) -> tuple[Array, Array]:
-        """Return both in one dtype, with the reference zero where skipped, ready to broadcast."""
-        anchor = np.array(reference, _difference_dtype(values.dtype, reference.dtype))
-        if self._skip:
-            self._require_skip_fits(anchor.shape)
-            anchor[..., self._skip] = 0
-        if values.shape != anchor.shape:
-            anchor = np.expand_dims(anchor, self._window_axis(values.shape, anchor.shape))
-        return values.astype(anchor.dtype, copy=False), anchor
+    def meaning(self, field: str, before: Meaning) -> Meaning:
+        """Return what a field in `writes` means. It is asked of what `fitted_to` returned.
 
-    def _window_axis(self, shape: tuple[int, ...], reference: tuple[int, ...]) -> int:
-        """Return the axis that `shape` has beyond the reference's, trying the usual one first."""
-        usual = max(0, len(reference) - self._step_axes)
-        for axis in (usual, *range(len(shape))):
-            if shape[:axis] + shape[axis + 1 :] == reference:
-                return axis
-        if len(reference) == 1 and shape[-1:] == reference:  # One reference for a whole batch.
-            return 0
-        raise UsageError(f"values of shape {shape} do not fit a reference of shape {reference}")
-
-    def _require_skip_fits(self, shape: Sequence[int | None]) -> None:
-        width = (shape[-1] or 0) if shape else 0
-        if any(not -width <= position < width for position in self._skip):
-            raise UsageError(f"skip={self._skip} does not fit {self._field!r}, of width {width}")
-
-    def __repr__(self) -> str:
-        return f"Relative({self._field!r}, to={self._to!r}, skip={self._skip})"
+        By default the names of the dimensions are dropped, and an action is of unknown kind.
+        """
+        return Meaning("action" if before.role in ACTIONS else before.role)
 
 
-def _difference_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any]:
-    """Return a dtype in which a difference of the two neither wraps around nor is refused."""
-    if a == b and is_bfloat16(a):
-        return a
-    common = np.result_type(*(np.float32 if is_bfloat16(dtype) else dtype for dtype in (a, b)))
-    return np.result_type(common, np.int8) if common.kind in "ub" else common
+def fitted(transform: SampleTransform, fields: Mapping[str, tuple]) -> SampleTransform:  # type: ignore[type-arg]
+    """Return a transform prepared for samples with these fields, or raise `UsageError`."""
+    return transform.fitted_to({name: Window(*field) for name, field in fields.items()})

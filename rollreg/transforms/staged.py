@@ -3,6 +3,7 @@
 from abc import abstractmethod
 
 from rollreg.kernels.stages import Pipeline, Stage
+from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.randomness import Keys
 from rollreg.transforms.base import Transform
@@ -26,6 +27,10 @@ class StagedTransform(Transform):
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
         """Compute `out[put[i]]` from `data[take[i]]`."""
         self._pipeline(data)(data, take, out, put)
+
+    def meaning(self, before: Meaning) -> Meaning:
+        """Return what the result means, which is what the field meant before."""
+        return before
 
     def _pipeline(self, data: Array) -> Pipeline:
         step = Spec(data.shape[1:], data.dtype)

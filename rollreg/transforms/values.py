@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from rollreg.errors import UsageError
 from rollreg.kernels import values
 from rollreg.kernels.stages import Stage
+from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Array, Spec, as_dtype, is_float
 from rollreg.support.values import whole_number
+from rollreg.transforms.dimensions import padded_names
 from rollreg.transforms.staged import StagedTransform
 
 
@@ -40,6 +42,10 @@ class PadTo(StagedTransform):
         if (step.shape[-1] or 0) > self.width:
             raise UsageError(f"{step} is already wider than PadTo({self.width})")
         return replace(step, shape=(*step.shape[:-1], self.width))
+
+    def meaning(self, before: Meaning) -> Meaning:
+        """Return what the result means. The new dimensions are named `pad_<position>`."""
+        return before._replace(names=before.names and padded_names(before.names, self.width))
 
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
         return values.pad_to(step.fixed_shape, step.dtype, self.width)

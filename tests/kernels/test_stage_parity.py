@@ -112,9 +112,13 @@ def test_flip(dtype, data, ways):
     check(data.draw, cropping.flip(frames, *ways), steps, twin)
 
 
+fits = st.sampled_from(["stretch", "pad", "crop"])
+blends = st.sampled_from(["antialiased", "bilinear"])
+
+
 @BLENDED
 @examples
-@given(st.data(), st.tuples(sizes, st.sampled_from(["stretch", "pad", "crop"]), st.booleans()))
+@given(st.data(), st.tuples(sizes, fits, blends))
 def test_resize(dtype, tolerance, data, options):
     steps, frames, wrap = draw_images(data.draw, dtype)
     twin = wrap(lambda images, keys: twins.resize(images, *options))
@@ -127,11 +131,23 @@ ratios = st.sampled_from([(3 / 4, 4 / 3), (1, 1), (2, 5), (0.1, 0.2)])
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("uint8", 1), (F4, 1e-6)])
 @examples
-@given(st.data(), st.tuples(sizes, scales, ratios, st.booleans()))
+@given(st.data(), st.tuples(sizes, scales, ratios, blends))
 def test_random_resized_crop(dtype, tolerance, data, options):
     steps, frames, wrap = draw_images(data.draw, dtype)
     twin = wrap(lambda images, keys: twins.random_resized_crop(images, keys, *options))
     check(data.draw, resizing.random_resized_crop(frames, *options), steps, twin, tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint16", "float64"])
+@examples
+@given(st.data(), sizes, fits, scales, ratios)
+def test_nearest(dtype, data, size, fit, scale, ratio):
+    steps, frames, wrap = draw_images(data.draw, dtype)
+    twin = wrap(lambda images, keys: twins.resize(images, size, fit, "nearest"))
+    check(data.draw, resizing.resize(frames, size, fit, "nearest"), steps, twin)
+    options = size, scale, ratio, "nearest"
+    twin = wrap(lambda images, keys: twins.random_resized_crop(images, keys, *options))
+    check(data.draw, resizing.random_resized_crop(frames, *options), steps, twin)
 
 
 factors = st.sampled_from([(0.6, 1.4), (1, 1), (0, 3)])
