@@ -3,6 +3,7 @@
 from rollreg.columns.arrays import ArrayColumn, GzippedNpyColumn, NpyColumn, per_episode
 from rollreg.columns.base import Access, Block, Column, ColumnGroup
 from rollreg.columns.cache import PROCESS_CACHE
+from rollreg.columns.context import ReadContext
 from rollreg.columns.episode_group import EpisodeGroup
 from rollreg.columns.image_files import ImageFiles
 from rollreg.columns.npz_episodes import NpzEpisodes
@@ -14,6 +15,7 @@ from rollreg.columns.survey import Layout, Survey, survey
 from rollreg.columns.video_files import (
     CameraVideos,
     StoredFrames,
+    VideoColumn,
     VideoFiles,
     episode_runs,
     frame_blocks,
@@ -34,11 +36,13 @@ __all__ = [
     "NpyColumn",
     "NpzEpisodes",
     "Ranges",
+    "ReadContext",
     "Spans",
     "StepFiles",
     "StoredFrames",
     "StoredVideo",
     "Survey",
+    "VideoColumn",
     "VideoFiles",
     "episode_runs",
     "frame_blocks",

@@ -8,16 +8,14 @@ from typing import Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from rollreg.columns.context import ReadContext
-from rollreg.columns.plan import ReadPlan, StoredField
-from rollreg.columns.sinks import Block, Buffer, Sink
+from rollreg.columns.context import ONE_THREAD, ReadContext
+from rollreg.columns.sinks import Block, Buffer
 from rollreg.errors import FaultList
 from rollreg.kernels.arguments import indices
 from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.digest import digest
-from rollreg.support.randomness import Keys
 
 __all__ = ["Access", "Block", "Column", "ColumnGroup"]
 
@@ -25,7 +23,6 @@ Access: TypeAlias = Literal["direct", "step", "episode"]
 """What reading one row costs: a copy, decoding that step, or decoding its whole episode."""
 
 _HASHED_AT_ONCE = 1 << 24
-_ONE_THREAD = ReadContext(cpus=1)
 
 
 class Column(ABC):
@@ -37,7 +34,8 @@ class Column(ABC):
     Attributes:
         spec: The shape, dtype and kind of one step.
         access: What reading one row costs. Set it to "step" or "episode" if rows are decoded:
-            a read then asks for each row only once, and the loader reads ahead on threads.
+            a read then asks for each row only once, the loader reads ahead on threads, and
+            shuffled reads keep the rows in the decoded cache. See `decoded_with`.
 
     Example:
         >>> class Squares(rr.Column):
@@ -64,12 +62,34 @@ class Column(ABC):
     def blocks(self, rows: Rows) -> Iterator[Block]:
         """Yield blocks that together hold each of `rows` once.
 
+        If the method has a parameter `context`, it is also given the `ReadContext` of the read.
+
         Args:
             rows: At least one row. They are in range, but may repeat and come in any order.
 
         Raises:
             DataError: The stored data is damaged. The error should name the file.
         """
+
+    def decoded_with(self, row: int) -> range | None:
+        """Return the rows that are decoded together with this one, such as those of its chunk.
+
+        A shuffled read that needs the row asks for them all, and keeps them in the decoded cache.
+        Columns whose `access` is "direct" are never asked.
+
+        Returns:
+            Consecutive rows that include `row`: by default only that. None keeps the row out of
+            the cache, which is right where decoding it is as quick as reading it from there.
+        """
+        return range(row, row + 1)
+
+    def decoder_version(self) -> str:
+        """Return the version of any library whose upgrade could change the decoded values.
+
+        Cached rows are only used under the version that decoded them. The plugin's own version,
+        and those of the libraries behind `rollreg.codecs`, count already.
+        """
+        return ""
 
     def files(self, rows: Rows) -> Iterable[Source]:
         """Return the files that hold these rows. Without any, a conversion hashes the values."""
@@ -94,6 +114,13 @@ class Column(ABC):
         """
         require_files(self.files(rows))
 
+    def verify_checksums(self, rows: Rows) -> None:  # noqa: B027
+        """Verify the checksums of these rows that reading does not. A conversion calls this.
+
+        Raises:
+            DataError: One does not match.
+        """
+
     def fingerprint(self, rows: Rows) -> object:
         """Return plain data that changes whenever the values of these rows do.
 
@@ -116,36 +143,19 @@ class Column(ABC):
             IndexError: A row is out of range.
             DataError: The stored data is damaged, or the rows differ in shape.
         """
-        wanted, plan = indices(rows, len(self)), ReadPlan(_ONE_THREAD)
+        from rollreg.columns.plan import ReadPlan  # That module imports this one.
+
+        wanted, plan = indices(rows, len(self)), ReadPlan(ONE_THREAD)
         plan.request(self, wanted, buffer := Buffer(self.spec, len(wanted)))
         plan.run()
         return buffer.result()
 
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
-        """Tell the plan where these rows come from. See `ReadPlan.request`."""
-        field = StoredField(self, "", self.spec, self.access != "direct", self._blocks_in_context)
-        plan.request_stored(field, rows, sink)
-
-    def _blocks_in_context(
-        self, wanted: Mapping[str, Rows], context: ReadContext
-    ) -> Iterator[tuple[str, Block]]:
-        return (("", block) for block in self.blocks(wanted[""]))
-
 
 class ComputedColumn(Column):
-    """A column of the core that needs the context of a read, for instance to use its cache."""
+    """A column whose values a user's function computes."""
 
-    @abstractmethod
-    def computed_blocks(self, rows: Rows, context: ReadContext) -> Iterator[Block]:
-        """Do what `blocks` does, in the given context."""
-
-    def blocks(self, rows: Rows) -> Iterator[Block]:
-        return self.computed_blocks(rows, _ONE_THREAD)
-
-    def _blocks_in_context(
-        self, wanted: Mapping[str, Rows], context: ReadContext
-    ) -> Iterator[tuple[str, Block]]:
-        return (("", block) for block in self.computed_blocks(wanted[""], context))
+    def blocks(self, rows: Rows, context: ReadContext = ONE_THREAD) -> Iterator[Block]:
+        return self.computed_blocks(rows, context)  # type: ignore[attr-defined,no-any-return]
 
 
 class ColumnGroup(ABC):
@@ -172,6 +182,14 @@ class ColumnGroup(ABC):
         """Return what reading one row of the field costs. By default, decoding that step."""
         return "step"
 
+    def decoded_with(self, field: str, row: int) -> range | None:
+        """Return the rows of the field that are decoded together with this one."""
+        return range(row, row + 1)
+
+    def decoder_version(self, field: str) -> str:
+        """Return the version of any library whose upgrade could change the field's values."""
+        return ""
+
     def files(self, field: str, rows: Rows) -> Iterable[Source]:
         """Return the files that hold these rows of the field."""
         return ()
@@ -183,6 +201,9 @@ class ColumnGroup(ABC):
     def check(self, field: str, rows: Rows, *, deep: bool) -> None:
         """Raise a `DataError` with what is wrong with these rows, short of reading them."""
         require_files(self.files(field, rows))
+
+    def verify_checksums(self, field: str, rows: Rows) -> None:  # noqa: B027
+        """Raise a `DataError` if a checksum that reading these rows does not verify is wrong."""
 
     def fingerprint(self, field: str, rows: Rows) -> object:
         """Return plain data that changes whenever the values of these rows of the field do.
@@ -196,11 +217,6 @@ class ColumnGroup(ABC):
     def columns(self) -> dict[str, Column]:
         """Return a column for each field, to make a `Dataset` of."""
         return {field: GroupMember(self, field) for field in self.specs}
-
-    def _blocks_in_context(
-        self, wanted: Mapping[str, Rows], context: ReadContext
-    ) -> Iterator[tuple[str, Block]]:
-        return self.blocks(wanted)
 
 
 class GroupMember(Column):
@@ -216,6 +232,12 @@ class GroupMember(Column):
     def blocks(self, rows: Rows) -> Iterator[Block]:
         return (block for _, block in self.group.blocks({self.field: rows}))
 
+    def decoded_with(self, row: int) -> range | None:
+        return self.group.decoded_with(self.field, row)
+
+    def decoder_version(self) -> str:
+        return self.group.decoder_version(self.field)
+
     def files(self, rows: Rows) -> Iterable[Source]:
         return self.group.files(self.field, rows)
 
@@ -225,13 +247,11 @@ class GroupMember(Column):
     def check(self, rows: Rows, *, deep: bool) -> None:
         self.group.check(self.field, rows, deep=deep)
 
+    def verify_checksums(self, rows: Rows) -> None:
+        self.group.verify_checksums(self.field, rows)
+
     def fingerprint(self, rows: Rows) -> object:
         return self.field, self.group.fingerprint(self.field, rows)
-
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
-        group, decodes = self.group, self.access != "direct"
-        field = StoredField(group, self.field, self.spec, decodes, group._blocks_in_context)
-        plan.request_stored(field, rows, sink)
 
 
 def require_files(files: Iterable[Source]) -> None:

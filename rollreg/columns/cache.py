@@ -1,4 +1,4 @@
-"""The one place where decoded data is kept in memory between reads."""
+"""The cache in memory, for indexes and chunks that later reads need again."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 _ENTRY_OVERHEAD = 512  # About what Python spends on an entry's key and its small objects.
 
 
-class DecodedCache:
+class MemoryCache:
     """Keeps recently used values up to a number of bytes. Any thread may use it.
 
     Values are shared between readers, so nobody may change one. A copy that is pickled for
@@ -68,7 +68,7 @@ class DecodedCache:
                 self._size -= self._entries.popitem(last=False)[1][1]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return "PROCESS_CACHE" if self is PROCESS_CACHE else (DecodedCache, (self.limit,))
+        return "PROCESS_CACHE" if self is PROCESS_CACHE else (MemoryCache, (self.limit,))
 
 
 def _size_of(value: Any) -> int:
@@ -85,8 +85,10 @@ def _empty_after_fork() -> None:
         cache._reset()
 
 
-_caches: weakref.WeakSet[DecodedCache] = weakref.WeakSet()
+_caches: weakref.WeakSet[MemoryCache] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_empty_after_fork)
 
-PROCESS_CACHE = DecodedCache(768 << 20)
-"""The cache of every read that does not bring its own."""
+PROCESS_CACHE = MemoryCache(768 << 20)
+"""The process's `MemoryCache`, for what a column needs again soon, such as a file's index."""
+
+DecodedCache = MemoryCache

@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
 from rollreg.columns.base import Access, Column
-from rollreg.columns.plan import ReadPlan
 from rollreg.columns.sinks import Block, Sink
 from rollreg.errors import DataError, FaultList
 from rollreg.sources.source import Source
@@ -18,14 +17,17 @@ from rollreg.spec import Rows, Spec
 from rollreg.support.digest import digest
 from rollreg.support.randomness import Keys
 
+if TYPE_CHECKING:
+    from rollreg.columns.plan import ReadPlan
 
-class _Composed(Column):
+
+class Composed(Column):
     """A column whose rows are made from rows of other columns. Making one reads nothing."""
 
     def __init__(self, spec: Spec, inputs: Sequence[Column]) -> None:
         self.spec, self._inputs = spec, inputs
         self.access = costliest(column.access for column in inputs)
-        self._depth: int = 1 + max(c._depth if isinstance(c, _Composed) else 0 for c in inputs)
+        self._depth: int = 1 + max(c._depth if isinstance(c, Composed) else 0 for c in inputs)
         self._row_cost = sum(map(row_cost, inputs))
         self._random_stages = max(map(random_stages, inputs))
         self._runs_slow_transforms = any(map(runs_slow_transforms, inputs))
@@ -34,7 +36,8 @@ class _Composed(Column):
         return len(self._inputs[0])
 
     @abstractmethod
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None: ...
+    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+        """Request from the plan the rows of other columns that these rows are made from."""
 
     def _sources(self, rows: Rows) -> Iterable[tuple[Column, Rows]]:
         """Return the rows of other columns that these rows are made from."""
@@ -53,6 +56,10 @@ class _Composed(Column):
                 column.check(own, deep=deep)
         faults.raise_if_any()
 
+    def verify_checksums(self, rows: Rows) -> None:
+        for column, own in self._sources(rows):
+            column.verify_checksums(own)
+
     def fingerprint(self, rows: Rows) -> object:
         return digest([column.fingerprint(own) for column, own in self._sources(rows)])
 
@@ -64,17 +71,17 @@ def costliest(accesses: Iterable[Access]) -> Access:
 
 def row_cost(column: Column) -> int:
     """Return about how many bytes are handled to read one row."""
-    return column._row_cost if isinstance(column, _Composed) else column.spec.nbytes
+    return column._row_cost if isinstance(column, Composed) else column.spec.nbytes
 
 
 def random_stages(column: Column) -> int:
     """Return how many random transforms a row goes through. With none, it always reads the same."""
-    return column._random_stages if isinstance(column, _Composed) else 0
+    return column._random_stages if isinstance(column, Composed) else 0
 
 
 def runs_slow_transforms(column: Column) -> bool:
     """Return whether a row goes through a transform that may cost more than copying it."""
-    return isinstance(column, _Composed) and column._runs_slow_transforms
+    return isinstance(column, Composed) and column._runs_slow_transforms
 
 
 def is_remote(column: Column) -> bool:
@@ -88,7 +95,7 @@ def is_remote(column: Column) -> bool:
 
 def stored_columns(column: Column) -> Iterator[Column]:
     """Yield the columns at the bottom of a column, which read from files or memory."""
-    if not isinstance(column, _Composed):
+    if not isinstance(column, Composed):
         yield column
         return
     for inner in column._inputs:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rollreg.columns.cache import PROCESS_CACHE, DecodedCache
+from rollreg.columns.cache import PROCESS_CACHE, MemoryCache
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys, derive_keys, fresh_seed
 from rollreg.support.threads import usable_cpus
@@ -41,7 +41,7 @@ class ReadContext:
     order_seed: int = 0
     cpus: int | None = None
     allocate: Allocate = np.empty
-    cache: DecodedCache = PROCESS_CACHE
+    cache: MemoryCache = PROCESS_CACHE
     reads_overlap: bool = False
 
     def threads(self) -> int:
@@ -62,3 +62,7 @@ class ReadContext:
             positions=chosen if self.positions is None else self.positions.take(chosen),
             passes=None if self.passes is None else self.passes.take(chosen),
         )
+
+
+ONE_THREAD = ReadContext(cpus=1)
+"""The context of a column that is read directly."""

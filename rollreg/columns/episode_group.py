@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -44,6 +45,16 @@ class EpisodeGroup(ColumnGroup):
             wanted: For each field, steps that count from the start of this episode.
         """
 
+    def episode_decoded_with(self, episode: int, field: str, step: int) -> range | None:
+        """Return the steps that are decoded together with this one, as `Column.decoded_with`.
+
+        By default that is all of the episode if the field's `access` is "episode", and else only
+        the step. A range that reaches beyond the episode is cut to it.
+        """
+        if self._accesses[field] == "episode":
+            return range(self._episodes.total)
+        return range(step, step + 1)
+
     def episode_files(self, episode: int, field: str) -> Iterable[Source]:
         """Return the files that hold a field of an episode."""
         return ()
@@ -61,6 +72,15 @@ class EpisodeGroup(ColumnGroup):
 
     def access(self, field: str) -> Access:
         return "episode"
+
+    @cached_property
+    def _accesses(self) -> dict[str, Access]:
+        return {field: self.access(field) for field in self.specs}
+
+    def decoded_with(self, field: str, row: int) -> range | None:
+        episode, rows = self._episodes.range_of(row)
+        steps = self.episode_decoded_with(episode, field, row - rows.start)
+        return None if steps is None else rows[max(steps.start, 0) : steps.stop]
 
     def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
         return self._visit_episodes(wanted, self.episode_blocks)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rollreg.columns.base import Column
-from rollreg.columns.composed import _Composed
+from rollreg.columns.composed import Composed
 from rollreg.columns.plan import ReadPlan
 from rollreg.columns.sinks import Block, Buffer, Sink
 from rollreg.errors import UsageError
@@ -13,7 +13,7 @@ from rollreg.spec import Rows, Spec, common_spec
 from rollreg.support.randomness import Keys, derive_keys
 
 
-class Joined(_Composed):
+class Joined(Composed):
     """Several columns side by side, along their last axis. A scalar counts as one value."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
@@ -33,7 +33,7 @@ class Joined(_Composed):
             Spec((*lead.shape, width), lead.dtype, "image" if channels else "array"), columns
         )
 
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
         buffers = [Buffer(column.spec, len(rows)) for column in self._inputs]
         for number, (column, buffer) in enumerate(zip(self._inputs, buffers, strict=True)):
             own_keys = None if keys is None else derive_keys(keys, f"joined field {number}")

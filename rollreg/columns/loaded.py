@@ -13,8 +13,8 @@ from zlib_ng.zlib_ng import crc32
 
 from rollreg.codecs.npy import array_bytes
 from rollreg.columns.base import Access, Column, GroupMember
-from rollreg.columns.cache import PROCESS_CACHE, DecodedCache
-from rollreg.columns.context import ReadContext
+from rollreg.columns.cache import PROCESS_CACHE, MemoryCache
+from rollreg.columns.context import ONE_THREAD, ReadContext
 from rollreg.columns.episode_group import EpisodeGroup
 from rollreg.columns.memory import MemoryBacked, Piece, is_plain
 from rollreg.columns.sinks import Block
@@ -104,8 +104,6 @@ class _FieldInMemory(MemoryBacked, GroupMember):
         data = np.concatenate(pieces, dtype=self.spec.dtype, casting="unsafe")
         yield Block(data, np.arange(len(rows)), np.arange(len(rows)))
 
-    _route = Column._route  # The fields share no file, so each is read alone, through `blocks`.
-
 
 class LoadedEpisodes(EpisodeGroup):
     """Episodes that a function loads. The last few are cached, so reading in order loads each once.
@@ -134,13 +132,13 @@ class LoadedEpisodes(EpisodeGroup):
     ) -> Iterator[tuple[str, Block]]:
         return self._blocks_of(PROCESS_CACHE, episode, wanted)
 
-    def _blocks_in_context(
-        self, wanted: Mapping[str, Rows], context: ReadContext
+    def blocks(
+        self, wanted: Mapping[str, Rows], context: ReadContext = ONE_THREAD
     ) -> Iterator[tuple[str, Block]]:
         return self._visit_episodes(wanted, partial(self._blocks_of, context.cache))
 
     def _blocks_of(
-        self, cache: DecodedCache, episode: int, wanted: Mapping[str, Rows]
+        self, cache: MemoryCache, episode: int, wanted: Mapping[str, Rows]
     ) -> Iterator[tuple[str, Block]]:
         arrays = self._arrays(cache, episode)
         for field, steps in wanted.items():
@@ -153,7 +151,7 @@ class LoadedEpisodes(EpisodeGroup):
                 )
             yield field, Block(array, steps, np.arange(len(steps)))
 
-    def _arrays(self, cache: DecodedCache, episode: int) -> Mapping[str, Array]:
+    def _arrays(self, cache: MemoryCache, episode: int) -> Mapping[str, Array]:
         slot = episode % usable_cpus()  # A pass over the data then holds one episode a thread.
         cached_episode, arrays = cache.find(self, slot) or (None, {})
         if cached_episode != episode:
@@ -166,4 +164,4 @@ class LoadedEpisodes(EpisodeGroup):
         if self._checksums:
             parts = self._episodes.partition(rows)
             return [(self._checksums.get(episode), steps) for episode, steps, _ in parts]
-        return super().fingerprint(field, rows), self._load.function
+        return super().fingerprint(field, rows), self._load

@@ -11,7 +11,7 @@ import numpy as np
 
 from rollreg.columns.base import Column, ComputedColumn
 from rollreg.columns.chains import Chain
-from rollreg.columns.composed import _Composed, random_stages
+from rollreg.columns.composed import Composed, random_stages
 from rollreg.columns.merging import merged, without_repeats
 from rollreg.columns.plan import ReadPlan
 from rollreg.columns.sinks import Buffer, RaggedBuffer, Sink, redirected
@@ -45,7 +45,7 @@ def mapped(
 
 def changes_of(column: Column) -> set[type]:
     """Return the classes of the transforms and computations that a column's values go through."""
-    if not isinstance(column, _Composed):
+    if not isinstance(column, Composed):
         return {type(column)} if isinstance(column, ComputedColumn) else set()
     own = column._stages if isinstance(column, _Mapped) else ()
     own += (column._transform,) if isinstance(column, _MappedWithOthers) else ()
@@ -63,7 +63,7 @@ class _Request(NamedTuple):
         return _Request(self.column, self.rows[positions], redirected(self.sink, positions), keys)
 
 
-class _Mapped(_Composed):
+class _Mapped(Composed):
     """A column under a chain of transforms.
 
     Where a read wants a row several times, the transforms up to the first random one run once.
@@ -82,7 +82,7 @@ class _Mapped(_Composed):
     def fingerprint(self, rows: Rows) -> object:
         return self._stages, super().fingerprint(rows)
 
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
         if keys is None and self._random_stages:
             keys = plan.context.sample_keys(len(rows))
         request = _Request(self, rows, sink, keys)
@@ -135,7 +135,7 @@ def _common_stages(columns: Sequence[_Mapped]) -> int:
     return next(differing, count)
 
 
-class _MappedWithOthers(_Composed):
+class _MappedWithOthers(Composed):
     """A column under a transform that also reads other fields, such as a mask."""
 
     def __init__(
@@ -148,7 +148,7 @@ class _MappedWithOthers(_Composed):
     def fingerprint(self, rows: Rows) -> object:
         return self._transform, super().fingerprint(rows)
 
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
         column, *others = self._inputs
         # The other fields have to be at hand when the first block comes, so they are read first.
         early = ReadPlan(plan.context)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
+from rollreg.columns.base import Column
+from rollreg.columns.composed import Composed
 from rollreg.columns.context import ReadContext
 from rollreg.columns.memory import Copies, Memory, is_plain, memory_of
-from rollreg.columns.merging import merged, without_repeats
 from rollreg.columns.sinks import WORTH_A_KERNEL, Block, Buffer, Sink, is_run
-from rollreg.errors import DataError
-from rollreg.sources.blame import note_if_bug
-from rollreg.spec import Rows, Spec
+from rollreg.columns.stored import StoredReads
+from rollreg.spec import Rows
 from rollreg.support.randomness import Keys
 
 _FEW_PIECES = 4  # Visiting so many arrays one by one is as quick as a kernel that does them all.
@@ -21,32 +21,6 @@ _MANY_ROWS = 2048  # So many scattered rows gain from the kernel's prefetching, 
 _BYTES_PER_VISIT = 1 << 20  # About what is copied in the time that Python takes to visit an array.
 _MOST_GATHERED = 64 << 20  # Bytes. More are transformed in place, for the sake of memory.
 _SMALL_ROW = 512  # A transform would mostly wait for scattered rows of up to so many bytes.
-
-ReadBlocks: TypeAlias = Callable[[Mapping[str, Rows], ReadContext], Iterable[tuple[str, Block]]]
-
-
-class Routable(Protocol):
-    """What the plan needs of a column."""
-
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None: ...
-
-
-class StoredField(NamedTuple):
-    """A field whose rows come from files, rather than from other columns.
-
-    Attributes:
-        owner: The column, or the group of columns that are read together.
-        name: The field's name within its owner.
-        spec: What its steps have to be.
-        decodes: Whether reading a row costs more than a copy.
-        read: Yields the blocks for the rows that are wanted of each of the owner's fields.
-    """
-
-    owner: object
-    name: str
-    spec: Spec
-    decodes: bool
-    read: ReadBlocks
 
 
 class ReadPlan:
@@ -59,11 +33,11 @@ class ReadPlan:
     def __init__(self, context: ReadContext) -> None:
         self.context = context
         self._copies, self._threads = Copies(), 1
-        self._stored: dict[int, dict[str, tuple[StoredField, list[tuple[Rows, Sink]]]]] = {}
+        self._stored = StoredReads(context)
         self._deferred: dict[Hashable, tuple[int, Callable[[list[Any]], None], list[Any]]] = {}
         self._afterwards: list[tuple[int, Callable[[], None]]] = []
 
-    def request(self, column: Routable, rows: Rows, sink: Sink, keys: Keys | None = None) -> None:
+    def request(self, column: Column, rows: Rows, sink: Sink, keys: Keys | None = None) -> None:
         """Arrange for rows of a column to reach `sink` when the plan runs.
 
         Args:
@@ -75,8 +49,12 @@ class ReadPlan:
         if not len(rows):
             return
         memory = memory_of(column)
-        if memory is None or not self._copy_by_kernel(memory, rows, sink):
-            column._route(self, rows, sink, keys)
+        if memory is not None and self._copy_by_kernel(memory, rows, sink):
+            return
+        if isinstance(column, Composed):
+            column.route(self, rows, sink, keys)
+        else:
+            self._stored.add(column, rows, sink)
 
     def _copy_by_kernel(self, memory: Memory, rows: Rows, sink: Sink) -> bool:
         """Take over a request for plain arrays, unless visiting them one by one is as quick."""
@@ -104,11 +82,6 @@ class ReadPlan:
         self.afterwards(0, lambda: sink(Block(gathered, positions, positions), None))
         return True
 
-    def request_stored(self, field: StoredField, rows: Rows, sink: Sink) -> None:
-        """Ask for rows of a stored field. All requests of one owner are read in one go."""
-        fields = self._stored.setdefault(id(field.owner), {})
-        fields.setdefault(field.name, (field, []))[1].append((rows, sink))
-
     def defer(
         self, key: Hashable, depth: int, request: Any, route: Callable[[list[Any]], None]
     ) -> None:
@@ -131,59 +104,6 @@ class ReadPlan:
                 _, route, requests = self._deferred.pop(key)
                 route(requests)
         self._copies.run(self._threads)
-        for fields in self._stored.values():
-            deliveries = {name: _Delivery(*entry) for name, entry in fields.items()}
-            first = next(iter(fields.values()))[0]
-            # Other fields may have the same array of rows, and a plugin may change its own.
-            wanted = {name: delivery.rows.copy() for name, delivery in deliveries.items()}
-            for name, block in _blocks_of(first, wanted, self.context):
-                deliveries[name].accept(block)
-            for delivery in deliveries.values():
-                delivery.require_complete()
+        self._stored.run()
         for _, step in sorted(self._afterwards, key=lambda entry: entry[0]):
             step()
-
-
-def _blocks_of(
-    field: StoredField, wanted: Mapping[str, Rows], context: ReadContext
-) -> Iterator[tuple[str, Block]]:
-    """Yield the blocks of a field's owner, which is named if it turns out to have a bug."""
-    try:
-        yield from field.read(wanted, context)
-    except Exception as error:
-        note_if_bug(error, type(field.owner))
-        raise
-
-
-class _Delivery:
-    """Hands the blocks of one stored field to the sinks that asked for them.
-
-    Blocks come from plugins. A wrong or missing one must never pass for data, so they are
-    checked here.
-    """
-
-    def __init__(self, field: StoredField, requests: Sequence[tuple[Rows, Sink]]) -> None:
-        self._owner, self._spec = type(field.owner).__name__, field.spec
-        request = merged(requests)
-        self.rows, self._sink = without_repeats(*request) if field.decodes else request
-        self._delivered: list[Rows] = []
-
-    def accept(self, block: Block) -> None:
-        data, take, put = block
-        if not self._spec.admits(data.shape[1:]) or len(take) != len(put):
-            raise DataError(f"{self._owner} gave steps of {data.shape[1:]}; expected {self._spec}")
-        if not len(take):
-            return
-        if data.dtype != self._spec.dtype:
-            if not self._spec.holds(data):
-                raise DataError(f"{self._owner} gave {data.dtype} steps; expected {self._spec}")
-            data, take = data[take].astype(self._spec.dtype), np.arange(len(take))
-        self._delivered.append(put)
-        self._sink(Block(data, np.asarray(take), np.asarray(put)), None)
-
-    def require_complete(self) -> None:
-        seen = np.zeros(len(self.rows), bool)
-        for put in self._delivered:
-            seen[put] = True
-        if np.count_nonzero(seen) < len(seen):
-            raise DataError(f"{self._owner} gave {seen.sum()} of the {len(seen)} rows asked for")

@@ -19,6 +19,11 @@ class Ranges:
     Attributes:
         bounds: The first row of each range, followed by `total`.
         total: The number of rows in all the ranges.
+
+    Example:
+        >>> episodes = rr.columns.Ranges([3, 2])
+        >>> [(n, steps.tolist()) for n, steps, _ in episodes.partition(np.array([4, 0, 3]))]
+        [(0, [0]), (1, [1, 0])]
     """
 
     def __init__(self, lengths: ArrayLike) -> None:
@@ -27,7 +32,7 @@ class Ranges:
 
     @cached_property
     def guide(self) -> Rows:
-        """The table by which kernels find the range of a row."""
+        """A lookup table from blocks of rows to ranges, which spares kernels a binary search."""
         return guide_to(self.bounds)
 
     def locate(self, rows: Rows) -> tuple[Rows, Rows]:
@@ -37,6 +42,11 @@ class Ranges:
             return find_ranges(self.bounds, self.guide, rows)
         owners = self.bounds.searchsorted(rows, "right") - 1
         return owners, rows - self.bounds[owners]
+
+    def range_of(self, row: int) -> tuple[int, range]:
+        """Return the number of the range that holds one row, and all the rows of that range."""
+        number = int(self.bounds.searchsorted(row, "right")) - 1
+        return number, range(self.bounds.item(number), self.bounds.item(number + 1))
 
     def partition(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
         """Yield (range, positions in it, positions in `rows`) for each range that has some rows."""

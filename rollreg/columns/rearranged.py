@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rollreg.columns.base import Column
-from rollreg.columns.composed import _Composed, row_cost
+from rollreg.columns.composed import Composed, row_cost
 from rollreg.columns.memory import MemoryBacked, Piece, memory_of
 from rollreg.columns.plan import ReadPlan
 from rollreg.columns.ranges import Ranges
@@ -20,7 +20,7 @@ from rollreg.spec import Rows, Spec
 from rollreg.support.randomness import Keys
 
 
-class _Renumbered(_Composed):
+class Renumbered(Composed):
     """A column in which each row is one row of another column."""
 
     def __init__(self, column: Column) -> None:
@@ -33,14 +33,14 @@ class _Renumbered(_Composed):
     def _sources(self, rows: Rows) -> Iterable[tuple[Column, Rows]]:
         return [(self._inputs[0], self._inner_rows(rows))]
 
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
         plan.request(self._inputs[0], self._inner_rows(rows), sink, keys)
 
     def encoded(self, rows: Rows) -> Sequence[Bytes] | None:
         return self._inputs[0].encoded(self._inner_rows(rows))
 
 
-class Spans(_Renumbered):
+class Spans(Renumbered):
     """A column of spans of another column's rows, laid end to end.
 
     The spans may overlap and leave gaps. Use it where episodes are ranges of one long recording.
@@ -75,7 +75,7 @@ class Spans(_Renumbered):
         return self._starts[spans] + inner
 
 
-class ChosenRows(_Renumbered):
+class ChosenRows(Renumbered):
     """A column whose row i is row `row_map[i]` of another. The map is shared, not copied."""
 
     def __init__(self, column: Column, row_map: Rows) -> None:
@@ -89,7 +89,7 @@ class ChosenRows(_Renumbered):
         return self._row_map[rows]
 
 
-class OneRowRepeated(_Renumbered):
+class OneRowRepeated(Renumbered):
     """A column of `count` rows, which are all the same row of another."""
 
     def __init__(self, column: Column, row: int, count: int) -> None:
@@ -103,7 +103,7 @@ class OneRowRepeated(_Renumbered):
         return np.full_like(rows, self._row)
 
 
-class Chained(MemoryBacked, _Composed):
+class Chained(MemoryBacked, Composed):
     """The rows of several columns, one column after another, as steps of `spec`."""
 
     def __init__(self, spec: Spec, columns: Sequence[Column]) -> None:
@@ -126,7 +126,7 @@ class Chained(MemoryBacked, _Composed):
             pieces += memory.pieces
         return pieces
 
-    def _route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
         for i, own, positions in self._ranges.partition(rows):
             column, target = self._inputs[i], redirected(sink, positions)
             if column.spec.dtype != self.spec.dtype:

@@ -10,7 +10,7 @@ import numpy as np
 from rollreg.codecs.npy import NpyHeader, array_bytes, header_of, npy_header
 from rollreg.codecs.npz import SameArrays, list_npz
 from rollreg.columns.base import ColumnGroup
-from rollreg.columns.context import ReadContext
+from rollreg.columns.context import ONE_THREAD, ReadContext
 from rollreg.columns.sinks import Block
 from rollreg.errors import DataError, FaultList, UsageError
 from rollreg.sources.files import Bytes
@@ -80,15 +80,12 @@ class StepFiles(ColumnGroup):
     def fingerprint(self, field: str, rows: Rows) -> object:
         return type(self), rows
 
-    def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
-        return self._decoded_blocks(wanted, {}, None)
-
-    def _blocks_in_context(
-        self, wanted: Mapping[str, Rows], context: ReadContext
+    def blocks(
+        self, wanted: Mapping[str, Rows], context: ReadContext = ONE_THREAD
     ) -> Iterator[tuple[str, Block]]:
         """Keep each read's steps for the next, so that overlapping episodes decode them once."""
-        if not context.reads_overlap or type(self).blocks is not StepFiles.blocks:
-            yield from self.blocks(wanted)
+        if not context.reads_overlap:
+            yield from self._decoded_blocks(wanted, {}, None)
             return
         current: _Decoded = {}
         previous = context.cache.find(self, "last read") or {}

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from rollreg.columns.base import Column
-from rollreg.columns.rearranged import Chained, _Renumbered
-from rollreg.columns.video_files import VideoFiles
+from rollreg.columns.rearranged import Chained, Renumbered
+from rollreg.columns.video_files import VideoColumn
 from rollreg.spec import Rows
 
 
@@ -25,12 +25,10 @@ def video_frames_of(column: Column, rows: Rows) -> list[object] | None:
     Returns:
         None if the rows are not video, or if a transform has changed their values.
     """
-    if isinstance(column, VideoFiles):  # It is public, so its method for this has to be private.
-        return list(column._video_frames(rows))
-    if isinstance(column, StoredVideo):
+    if isinstance(column, VideoColumn | StoredVideo):
         frames = column.video_frames(rows)
         return None if frames is None else list(frames)
-    if not isinstance(column, _Renumbered | Chained):
+    if not isinstance(column, Renumbered | Chained):
         return None
     described: list[object] = []
     for inner, own in column._sources(rows):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollreg.codecs.video.decoding import decode_frames
-from rollreg.codecs.video.mp4 import read_format
+from rollreg.codecs.video.mp4 import pyav, read_format
 from rollreg.codecs.video.packet_index import PacketIndex
 from rollreg.columns.base import Block, Column
 from rollreg.columns.cache import PROCESS_CACHE
@@ -18,7 +19,7 @@ from rollreg.errors import DataError, FaultList, UsageError
 from rollreg.sources.changes import FileVersion
 from rollreg.sources.locating import locate
 from rollreg.sources.source import Source
-from rollreg.spec import Rows, Spec
+from rollreg.spec import Array, Rows, Spec
 from rollreg.support.threads import ordered_map
 from rollreg.support.values import whole_number
 
@@ -90,7 +91,81 @@ def episode_runs(episodes: Ranges, rows: Rows) -> Iterator[tuple[int, Rows]]:
     return zip(owners[starts].tolist(), np.split(steps, starts[1:]), strict=False)
 
 
-class VideoFiles(Column):
+class VideoColumn(Column):
+    """A base for cameras whose steps are frames of videos. A subclass defines `frames` and `files`.
+
+    It decodes any frames without playing the file, and lets writers copy them undecoded.
+
+    Args:
+        spec: What the frames have to be.
+        lengths: The number of steps in each episode.
+
+    Attributes:
+        episodes: The rows of each episode.
+    """
+
+    access = "step"
+
+    def __init__(self, spec: Spec, lengths: Sequence[int]) -> None:
+        self.spec, self.episodes, self._videos = spec, Ranges(lengths), CameraVideos(spec)
+
+    @abstractmethod
+    def frames(self, episode: int, steps: Rows) -> tuple[PacketIndex, Rows]:
+        """Return the `index` of an episode's video, and the frame that each of these steps shows.
+
+        Raises:
+            DataError: The video is damaged, or lacks a frame.
+        """
+
+    def index(self, file: Source) -> PacketIndex:
+        """Return a video's index, which is made when it is first needed.
+
+        Raises:
+            DataError: It is missing or damaged, has frames of another size, or has changed.
+        """
+        return self._videos.index(file)
+
+    def pixels(self, video: PacketIndex, frames: Iterable[int]) -> Iterator[Array]:
+        """Yield these frames, which rise and do not repeat, as steps. By default they are RGB."""
+        return decode_frames(video, frames, id(self))
+
+    def __len__(self) -> int:
+        return self.episodes.total
+
+    def blocks(self, rows: Rows) -> Iterator[Block]:
+        for episode, steps, positions in self.episodes.partition(rows):
+            video, frames = self.frames(episode, steps)
+            wanted = dict(group_by(frames))
+            for pixels, own in zip(self.pixels(video, wanted), wanted.values(), strict=True):
+                yield Block(pixels[None], np.zeros_like(own), positions[own])
+
+    def decoded_with(self, row: int) -> range:
+        """Return the rows of the row's episode whose decoding starts at the same key frame."""
+        episode, rows = self.episodes.range_of(row)
+        video, frames = self.frames(episode, np.arange(len(rows)))
+        starts, step = video.start_of[frames], row - rows.start
+        others = np.flatnonzero(starts != starts[step])
+        first = others[others < step].max(initial=-1) + 1
+        return rows[first : others[others > step].min(initial=len(rows))]
+
+    def decoder_version(self) -> str:
+        """Return the versions of FFmpeg's libraries."""
+        return str(sorted(pyav().library_versions.items()))
+
+    def check(self, rows: Rows, *, deep: bool) -> None:
+        for episode, steps, _ in self.episodes.partition(rows):
+            video, frames = self.frames(episode, steps)
+            video.require_stored(frames)
+
+    def video_frames(self, rows: Rows) -> list[StoredFrames]:
+        """Return where these rows are stored, in their order."""
+        return [
+            StoredFrames(*self.frames(episode, steps), self, episode, steps)
+            for episode, steps in episode_runs(self.episodes, rows)
+        ]
+
+
+class VideoFiles(VideoColumn):
     """A colour camera with an mp4 file for each episode, in which step i shows frame i.
 
     Steps are uint8 (H, W, 3), at the size of the first video. Any frames can be read without
@@ -111,58 +186,38 @@ class VideoFiles(Column):
         UsageError: There are no files, or not one length for each.
     """
 
-    access = "step"
-
     def __init__(
         self,
         files: Iterable[Source | str | os.PathLike[str]],
         lengths: Iterable[int | DataError] | None = None,
     ) -> None:
         self._files = [file if isinstance(file, Source) else locate(file) for file in files]
-        self.spec = _spec_of_first(self._files)
-        self._videos = CameraVideos(self.spec)
+        super().__init__(_spec_of_first(self._files), [])  # Counting the frames needs `index`.
         self.lengths = [
             length if isinstance(length, DataError) else whole_number("a length", length)
             for length in (ordered_map(self._count, self._files) if lengths is None else lengths)
         ]
         if len(self.lengths) != len(self._files):
             raise UsageError(f"got {len(self.lengths)} lengths for {len(self._files)} videos")
-        self._episodes = Ranges([0 if isinstance(n, DataError) else n for n in self.lengths])
+        self.episodes = Ranges([0 if isinstance(n, DataError) else n for n in self.lengths])
 
     def _count(self, file: Source) -> int | DataError:
         with (faults := FaultList()).catch():
-            return len(self._videos.index(file))
+            return len(self.index(file))
         return DataError.of(*faults)
 
-    def _video(self, episode: int) -> PacketIndex:
-        video, length = self._videos.index(self._files[episode]), self.lengths[episode]
+    def frames(self, episode: int, steps: Rows) -> tuple[PacketIndex, Rows]:
+        video, length = self.index(self._files[episode]), self.lengths[episode]
         if len(video) != length:
             raise DataError(f"has {len(video)} frames for {length} steps", video.file)
-        return video
-
-    def __len__(self) -> int:
-        return self._episodes.total
-
-    def blocks(self, rows: Rows) -> Iterator[Block]:
-        for episode, steps, positions in self._episodes.partition(rows):
-            yield from frame_blocks(self._video(episode), steps, positions, id(self))
+        return video, steps
 
     def files(self, rows: Rows) -> Iterable[Source]:
-        return [self._files[episode] for episode, _, _ in self._episodes.partition(rows)]
+        return [self._files[episode] for episode, _, _ in self.episodes.partition(rows)]
 
     def fingerprint(self, rows: Rows) -> object:
         # Row numbers shift when an earlier video is repaired, but the other videos' frames stay.
-        return type(self), self._episodes.locate(rows)
-
-    def check(self, rows: Rows, *, deep: bool) -> None:
-        for episode, steps, _ in self._episodes.partition(rows):
-            self._video(episode).require_stored(steps)
-
-    def _video_frames(self, rows: Rows) -> list[StoredFrames]:
-        return [
-            StoredFrames(self._video(episode), steps, self, episode, steps)
-            for episode, steps in episode_runs(self._episodes, rows)
-        ]
+        return type(self), self.episodes.locate(rows)
 
 
 def _spec_of_first(files: list[Source]) -> Spec:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rollreg as rr
 from rollreg.columns import memory
-from rollreg.columns.cache import DecodedCache
+from rollreg.columns.cache import MemoryCache
 from rollreg.kernels import copying
 from rollreg.testing import assert_same
 from rollreg.transforms import Normalize
@@ -137,7 +137,7 @@ def test_a_store_that_is_rewritten_in_place_is_noticed(stores, tmp_path, monkeyp
 
 def test_the_cache_drops_the_least_recently_used(monkeypatch):
     monkeypatch.setattr("rollreg.columns.cache.usable_cpus", lambda: 1)
-    cache, owner = DecodedCache(35_000), rr.Spec((), "u1")
+    cache, owner = MemoryCache(35_000), rr.Spec((), "u1")
     for key in "abcad":
         cache.get(owner, key, lambda: np.zeros(10_000, "u1"))
     assert [key for key in "abcd" if cache.find(owner, key) is not None] == ["a", "c", "d"]
