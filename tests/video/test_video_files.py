@@ -52,9 +52,9 @@ def test_a_bad_video_spoils_only_its_episode(files, lengths, damage, cause):
 def test_a_video_of_another_length_or_size_is_a_fault(files):
     write_video(files[2], numbered_frames(range(4), 32))
     column = VideoFiles(files, [5, 8, 4])
-    column.check(column._episodes.bounds[:1], deep=False)
+    column.check(column.episodes.bounds[:1], deep=False)
     for episode, cause in {1: "9 frames for 8 steps", 2: r"frames of \(32, 32\)"}.items():
-        rows = column._episodes.bounds[episode : episode + 1]
+        rows = column.episodes.bounds[episode : episode + 1]
         with pytest.raises(rr.DataError, match=cause):
             column.check(rows, deep=False)
         with pytest.raises(rr.DataError, match=cause):
