@@ -13,7 +13,6 @@ from rollreg.kernels import reference, twins
 from rollreg.support.randomness import derive_keys
 from rollreg.transforms.fusing import fuse
 from rollreg.transforms.geometry import Flip
-from rollreg.transforms.random import apply_with_keys, key_count
 
 cv2.setNumThreads(1)
 rng = np.random.default_rng(0)
@@ -33,13 +32,10 @@ def ours(data, *chain):
     step = rr.Spec(data.shape[1:], data.dtype)
     (fused,) = fuse(chain, step)
     result, rows = fused.spec(step), np.arange(len(data))
-    out, keys = np.empty((len(data), *result.shape), result.dtype), KEYS[rows, : key_count(fused)]
+    out, keys = np.empty((len(data), *result.shape), result.dtype), KEYS[rows, : fused.key_count]
 
     def run():
-        if keys.size:
-            apply_with_keys(fused, data, rows, out, rows, keys)
-        else:
-            fused.apply(data, rows, out, rows)
+        fused.apply(data, rows, out, rows, keys)
         return out
 
     return run

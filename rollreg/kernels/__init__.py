@@ -6,7 +6,7 @@ step by step can gather as they compute: `out[put[i]]` is made from `data[take[i
 
 from rollreg.kernels.affine import denormalize, normalize
 from rollreg.kernels.compiler import kernel
-from rollreg.kernels.gathering import gather
+from rollreg.kernels.copying import gather
 from rollreg.kernels.pixels import denormalize_pixels, normalize_pixels
 from rollreg.kernels.pooling import pool
 from rollreg.kernels.returns import discounted_returns

@@ -6,17 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg.errors import UsageError
+from rollreg.kernels import intrinsics
 from rollreg.kernels.arguments import (
     flat,
-    frozen,
     kernel_dtype,
     output_dtype,
+    read_only,
     readable_dtype,
     require_numbers,
     route,
 )
-from rollreg.kernels.compiler import compiled
-from rollreg.kernels.stages import Pipeline, Stage
+from rollreg.kernels.compiler import lazy_kernel
+from rollreg.kernels.stages import Stage, StageRunner
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
 
@@ -52,11 +53,11 @@ def normalize(
         IndexError: A row is out of range.
     """
     require_numbers(data)
-    stage = normalizing(data.shape[1:], data.dtype, center, scale, limit, dtype)
-    return Pipeline(data.shape[1:], [stage])(data, take, out, put)
+    stage = normalize_stage(data.shape[1:], data.dtype, center, scale, limit, dtype)
+    return StageRunner(data.shape[1:], [stage])(data, take, out, put)
 
 
-def normalizing(
+def normalize_stage(
     shape: tuple[int, ...],
     stored: np.dtype[Any],
     center: ArrayLike,
@@ -65,12 +66,12 @@ def normalizing(
     dtype: DTypeLike,
 ) -> Stage:
     """Prepare to do what `normalize` does, for steps of this shape and the dtype `stored`."""
-    kernel, terms = compiled("affine").normalize, _per_value(shape, center, scale, limit)
+    terms = _per_value(shape, center, scale, limit)
     reads, writes = readable_dtype(stored), output_dtype(dtype)
     read_as, write_as = kernel_dtype(reads), kernel_dtype(writes)
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
-        kernel(frozen(data.view(read_as)), take, out.view(write_as), put, terms)
+        _normalize_loop(read_only(data.view(read_as)), take, out.view(write_as), put, terms)
 
     return Stage(run, reads, writes, shape)
 
@@ -87,7 +88,7 @@ def denormalize(values: Array, center: ArrayLike, scale: ArrayLike) -> Array:
     shape, reads = values.shape[1:], readable_dtype(values.dtype)
     terms = _per_value(shape, center, scale)
     routing = route(values, None, None, None, reads=reads, writes=np.dtype("f4"), shape=shape)
-    compiled("affine").denormalize(frozen(flat(routing.data)), flat(routing.out), terms)
+    _denormalize_loop(read_only(flat(routing.data)), flat(routing.out), terms)
     return routing.out
 
 
@@ -100,3 +101,28 @@ def _per_value(shape: tuple[int, ...], *terms: ArrayLike) -> Array:
         except ValueError:
             raise UsageError(f"{np.shape(term)} values do not fit steps of {shape}") from None
     return flat(table)
+
+
+@lazy_kernel
+def _normalize_loop(data: Array, take: Rows, out: Array, put: Rows, terms: Array) -> None:
+    """Normalise rows of (rows, values). `terms` holds each value's centre, scale and limit."""
+    center, scale, limit = terms[0], terms[1], terms[2]
+    for i in range(len(take)):
+        source, result = data[take[i]], out[put[i]]
+        for j in range(len(source)):
+            value, bound = (
+                (np.float64(intrinsics.widen(source[j])) - center[j]) / scale[j],
+                limit[j],
+            )
+            value = bound if value > bound else value
+            value = -bound if value < -bound else value
+            result[j] = intrinsics.narrow(np.float32(value), result)
+
+
+@lazy_kernel
+def _denormalize_loop(values: Array, out: Array, terms: Array) -> None:
+    """Restore all of (rows, values). `terms` holds each value's centre and scale."""
+    center, scale = terms[0], terms[1]
+    for i in range(len(values)):
+        for j in range(values.shape[1]):
+            out[i, j] = np.float64(intrinsics.widen(values[i, j])) * scale[j] + center[j]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from rollreg.errors import UsageError
 from rollreg.spec import Array, Rows, Spec, as_dtype, is_bfloat16
 
-# numba has no 16-bit floats, so they travel as these integers.
+# numba has no 16-bit floats, so they are passed as these integers.
 _HALVES_AS_INTEGERS = {"float16": np.dtype(np.uint16), "bfloat16": np.dtype(np.int16)}
 _OUTPUT_DTYPES = (np.dtype(np.float32), np.dtype(np.float16))
 
@@ -32,7 +32,7 @@ def indices(values: ArrayLike, limit: int) -> Rows:
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise IndexError(f"expected a list of whole numbers, not {array.dtype} {array.shape}")
     rows = np.ascontiguousarray(array, np.int64)
-    if rows.size and _highest(rows.view(np.uint64)) >= limit:  # Unsigned, negatives are huge.
+    if rows.size and _highest(rows.view(np.uint64)) >= limit:  # A negative index is huge.
         wrong = array[(rows < 0) | (rows >= limit)][0]
         raise IndexError(f"index {wrong} is out of range for {limit} items")
     return rows
@@ -124,7 +124,7 @@ def flat(array: Array, *shape: int) -> Array:
     return array.view(kernel_dtype(array.dtype))
 
 
-def frozen(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     """Return a read-only view, so that mapped and ordinary arrays share one compiled version."""
     view = array.view()
     view.setflags(write=False)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
 import os
 import sys
 import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _importing = threading.RLock()
+_unregistered_helpers: list[Callable[..., Any]] = []
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,7 +33,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     import numba
 
     options = {"nogil": True, "error_model": "numpy"}
-    # numba's cache ignores this setting, and would hand unchecked code to a checked run.
+    # numba's cache ignores BOUNDSCHECK, so a run with bounds checks must not use it.
     if not numba.config.BOUNDSCHECK:
         try:
             return numba.njit(cache=True, **options)(function)  # type: ignore[no-any-return]
@@ -41,26 +42,41 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(**options)(function)  # type: ignore[no-any-return]
 
 
-def kernel_using(*helpers: ModuleType) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Return a decorator like `kernel`, for a kernel that calls functions in other modules.
+def helper(function: F) -> F:
+    """Mark a function that the lazy kernels of its own file call."""
+    _unregistered_helpers.append(function)
+    return function
 
-    A hash of those modules goes into the name of its cache, so editing one compiles it anew.
-    """
-    source = b"".join(Path(str(module.__file__)).read_bytes() for module in helpers)
-    version = hashlib.sha256(source).hexdigest()[:8]
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        function.__qualname__ += f"_{version}"
-        return kernel(function)
+def lazy_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Do what `kernel` does, but import numba only on the first call."""
+    compiled = None
 
-    return decorate
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        if compiled is None:
+            with _importing:
+                compiled = compiled or _with_helpers(function)
+        return compiled(*arguments)
+
+    return call
+
+
+def _with_helpers(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the kernel, once numba knows the helpers that it may call."""
+    from numba.extending import register_jitable
+
+    while _unregistered_helpers:
+        register_jitable(error_model="numpy")(_unregistered_helpers.pop())
+    # numba's cache watches only the kernel's own file, so its name covers the intrinsics.
+    function.__qualname__ += f"_{_intrinsics_version()}"
+    return kernel(function)
 
 
 @cache
-def compiled(name: str) -> ModuleType:
-    """Import a module of `rollreg.kernels.compiled`. That imports numba, so do it on first use."""
-    with _importing:
-        return importlib.import_module(f"rollreg.kernels.compiled.{name}")
+def _intrinsics_version() -> str:
+    files = sorted(Path(__file__).with_name("intrinsics").glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
 # A child that is forked while another thread imports or compiles would inherit a lock that

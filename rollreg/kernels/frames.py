@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+Box: TypeAlias = tuple[int, int, int, int]  # Top, left, height and width.
 
 
 class Frames(NamedTuple):

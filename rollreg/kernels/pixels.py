@@ -1,4 +1,9 @@
-"""Scaling, colour masking and transposing images in one pass, and the way back."""
+"""Scaling, colour masking and transposing images in one pass, and the way back.
+
+In the loops, `mean`, `std` and `key` hold one value for each channel. The arithmetic rounds where
+numpy's does: one multiply-add would change the last bit of many values. `inverted` is as for
+`numbers.normalized`.
+"""
 
 import math
 from typing import Any
@@ -7,14 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg.errors import UsageError
-from rollreg.kernels.arguments import frozen, kernel_dtype, output_dtype, require_numbers
-from rollreg.kernels.compiler import compiled
-from rollreg.kernels.stages import Pipeline, Stage
+from rollreg.kernels import intrinsics
+from rollreg.kernels.arguments import kernel_dtype, output_dtype, read_only, require_numbers
+from rollreg.kernels.compiler import helper, lazy_kernel
+from rollreg.kernels.intrinsics import CACHE_LINE
+from rollreg.kernels.stages import Stage, StageRunner
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
 
 _MAX_UNROLLED = 8
 _FAR_FROM_OVERFLOW = 100  # An exponent of 2 whose reciprocal is an ordinary float32 too.
+
+_BLOCK = 768  # The pixels that are normalised at a time, so that their planes stay in the cache.
 
 
 def normalize_pixels(
@@ -51,11 +60,11 @@ def normalize_pixels(
     """
     if data.dtype != np.uint8 or data.ndim < 3:
         raise UsageError(f"expected uint8 images (steps, H, W, C), not {data.dtype} {data.shape}")
-    stage = normalizing_pixels(data.shape[1:], mean, std, key_color, channels_first, dtype)
-    return Pipeline(data.shape[1:], [stage])(data, take, out, put)
+    stage = pixels_stage(data.shape[1:], mean, std, key_color, channels_first, dtype)
+    return StageRunner(data.shape[1:], [stage])(data, take, out, put)
 
 
-def normalizing_pixels(
+def pixels_stage(
     shape: tuple[int, ...],
     mean: ArrayLike,
     std: ArrayLike,
@@ -69,18 +78,18 @@ def normalizing_pixels(
         shape = (*stack, channels, height, width)
     scaling = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
     key = None if key_color is None else _per_channel("key_color", key_color, channels, np.uint8)
-    module, writes = compiled("pixels"), output_dtype(dtype)
+    writes = output_dtype(dtype)
     only_scales = key is None and not channels_first
     offered = np.array(scaling) if only_scales and writes == np.float32 else None
     if only_scales and all(len(set(terms)) == 1 for terms in scaling):
         scaling = (scaling[0][0],), (scaling[1][0],)  # As one channel, the loop is simpler.
     terms = scaling[0], *inverted_if_exact(scaling[1]), key
-    kernel = module.to_planes if channels_first else module.to_interleaved
+    kernel = _to_planes_loop if channels_first else _to_interleaved_loop
     images, write_as = (-1, math.prod(stack), height * width * channels), kernel_dtype(writes)
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
         result = out.reshape(images).view(write_as)
-        kernel(frozen(data.reshape(images)), take, result, put, *terms)
+        kernel(read_only(data.reshape(images)), take, result, put, *terms)
 
     return Stage(run, np.dtype(np.uint8), writes, shape, scaling=offered)
 
@@ -117,14 +126,11 @@ def denormalize_pixels(
     scaling = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
     out = np.empty(values.shape, np.uint8)
     if out.size:
-        source = frozen(np.require(values, np.float32, ["C", "A"]).reshape(-1))
-        module = compiled("pixels")
+        source = read_only(np.require(values, np.float32, ["C", "A"]).reshape(-1))
         if run_length == 1:
-            module.from_interleaved(source, out.reshape(-1), *scaling)
+            _from_interleaved_loop(source, out.reshape(-1), *scaling)
         else:
-            module.from_planes(
-                source.reshape(-1, run_length), out.reshape(-1, run_length), *scaling
-            )
+            _from_planes_loop(source.reshape(-1, run_length), out.reshape(-1, run_length), *scaling)
     return out
 
 
@@ -140,3 +146,117 @@ def _per_channel(name: str, values: ArrayLike, channels: int, dtype: Any = np.fl
         )
     vector = np.resize(vector, channels)
     return tuple(vector) if channels <= _MAX_UNROLLED else vector
+
+
+@helper
+def _split(pixels: Array, count: int, mean: Any, key: Any, planes: Array, kept: Array) -> None:
+    """Copy pixels to a plane for each channel. `kept` gets 0 for the key colour, and else -1."""
+    for p in range(count):
+        difference = np.uint8(0)
+        for c in range(len(mean)):
+            planes[c, p] = level = pixels[np.uint64(p * len(mean) + c)]
+            if key is not None:
+                difference = np.uint8(difference | level ^ key[c])
+        if key is not None:
+            kept[p] = -np.int8(difference != 0)
+
+
+@helper
+def _fetch(array: Array, start: int, count: int) -> None:
+    """Start to bring the next block's values into the cache, so that it does not wait for them."""
+    for at in range(start, start + count, CACHE_LINE // array.itemsize):
+        intrinsics.prefetch(array, at)
+
+
+@helper
+def _fetch_to_write(array: Array, start: int, count: int) -> None:
+    """Do `_fetch` for values that will be overwritten, on the CPUs that gain from it."""
+    if (
+        not intrinsics.IS_ZEN
+    ):  # AMD's Zen prefetches a run of writes by itself, and hints slow it down.
+        _fetch(array, start, count)
+
+
+@helper
+def _scaled(level: Any, mean: Any, std: Any, inverted: bool | None, key: Any, kept: Any) -> Any:
+    value = intrinsics.normalized(np.float32(level), mean, std, inverted)
+    if key is None:
+        return value
+    # A branch here would become masked stores, which AMD's CPUs run slower than scalar code.
+    return np.int32(np.float32(value).view(np.int32) & np.int32(kept)).view(np.float32)
+
+
+@helper
+def _to_byte(value: Any, mean: Any, std: Any) -> Any:
+    unit = value * std + mean
+    unit = unit if unit > 0 else np.float32(0)
+    unit = unit if unit < 1 else np.float32(1)
+    return np.uint8(np.int32(np.rint(unit * np.float32(255))))
+
+
+@lazy_kernel
+def _to_planes_loop(
+    data: Array, take: Rows, out: Array, put: Rows,
+    mean: Any, std: Any, inverted: bool | None, key: Any,
+) -> None:  # fmt: skip
+    """Normalise (rows, images, pixels x channels) into (rows, images, channels x pixels)."""
+    channels, pixels = len(mean), data.shape[2] // len(mean)
+    planes, kept = np.empty((channels, _BLOCK), np.uint8), np.empty(_BLOCK, np.int8)
+    data, out = intrinsics.uncounted(data), intrinsics.uncounted(out)
+    for i in range(len(take)):
+        for n in range(data.shape[1]):
+            image, result = data[take[i], n], out[put[i], n]
+            for first in range(0, pixels, _BLOCK):
+                count = min(_BLOCK, pixels - first)
+                _fetch(image, (first + count) * channels, count * channels)
+                _split(image[first * channels :], count, mean, key, planes, kept)
+                for c in range(channels):
+                    shift, scale, start = mean[c], std[c], c * pixels + first
+                    _fetch_to_write(result, start + count, count)
+                    for p in range(count):
+                        value = _scaled(planes[c, p], shift, scale, inverted, key, kept[p])
+                        result[np.uint64(start + p)] = intrinsics.narrow(value, result)
+
+
+@lazy_kernel
+def _to_interleaved_loop(
+    data: Array, take: Rows, out: Array, put: Rows,
+    mean: Any, std: Any, inverted: bool | None, key: Any,
+) -> None:  # fmt: skip
+    """Normalise (rows, images, pixels x channels) into the same layout."""
+    channels, values = len(mean), data.shape[2]
+    planes, kept = np.empty((channels, _BLOCK), np.uint8), np.empty(_BLOCK, np.int8)
+    data, out = intrinsics.uncounted(data), intrinsics.uncounted(out)
+    for i in range(len(take)):
+        for n in range(data.shape[1]):
+            for start in range(0, values, _BLOCK * channels):
+                source, result = data[take[i], n, start:], out[put[i], n, start:]
+                count = min(_BLOCK, len(source) // channels)
+                if key is not None:
+                    _split(source, count, mean, key, planes, kept)
+                _fetch_to_write(result, count * channels, count * channels)
+                for p in range(count):
+                    for c in range(channels):
+                        at = np.uint64(p * channels + c)
+                        value = _scaled(source[at], mean[c], std[c], inverted, key, kept[p])
+                        result[at] = intrinsics.narrow(value, result)
+
+
+@lazy_kernel
+def _from_planes_loop(values: Array, out: Array, mean: Any, std: Any) -> None:
+    """Restore the levels of (planes, pixels), where the planes cycle through the channels."""
+    for plane in range(len(values)):
+        source, result = values[plane], out[plane]
+        shift, scale = mean[plane % len(mean)], std[plane % len(mean)]
+        for p in range(len(source)):
+            result[p] = _to_byte(source[p], shift, scale)
+
+
+@lazy_kernel
+def _from_interleaved_loop(values: Array, out: Array, mean: Any, std: Any) -> None:
+    """Restore the levels of one run of pixels, whose channels come last."""
+    channels = len(mean)
+    for p in range(len(values) // channels):
+        for c in range(channels):
+            at = np.uint64(p * channels + c)
+            out[at] = _to_byte(values[at], mean[c], std[c])

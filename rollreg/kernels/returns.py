@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rollreg.errors import UsageError
-from rollreg.kernels.arguments import flat, frozen, require_numbers
-from rollreg.kernels.compiler import compiled
+from rollreg.kernels.arguments import flat, read_only, require_numbers
+from rollreg.kernels.compiler import lazy_kernel
 from rollreg.spec import Array
 
 
@@ -36,5 +36,15 @@ def discounted_returns(rewards: ArrayLike, discount: float) -> Array:
     if not isinstance(discount, int | float | np.number) or not 0 <= discount <= 1:
         raise UsageError(f"discount must be from 0 to 1, not {discount!r}")
     source, out = np.require(values, np.float64, ["C", "A"]), np.empty(values.shape)
-    compiled("returns").discounted_returns(frozen(flat(source)), flat(out), float(discount))
+    _discounted_returns_loop(read_only(flat(source)), flat(out), float(discount))
     return out if values.dtype.name == "float64" else out.astype(np.float32)
+
+
+@lazy_kernel
+def _discounted_returns_loop(rewards: Array, out: Array, discount: float) -> None:
+    """Sum each column of (steps, values) backwards, from the last step."""
+    for j in range(rewards.shape[1]):
+        total = 0.0
+        for t in range(len(rewards) - 1, -1, -1):
+            total = rewards[t, j] + discount * total
+            out[t, j] = total

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rollreg.errors import UsageError
-from rollreg.kernels.arguments import frozen, route
+from rollreg.kernels.arguments import read_only, route
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
 
-# What one stage hands to the next at a time. It stays in the CPU's cache, and is enough work that
-# threads do not queue for the GIL between kernels.
+# The size of the buffer between two stages. It fits the CPU's cache, and is enough work that
+# threads do not contend for the GIL between kernels.
 _BYTES_BETWEEN_STAGES = 1 << 20
-_NO_KEYS = frozen(np.empty(0, np.uint64))
+_NO_KEYS = read_only(np.empty(0, np.uint64))
 
 
 class Stage(NamedTuple):
@@ -33,7 +33,7 @@ class Stage(NamedTuple):
         scaling: The mean and the std of each channel, if all that it does is to normalise uint8
             pixels to float32 in the same layout.
         with_scaling: Returns a stage that also does such a `scaling`, if it can. Writing floats
-            waits for memory, and in one loop with other work that wait is hidden.
+            is memory-bound, and a fused loop hides that latency.
     """
 
     run: Callable[[Array, Rows, Array, Rows, Keys], None]
@@ -45,7 +45,7 @@ class Stage(NamedTuple):
     with_scaling: Callable[[Array], Stage] | None = None
 
 
-class Pipeline:
+class StageRunner:
     """Stages that run one after another on a few steps, while those are in the CPU's cache.
 
     Args:
@@ -94,7 +94,7 @@ class Pipeline:
             return [_NO_KEYS] * len(self._stages)
         if keys is None or keys.shape != (steps, self._key_count):
             raise UsageError(f"expected {self._key_count} keys for each of {steps} steps")
-        columns = iter(frozen(np.ascontiguousarray(keys.T, np.uint64)))
+        columns = iter(read_only(np.ascontiguousarray(keys.T, np.uint64)))
         return [next(columns) if stage.is_random else _NO_KEYS for stage in self._stages]
 
     def _run_in_chunks(

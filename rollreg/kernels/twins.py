@@ -61,7 +61,7 @@ def _resample(images: Array, axis: int, scaled: int, method: str) -> Array:
     """Scale one axis. Each pixel of the result is a mean of those near it, weighted by a tent."""
     length = images.shape[axis]
     if method == "nearest":
-        return images.take((2 * np.arange(scaled) + 1) * length // (2 * scaled), axis)
+        return np.asarray(images.take((2 * np.arange(scaled) + 1) * length // (2 * scaled), axis))
     radius = max(length / scaled, 1) if method == "antialiased" else 1
     centers = (np.arange(scaled) + 0.5) * (length / scaled) - 0.5
     sources = np.floor(centers - radius).astype(int) + 1 + np.arange(math.ceil(2 * radius))[:, None]

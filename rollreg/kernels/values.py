@@ -1,4 +1,8 @@
-"""Padding, casting and clipping the values of each step."""
+"""Padding, casting and clipping the values of each step.
+
+The loops take (rows, values). An argument that ends in `half` is True for 16-bit floats, and
+otherwise None, for which numba compiles a version without the other branch.
+"""
 
 import math
 from typing import Any
@@ -6,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from rollreg.errors import UsageError
-from rollreg.kernels.arguments import frozen, is_half, kernel_dtype
-from rollreg.kernels.compiler import compiled
+from rollreg.kernels import intrinsics
+from rollreg.kernels.arguments import is_half, kernel_dtype, read_only
+from rollreg.kernels.compiler import helper, lazy_kernel
 from rollreg.kernels.stages import Stage
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
@@ -20,28 +25,29 @@ def pad_to(shape: tuple[int, ...], dtype: np.dtype[Any], width: int) -> Stage:
     """Prepare to lengthen the last axis of each step to `width`, with zeros."""
     if shape[-1] > width:
         raise UsageError(f"cannot pad {shape[-1]} values to {width}")
-    kernel, lines = compiled("values").pad, math.prod(shape[:-1])
+    lines = math.prod(shape[:-1])
     bits = np.dtype(f"u{math.gcd(dtype.itemsize, 8)}")  # One kernel serves all dtypes of a size.
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
-        kernel(frozen(data.view(bits)), take, out.view(bits), put, lines)
+        _pad_loop(read_only(data.view(bits)), take, out.view(bits), put, lines)
 
     return Stage(run, dtype, dtype, (*shape[:-1], width))
 
 
 def cast(shape: tuple[int, ...], dtype: np.dtype[Any], target: np.dtype[Any]) -> Stage:
-    """Prepare to convert values as numpy's `astype` does, but for refusing to wrap integers."""
+    """Prepare to convert values as numpy's `astype` does, but refuse integer overflow."""
     reads = dtype
     if is_half(target) and dtype == np.float64:
         reads = target  # The kernel would round twice, by way of float32.
     elif is_half(dtype) and target.kind in "iu":
         reads = _FLOAT32
-    kernel, limits = compiled("values").cast, _values_that_fit(reads, target)
+    limits = _values_that_fit(reads, target)
     read_as, write_as = kernel_dtype(reads), kernel_dtype(target)
     halves = is_half(reads) or None, is_half(target) or None
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
-        if not kernel(frozen(data.view(read_as)), take, out.view(write_as), put, limits, *halves):
+        source, result = read_only(data.view(read_as)), out.view(write_as)
+        if not _cast_loop(source, take, result, put, limits, *halves):
             raise UsageError(f"Cast met NaN, or a value that {target} cannot hold: Clip it first")
 
     return Stage(run, reads, target, shape)
@@ -53,12 +59,12 @@ def clip(shape: tuple[int, ...], low: Array, high: Array) -> Stage:
     while axes < len(shape) and math.prod(shape[len(shape) - axes :]) < _LONG_LOOP:
         axes += 1
     dtype, line = low.dtype, shape[len(shape) - axes :]
-    kernel, stored_as, half = compiled("values").clip, kernel_dtype(dtype), is_half(dtype) or None
+    stored_as, half = kernel_dtype(dtype), is_half(dtype) or None
     bounds = np.array([np.broadcast_to(bound, line).ravel() for bound in (low, high)], dtype)
     bounds = bounds.view(stored_as)
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
-        kernel(frozen(data.view(stored_as)), take, out.view(stored_as), put, bounds, half)
+        _clip_loop(read_only(data.view(stored_as)), take, out.view(stored_as), put, bounds, half)
 
     return Stage(run, dtype, dtype, shape)
 
@@ -77,3 +83,60 @@ def _values_that_fit(source: np.dtype[Any], target: np.dtype[Any]) -> Array | No
     # The fraction is cut off, so anything short of the next whole number fits.
     low, high = np.nextafter(np.array([room.min - 1, room.max + 1], source), source.type(0))
     return np.array([min(low, source.type(room.min)), high], source)
+
+
+@helper
+def _number(item: Any, half: bool | None) -> Any:
+    if half is None:
+        return item
+    return intrinsics.widen(item)
+
+
+@lazy_kernel
+def _pad_loop(data: Array, take: Rows, out: Array, put: Rows, lines: int) -> None:
+    """Copy each of a row's `lines` to the start of a longer line of zeros."""
+    narrower, wider = data.shape[1] // lines, out.shape[1] // lines
+    for i in range(len(take)):
+        source, result = data[take[i]], out[put[i]]
+        for j in range(len(result)):
+            result[j] = 0
+        for line in range(lines):
+            for j in range(narrower):
+                result[np.uint64(line * wider + j)] = source[np.uint64(line * narrower + j)]
+
+
+@lazy_kernel
+def _cast_loop(
+    data: Array, take: Rows, out: Array, put: Rows,
+    limits: Array | None, from_half: bool | None, to_half: bool | None,
+) -> bool:  # fmt: skip
+    """Convert each value to the dtype of `out`. Return whether all were within `limits`."""
+    fits = True
+    for i in range(len(take)):
+        source, result = data[take[i]], out[put[i]]
+        if limits is not None:
+            low, high = limits[0], limits[1]
+            for j in range(len(source)):
+                fits &= (source[j] >= low) & (source[j] <= high)
+        for j in range(len(source)):
+            if to_half is None:
+                result[j] = _number(source[j], from_half)
+            else:
+                result[j] = intrinsics.narrow(np.float32(_number(source[j], from_half)), result)
+    return fits
+
+
+@lazy_kernel
+def _clip_loop(
+    data: Array, take: Rows, out: Array, put: Rows, bounds: Array, half: bool | None
+) -> None:
+    """Limit each value to `bounds`, whose two lines repeat along a row. NaN stays NaN."""
+    lows, highs = bounds[0], bounds[1]
+    for i in range(len(take)):
+        source, result = data[take[i]], out[put[i]]
+        for line in range(len(source) // len(lows)):
+            for j in range(len(lows)):
+                at = np.uint64(line * len(lows) + j)
+                item, low, high = source[at], lows[j], highs[j]
+                item = low if _number(item, half) < _number(low, half) else item
+                result[at] = high if _number(item, half) > _number(high, half) else item

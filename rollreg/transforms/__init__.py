@@ -4,6 +4,7 @@ A transform of steps can also be called on a plain array that has steps along it
 """
 
 from rollreg.roles.vocabulary import Meaning
+from rollreg.support.randomness import uniform
 from rollreg.transforms.apply import Apply
 from rollreg.transforms.base import Transform
 from rollreg.transforms.color import ColorJitter
@@ -36,4 +37,5 @@ __all__ = [
     "SampleTransform",
     "Transform",
     "Window",
+    "uniform",
 ]

@@ -85,7 +85,7 @@ class AnchoredTransform(SampleTransform):
         """Turn relative values, such as a policy's output, back into absolute ones.
 
         Once `map_samples` has been given this transform, it pairs dimensions as it did there. In
-        another process, use `Pipeline.act`, which knows their names too.
+        another process, use `StageRunner.act`, which knows their names too.
 
         Args:
             values: (..., steps, width), or without the axis of steps.

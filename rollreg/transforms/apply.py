@@ -1,9 +1,8 @@
 """Running a user's numpy function as a transform."""
 
-import warnings
+import inspect
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rollreg import kernels
-from rollreg.errors import RollregWarning, UsageError, WrongTypeError
-from rollreg.spec import Array, Rows, Spec, is_float
+from rollreg.errors import UsageError, WrongTypeError
+from rollreg.spec import Array, Rows, Spec, as_steps
 from rollreg.support.portable import Portable
+from rollreg.support.values import whole_number
 from rollreg.transforms.base import Transform
+from rollreg.transforms.probing import USE_DERIVE, fault_of, made_up_steps
+from rollreg.transforms.staged import keys_among
 
-_USE_DERIVE = "For a function of a whole episode, use Dataset.derive"
-_REPEATS = 16  # A random function gives two results this often in turn once in 2**32 times.
+_BYTES_PER_CALL = 32 << 20
+# A model needs far more memory for a frame than the frame's own bytes, however small it is.
+_FRAMES_PER_CALL, _BYTES_OF_A_SMALL_FRAME = 256, 1 << 10
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,18 @@ class Apply(Transform):
 
     The steps of a call are any that a batch needs, from any episodes. So `Dataset.map` tries the
     function on a few made-up steps, and raises `UsageError` if the result for one step depends on
-    the others, as with `np.diff` or `np.cumsum`. Use `Dataset.derive` for those.
+    the others or on its place among them, as with `np.diff`. Use `Dataset.derive` for those.
+
+    A random function takes a parameter `rng`, and gets a `numpy.random.Generator` that follows from
+    the loader's seed. It is called on one step at a time, and the steps of a sample get equal
+    generators. A function that is random in any other way raises `UsageError`.
 
     Args:
         function: Takes an array of steps, which it may change, and returns an array of as many.
-            It is also called on zeros, to learn the shape and dtype of its result. It may be
-            random, and it may be a lambda, also for worker processes.
+            It is also called on zeros, to learn the shape and dtype of its result. It may be a
+            lambda, also for worker processes.
+        batch_size: The most steps that one call gets. By default that is 32 MiB of them, and at
+            most 256 frames.
 
     Example:
         >>> steps = rr.from_episodes([{"x": [1, 2, 3]}])
@@ -39,119 +48,100 @@ class Apply(Transform):
         [1, 4, 9]
     """
 
-    function: Callable[[Array], Array]
+    function: Callable[..., Array]
+    batch_size: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise WrongTypeError(f"Apply needs a function, not {type(self.function).__name__}")
+        if self.batch_size is not None:
+            vars(self).update(batch_size=whole_number("batch_size", self.batch_size, 1))
+
+    @cached_property
+    def key_count(self) -> int:
+        """Return 1 if the function has a parameter `rng`, and otherwise 0."""
+        try:
+            return int("rng" in inspect.signature(self.function).parameters)
+        except ValueError:  # A compiled function need not have a signature.
+            return 0
 
     def spec(self, step: Spec) -> Spec:
         """Describe the result for such a step, or raise `UsageError` if it does not fit."""
         if step.varies:
             raise UsageError(f"Apply needs steps of one shape, not {step}: subclass Transform")
-        if step not in self._probed:
-            self._require_each_step_alone(step)
-            self._probed[step] = step.kind != "text" and self._varies_by_chance(step)
-        return self._spec_from_zeros(step)
+        if (shape_and_dtype := (step.shape, step.dtype)) not in self._is_probed:
+            self._is_probed[shape_and_dtype] = step.kind != "text" and self._probe(
+                made_up_steps(step, 0), made_up_steps(step, 2)
+            )
+        blank = np.full((1, *step.fixed_shape), "" if step.kind == "text" else 0, step.dtype)
+        with np.errstate(all="ignore"):
+            result = self._run(blank, 0)
+        if result.shape[1:] == step.shape and step.kind == "image":
+            return Spec(step.shape, result.dtype, "image", step.channels_first)
+        return Spec.infer(result.shape[1:], result.dtype)
 
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
         """Compute `out[put[i]]` from `data[take[i]]`."""
-        result = self._run(kernels.gather(data, take))
-        found, declared = Spec(result.shape[1:], result.dtype), Spec(out.shape[1:], out.dtype)
-        if found != declared:
-            raise UsageError(f"{self.function!r} gave {declared} for zeros, but now {found}")
-        out[put] = result
+        if len(take) and self._is_probed.get((data.shape[1:], data.dtype)) is False:
+            # The function takes text or refused made-up values, so the first real ones test it.
+            self._probe(data[take[:4]], data[take[::-1][:4]])
+            self._is_probed[data.shape[1:], data.dtype] = True
+        keys = keys_among(others, len(take), self.key_count)
+        declared, size = Spec(out.shape[1:], out.dtype), self._steps_per_call(data, out)
+        for start in range(0, len(take), size):
+            rows = take[start : start + size]
+            steps = data[rows] if size == 1 else kernels.gather(data, rows)
+            result = self._run(steps, None if keys is None else int(keys[start, 0]))
+            if (found := Spec(result.shape[1:], result.dtype)) != declared:
+                raise UsageError(f"{self.function!r} gave {declared} for zeros, but now {found}")
+            out[put[start : start + size]] = result
 
     def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
         """Run the function on an array. It gets all the steps at once, so it may look across."""
-        data = np.asarray(steps)
-        return self._into_new_array(data, self._spec_from_zeros(Spec(data.shape[1:], data.dtype)))
+        return as_steps(self._run(np.array(steps), None))
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_probed"}
-        return state | {"function": Portable(self.function)}
+        return {"function": Portable(self.function), "batch_size": self.batch_size}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, function=state["function"].function)
 
     @cached_property
-    def _probed(self) -> dict[Spec, bool]:
-        """The kinds of step on which the function keeps steps apart, and whether it is random."""
+    def _is_probed(self) -> dict[tuple[tuple[int | None, ...], np.dtype[Any]], bool]:
+        """For each shape and dtype that was met, whether the function could be tried on it."""
         return {}
 
-    @property
-    def _is_random(self) -> bool:
-        return any(self._probed.values())
+    def _steps_per_call(self, data: Array, out: Array) -> int:
+        if self.key_count:  # Only then do a step's draws not depend on the rest of its block.
+            return 1
+        if self.batch_size:
+            return self.batch_size
+        steps = max(1, _BYTES_PER_CALL // max(data[:1].nbytes, out[:1].nbytes, 1))
+        is_frame = data.ndim > 2 and data[:1].nbytes >= _BYTES_OF_A_SMALL_FRAME
+        return min(steps, _FRAMES_PER_CALL) if is_frame else steps
 
-    def _varies_by_chance(self, step: Spec) -> bool:
-        steps = _made_up_steps(step, 1)[:2]
-        with suppress(Exception), np.errstate(all="ignore"):  # It may refuse made-up values.
-            first = np.array(self._run(steps.copy()))
-            return not all(_close(first, self._run(steps.copy())) for _ in range(_REPEATS // 2))
-        return False
-
-    def _spec_from_zeros(self, step: Spec) -> Spec:
-        blank = np.full((1, *step.fixed_shape), "" if step.kind == "text" else 0, step.dtype)
-        with np.errstate(all="ignore"):
-            result = self._run(blank)
-        if result.shape[1:] == step.shape and step.kind == "image":
-            return Spec(step.shape, result.dtype, "image", step.channels_first)
-        return Spec.infer(result.shape[1:], result.dtype)
-
-    def _run(self, steps: Array) -> Array:
-        result = np.asarray(self.function(steps))
+    def _run(self, steps: Array, seed: int | None) -> Array:
+        options = {"rng": np.random.default_rng(seed)} if self.key_count else {}
+        result = np.asarray(self.function(steps, **options))
         if result.shape[:1] != steps.shape[:1]:
             raise UsageError(
                 f"{self.function!r} turned {len(steps)} steps into {result.shape}, but Apply needs "
-                f"a result for each step. {_USE_DERIVE}"
+                f"a result for each step. {USE_DERIVE}"
             )
         return result
 
-    def _require_each_step_alone(self, step: Spec) -> None:
-        """Run the function on one step among lower ones, among higher ones, and alone."""
-        if step.kind == "text":
-            return
-        low, middle, high = (_made_up_steps(step, level) for level in range(3))
-        low[1] = high[1] = middle[1]
-        if _always_differ(lambda: self._run(low.copy())[1], lambda: self._run(high.copy())[1]):
-            raise UsageError(
-                f"{self.function!r} looks across steps, so its values would depend on the batch. "
-                f"{_USE_DERIVE}"
-            )
-        # Noise from a generator that is seeded anew in each call does this too, so only warn.
-        if _always_differ(lambda: self._run(low.copy())[1], lambda: self._run(low[1:2].copy())[0]):
-            message = f"{self.function!r} depends on a step's place in the batch. {_USE_DERIVE}"
-            warnings.warn(message, RollregWarning, stacklevel=2)
+    def _probe(self, steps: Array, neighbours: Array) -> bool:
+        """Refuse the function if these steps show a fault. Return whether it took them at all."""
 
+        def run(steps: Array) -> Array:
+            return np.array(self._run(steps.copy(), 0))
 
-def _made_up_steps(step: Spec, level: int) -> Array:
-    """Return four steps of values from `level` to `level + 1`, which are small enough to index."""
-    values = np.random.default_rng(level).random((4, *step.fixed_shape), np.float32) + level
-    if step.dtype.kind == "b":
-        return values >= 2
-    return (values.round() if step.dtype.kind in "iu" else values).astype(step.dtype)
-
-
-def _always_differ(first: Callable[[], Array], second: Callable[[], Array]) -> bool:
-    """Return whether two computations each repeat their own result, and those are not the same.
-
-    One that is random shows nothing, and neither does one that refuses made-up values.
-    """
-    with suppress(Exception), np.errstate(all="ignore"):
-        one, other = np.array(first()), np.array(second())
-        return not _close(one, other) and all(
-            _close(other, second()) and _close(one, first()) for _ in range(_REPEATS)
-        )
-    return False
-
-
-def _close(one: Array, other: ArrayLike) -> bool:
-    """Return whether two results are equal, but for the rounding that a batch's size can cause."""
-    other = np.asarray(other)
-    if one.shape != other.shape or not (is_float(one.dtype) or one.dtype.kind == "c"):
-        return np.array_equal(one, other)
-    tolerance = 1e-2 if one.dtype.itemsize == 2 else 1e-4
-    wide = np.complex128 if one.dtype.kind == "c" else np.float64
-    one, other = one.astype(wide), other.astype(wide)
-    size = abs(one).max(initial=0, where=np.isfinite(one))
-    return np.allclose(one, other, rtol=0, atol=tolerance * size, equal_nan=True)
+        steps, neighbours = steps[: self.batch_size], neighbours[: self.batch_size]
+        try:
+            with np.errstate(all="ignore"):
+                fault = fault_of(run, steps, neighbours, by_place=not self.key_count)
+        except Exception:  # It may refuse made-up values. A real read reports its errors.
+            return False
+        if fault:
+            raise UsageError(f"{self.function!r} {fault}")
+        return True

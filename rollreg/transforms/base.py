@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rollreg.errors import UsageError
 from rollreg.roles.vocabulary import ACTIONS, Meaning
 from rollreg.spec import Array, Rows, Spec
+from rollreg.support.randomness import Keys, derive_keys, fresh_seed
 
 
 class Transform(ABC):
     """Map each step of a field to a new array, as `Dataset.map` reads it.
 
-    To write one, subclass this and define `spec` and `apply`. It has to pickle, to give the same
-    result every time, and to allow calls from several threads at once. For a plain numpy function,
+    To write one, subclass this and define `spec` and `apply`. It has to pickle, to allow calls
+    from several threads at once, and to give the same result every time. A random one sets
+    `key_count`, and draws from the keys that `apply` then gets. For a plain numpy function,
     `rollreg.transforms.Apply` is enough.
     """
 
@@ -23,6 +28,15 @@ class Transform(ABC):
     def reads(self) -> tuple[str, ...]:
         """Return the names of the other fields that `apply` needs, such as a mask."""
         return ()
+
+    @property
+    def key_count(self) -> int:
+        """Return how many random keys `apply` needs for each step: 1 if it is random, or else 0.
+
+        Keys follow from the loader's seed, and the steps of one sample get the same ones. Turn
+        them into numbers with `rollreg.transforms.uniform`, or seed a generator with one.
+        """
+        return 0
 
     @abstractmethod
     def spec(self, step: Spec) -> Spec:
@@ -45,7 +59,8 @@ class Transform(ABC):
             take: The rows of `data` to transform. They may repeat and come in any order.
             out: The array to write into, whose steps are as `spec` describes them.
             put: The row of `out` for each of `take`.
-            *others: An array for each field in `reads`, whose row i goes with `take[i]`.
+            *others: An array for each field in `reads`, whose row i goes with `take[i]`. For a
+                random transform, the keys come after those, as uint64 (len(take), key_count).
         """
 
     def fitted_to(self, step: Spec, meaning: Meaning) -> Transform:
@@ -73,12 +88,34 @@ class Transform(ABC):
             *others: An array of as many steps for each field in `reads`.
         """
         data = np.asarray(steps)
-        return self._into_new_array(data, self.spec(Spec(data.shape[1:], data.dtype)), *others)
-
-    def _into_new_array(self, data: Array, result: Spec, *others: ArrayLike) -> Array:
-        out, rows = np.empty((len(data), *result.fixed_shape), result.dtype), np.arange(len(data))
-        self.apply(data, rows, out, rows, *map(np.asarray, others))
+        result, rows = self.spec(Spec(data.shape[1:], data.dtype)), np.arange(len(data))
+        out = np.empty((len(data), *result.fixed_shape), result.dtype)
+        keys = [fresh_keys(len(data), self.key_count)] if self.key_count else []
+        self.apply(data, rows, out, rows, *map(np.asarray, others), *keys)
         return out
+
+    def options(self) -> dict[str, Any]:
+        """Return the keyword arguments that make this transform again, for a saved pipeline.
+
+        They are numbers, text, None, dtypes, or lists or arrays of those. By default, they are the
+        fields of a dataclass.
+
+        Raises:
+            UsageError: The class is no dataclass, and does not define this method.
+        """
+        return dataclass_options(self)
+
+
+def dataclass_options(transform: object) -> dict[str, Any]:
+    """Return the fields of a dataclass that its constructor takes."""
+    if not dataclasses.is_dataclass(transform):
+        raise UsageError(f"{type(transform).__name__} has to be a dataclass, or define options()")
+    return {f.name: getattr(transform, f.name) for f in dataclasses.fields(transform) if f.init}
+
+
+def fresh_keys(steps: int, key_count: int) -> Keys:
+    """Return keys for one unseeded draw, which all the steps share."""
+    return np.tile(derive_keys(fresh_seed(), np.arange(key_count)), (steps, 1))
 
 
 def shifted(meaning: Meaning) -> Meaning:

@@ -16,11 +16,10 @@ from rollreg.spec import Spec, is_float
 from rollreg.transforms.base import Transform
 from rollreg.transforms.images import ImageTransform, Sides, number_range
 from rollreg.transforms.pixels import NormalizePixels
-from rollreg.transforms.staged import RandomStagedTransform
 
 
 @dataclass(frozen=True, init=False)
-class ColorJitter(RandomStagedTransform, ImageTransform):
+class ColorJitter(ImageTransform):
     """Change the brightness, contrast, saturation and hue of images at random, in a random order.
 
     The options mean what torchvision's do: each is a range (low, high), or a number that says how
@@ -33,6 +32,8 @@ class ColorJitter(RandomStagedTransform, ImageTransform):
         saturation: Scales the distance from each pixel's own gray, by such a factor.
         hue: Turns the hue by `-hue` to `hue` of a full circle. It is at most 0.5.
     """
+
+    key_count = 1
 
     brightness: tuple[float, float]
     contrast: tuple[float, float]

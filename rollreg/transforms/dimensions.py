@@ -25,7 +25,9 @@ def as_dims(option: str, given: Dims) -> tuple[Dim, ...]:
     )
 
 
-def positions(option: str, dims: Sequence[Dim], width: int, names: Names) -> tuple[int, ...]:
+def positions(
+    option: str, dims: Sequence[Dim], width: int, names: Names, field: str = ""
+) -> tuple[int, ...]:
     """Return where the dimensions are on an axis of this width, counted from its start.
 
     Raises:
@@ -35,7 +37,8 @@ def positions(option: str, dims: Sequence[Dim], width: int, names: Names) -> tup
     for dim in dims:
         if not isinstance(dim, str):
             if not -width <= dim < width:
-                raise UsageError(f"{option}={list(dims)} does not fit a width of {width}")
+                owner = repr(field) if field else "the field"
+                raise UsageError(f"{option}={list(dims)} does not fit {owner}, of width {width}")
             found.append(dim % width)
         elif names is None:
             raise UsageError(

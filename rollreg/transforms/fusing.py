@@ -8,18 +8,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from rollreg.kernels.stages import Pipeline
+from rollreg.kernels.stages import StageRunner
 from rollreg.spec import Array, Rows, Spec
-from rollreg.support.randomness import Keys
-from rollreg.transforms.apply import Apply
 from rollreg.transforms.base import Transform
 from rollreg.transforms.color import ColorJitter, require_unit_range
-from rollreg.transforms.geometry import RandomResizedCrop, Resize
-from rollreg.transforms.random import RandomTransform, key_count
+from rollreg.transforms.geometry import RandomCropping, RandomResizedCrop, Resize
+from rollreg.transforms.options import is_built_in
 from rollreg.transforms.reshape import Reshape
-from rollreg.transforms.staged import StagedTransform, has_channels_first
+from rollreg.transforms.staged import StagedTransform, has_channels_first, keys_among
 
 _MOST_SHAPES_KEPT = 64
+_AFTER_CROPS = 1 << 32  # Other random transforms are labelled from here on.
 
 
 def fuse(chain: Sequence[Transform], step: Spec | None = None) -> list[Transform]:
@@ -38,8 +37,7 @@ def fuse(chain: Sequence[Transform], step: Spec | None = None) -> list[Transform
     for is_staged, group in groupby(members, _can_fuse):
         run = list(group)
         if is_staged:
-            kind = RandomFusedPass if any(map(key_count, run)) else FusedPass
-            run = [kind(cast("list[StagedTransform]", run), step)]
+            run = [FusedPass(cast("list[StagedTransform]", run), step)]
         for each in run:
             step = step and each.spec(step)
         passes += run
@@ -56,19 +54,35 @@ def costs_about_a_copy(transform: Transform) -> bool:
 
 def is_repeatable(transform: Transform) -> bool:
     """Return whether it gives the same for a step every time, so that its result can be shared."""
-    return not key_count(transform) and not (isinstance(transform, Apply) and transform._is_random)
+    return not transform.key_count
+
+
+def key_labels(transform: Transform, draws_before: int) -> Rows:
+    """Return the labels by which a transform's keys are derived from a sample's key.
+
+    A crop's label is its number among the field's crops, so that it is the same for a camera and
+    its mask. No label depends on how a chain is fused or divided.
+
+    Args:
+        transform: A transform, or a pass that `fuse` returned.
+        draws_before: How many keys the field's earlier transforms take.
+    """
+    labels: list[int] = []
+    for member in transform.members if isinstance(transform, FusedPass) else [transform]:
+        first = draws_before + len(labels)
+        if isinstance(member, RandomCropping):
+            labels.append(first if member.number is None else member.number)
+        else:
+            labels += range(_AFTER_CROPS + first, _AFTER_CROPS + first + member.key_count)
+    return np.array(labels, np.int64)
 
 
 def _can_fuse(transform: Transform) -> bool:
-    """Return whether it is one of our kernels, and not a subclass that computes something else."""
+    """Return whether it is a built-in kernel, and not a subclass that computes something else."""
     if not isinstance(transform, StagedTransform):
         return False
-    subclasses = takewhile(lambda kind: not _is_ours(kind), type(transform).__mro__)
+    subclasses = takewhile(lambda kind: not is_built_in(kind), type(transform).__mro__)
     return not any({"apply", "spec"} & vars(kind).keys() for kind in subclasses)
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("rollreg.transforms.")
 
 
 class FusedPass(Transform):
@@ -81,8 +95,14 @@ class FusedPass(Transform):
 
     def __init__(self, members: Sequence[StagedTransform], step: Spec | None) -> None:
         self.members, self.step = tuple(members), step
+        self._key_count = sum(member.key_count for member in members)
         require_unit_range(self.members)
-        self._pipelines: dict[tuple[tuple[int, ...], np.dtype[Any]], Pipeline] = {}
+        self._runners: dict[tuple[tuple[int, ...], np.dtype[Any]], StageRunner] = {}
+
+    @property
+    def key_count(self) -> int:
+        """Return the number of random members."""
+        return self._key_count
 
     def spec(self, step: Spec) -> Spec:
         """Describe the result of the last member, or raise `UsageError` if one does not fit."""
@@ -92,7 +112,7 @@ class FusedPass(Transform):
 
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
         """Compute `out[put[i]]` from `data[take[i]]`."""
-        self._pipeline(data)(data, take, out, put)
+        self._runner(data)(data, take, out, put, keys_among(others, len(take), self._key_count))
 
     def _layouts(self, given: Spec) -> list[bool]:
         """Return whether each member gets its channels first, which holds for every episode."""
@@ -102,19 +122,19 @@ class FusedPass(Transform):
             step = member._spec(step, layouts[-1])
         return layouts
 
-    def _pipeline(self, data: Array) -> Pipeline:
+    def _runner(self, data: Array) -> StageRunner:
         """Return the kernels for such data. They are prepared when its shape is first met."""
         shape, dtype = data.shape[1:], data.dtype
-        if (pipeline := self._pipelines.get((shape, dtype))) is None:
+        if (runner := self._runners.get((shape, dtype))) is None:
             step, stages = Spec(shape, dtype), []
             for member, channels_first in zip(self.members, self._layouts(step), strict=True):
                 result = member._spec(step, channels_first)
                 stages.append(member._stage(step, channels_first))
                 step = result
-            if len(self._pipelines) >= _MOST_SHAPES_KEPT:
-                self._pipelines.clear()
-            pipeline = self._pipelines[shape, dtype] = Pipeline(shape, stages)
-        return pipeline
+            if len(self._runners) >= _MOST_SHAPES_KEPT:
+                self._runners.clear()
+            runner = self._runners[shape, dtype] = StageRunner(shape, stages)
+        return runner
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.members, self.step)
@@ -127,14 +147,3 @@ class FusedPass(Transform):
 
     def __repr__(self) -> str:
         return ", ".join(map(repr, self.members))
-
-
-class RandomFusedPass(RandomTransform, FusedPass):
-    """A fused pass with one or more random members."""
-
-    @property
-    def _key_count(self) -> int:
-        return sum(map(key_count, self.members))
-
-    def _apply_with_keys(self, data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
-        self._pipeline(data)(data, take, out, put, keys)

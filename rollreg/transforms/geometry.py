@@ -19,7 +19,6 @@ from rollreg.spec import Spec, is_float
 from rollreg.support.names import unknown_name
 from rollreg.support.values import whole_number
 from rollreg.transforms.images import ImageTransform, Sides, Size, height_and_width, number_range
-from rollreg.transforms.staged import RandomStagedTransform
 
 Interpolation: TypeAlias = Literal["bilinear", "nearest"]
 T = TypeVar("T")
@@ -27,15 +26,16 @@ T = TypeVar("T")
 _MOST_PADDING = 1 << 16
 
 
-class RandomCropping(RandomStagedTransform, ImageTransform):
+class RandomCropping(ImageTransform):
     """A crop at a random place, which several fields can share.
 
     Attributes:
-        number: How many random crops the field has been through before. It labels the draws, so
-            that they do not depend on a camera's other random transforms, which its mask lacks.
+        number: How many random crops the field has been through before, once it is fitted. It
+            labels the draws, which must not depend on random transforms that only a camera has.
     """
 
-    number = 0
+    key_count = 1
+    number: int | None = None
 
     @property
     @abstractmethod
@@ -44,7 +44,7 @@ class RandomCropping(RandomStagedTransform, ImageTransform):
 
     def numbered(self, number: int) -> RandomCropping:
         """Return the same crop, for a field that has been through so many random crops before."""
-        return self if number == self.number else _changed(self, number=number)
+        return _changed(self, number=number)
 
 
 @dataclass(frozen=True, init=False)

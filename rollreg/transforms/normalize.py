@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from rollreg import kernels
 from rollreg.codecs.json_values import read_json, require_version
 from rollreg.errors import DataError, RollregWarning, UsageError, WrongTypeError
-from rollreg.kernels.affine import normalizing
+from rollreg.kernels.affine import normalize_stage
 from rollreg.kernels.arguments import output_dtype, require_numbers
 from rollreg.kernels.stages import Stage
 from rollreg.roles.vocabulary import Meaning
 from rollreg.sources.locating import Location, locate
-from rollreg.spec import Array, Rows, Spec
+from rollreg.spec import Array, Spec
 from rollreg.support.durable import write_atomically
 from rollreg.support.names import abridged, unknown_name
 from rollreg.transforms.base import shifted
@@ -145,20 +145,17 @@ class Normalize(StagedTransform):
         self._require_fit(step.shape)
         return Spec(step.shape, self.dtype, step.kind, step.channels_first)
 
-    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
-        """Compute `out[put[i]]` from `data[take[i]]`."""
-        kernels.normalize(
-            data, self.center, self.scale, limit=self.limit, dtype=self.dtype,
-            take=take, out=out, put=put,
-        )  # fmt: skip
-
     def meaning(self, before: Meaning) -> Meaning:
         """Return what the result means. A delta action that is shifted no longer adds up."""
         return shifted(before) if self.center.any() else before
 
+    def options(self) -> dict[str, Any]:
+        """Return the keyword arguments that make this transform again."""
+        return {name: getattr(self, name) for name in ("center", "scale", "limit", "dtype")}
+
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
         terms = self.center, self.scale, self.limit
-        return normalizing(step.fixed_shape, step.dtype, *terms, self.dtype)
+        return normalize_stage(step.fixed_shape, step.dtype, *terms, self.dtype)
 
     def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
         """Return the normalised values of one step, or of steps under any leading axes."""

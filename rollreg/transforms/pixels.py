@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from rollreg import kernels
 from rollreg.errors import UsageError, WrongTypeError
 from rollreg.kernels.arguments import output_dtype
-from rollreg.kernels.pixels import normalizing_pixels
+from rollreg.kernels.pixels import pixels_stage
 from rollreg.kernels.stages import Stage
 from rollreg.roles.vocabulary import Meaning
-from rollreg.spec import Array, Rows, Spec
+from rollreg.spec import Array, Spec
 from rollreg.support.values import real_number
 from rollreg.transforms.staged import StagedTransform
 
@@ -85,20 +85,13 @@ class NormalizePixels(StagedTransform):
             return Spec((*stack, channels, height, width), self.dtype, "image", channels_first=True)
         return Spec(step.shape, self.dtype, "image")
 
-    def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
-        """Compute `out[put[i]]` from `data[take[i]]`."""
-        kernels.normalize_pixels(
-            data, self.mean, self._divisor, key_color=self.key_color,
-            channels_first=self.channels_first, dtype=self.dtype, take=take, out=out, put=put,
-        )  # fmt: skip
-
     def meaning(self, before: Meaning) -> Meaning:
         """Return what the result means. Channels that move to the front lose their names."""
         return Meaning(before.role) if self.channels_first else before
 
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
         options = self.key_color, self.channels_first, self.dtype
-        return normalizing_pixels(step.fixed_shape, self.mean, self._divisor, *options)
+        return pixels_stage(step.fixed_shape, self.mean, self._divisor, *options)
 
     def inverse(self, values: ArrayLike, *, has_channels: bool = True) -> Array:
         """Turn normalised images, under any leading axes, back into uint8 (..., H, W, C).

@@ -54,8 +54,8 @@ class Relative(AnchoredTransform):
 
     def _plan(self, field: Window, to: Window) -> _Pairs:
         width, names = width_of(field.step), field.meaning.names
-        skipped = positions("skip", self.skip, width, names)
-        angles = positions("wrap", self.wrap, width, names)
+        skipped = positions("skip", self.skip, width, names, self.field)
+        angles = positions("wrap", self.wrap, width, names, self.field)
         if angles and not is_float(_difference_dtype(field.step.dtype, to.step.dtype)):
             raise UsageError(f"wrap needs floats, not {field.step}: Cast it first")
         changed = [dim for dim in range(width) if dim not in skipped]

@@ -1,13 +1,13 @@
 """Transforms that are one prepared kernel, so that several can share a pass over the data."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
-from rollreg.kernels.stages import Pipeline, Stage
+from rollreg.kernels.stages import Stage, StageRunner
 from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.randomness import Keys
-from rollreg.transforms.base import Transform
-from rollreg.transforms.random import RandomTransform
+from rollreg.transforms.base import Transform, fresh_keys
 
 _MOST_USUAL_CHANNELS = 4
 _MOST_CHANNELS_OF_AN_IMAGE = 16
@@ -26,23 +26,23 @@ class StagedTransform(Transform):
 
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
         """Compute `out[put[i]]` from `data[take[i]]`."""
-        self._pipeline(data)(data, take, out, put)
+        self._runner(data)(data, take, out, put, keys_among(others, len(take), self.key_count))
 
     def meaning(self, before: Meaning) -> Meaning:
         """Return what the result means, which is what the field meant before."""
         return before
 
-    def _pipeline(self, data: Array) -> Pipeline:
+    def _runner(self, data: Array) -> StageRunner:
         step = Spec(data.shape[1:], data.dtype)
         channels_first = has_channels_first(step)
-        return Pipeline(step.fixed_shape, [self._stage(step, channels_first)])
+        return StageRunner(step.fixed_shape, [self._stage(step, channels_first)])
 
 
-class RandomStagedTransform(RandomTransform, StagedTransform):
-    """A staged transform whose kernel draws from a key for each step."""
-
-    def _apply_with_keys(self, data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
-        self._pipeline(data)(data, take, out, put, keys)
+def keys_among(others: Sequence[Array], steps: int, key_count: int) -> Keys | None:
+    """Return the keys that `apply` was given, or fresh ones if a caller left them out."""
+    if not key_count:
+        return None
+    return others[-1] if others else fresh_keys(steps, key_count)
 
 
 def has_channels_first(step: Spec) -> bool:

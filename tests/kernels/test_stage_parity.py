@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rollreg.kernels import color, cropping, resizing, twins, values
 from rollreg.kernels.frames import Frames
-from rollreg.kernels.stages import Pipeline
+from rollreg.kernels.stages import StageRunner
 from rollreg.spec import as_dtype
 from rollreg.testing import assert_same
 from tests.kernels.cases import BF2, F2, F4, LAYOUTS, arrays, counts, laid_out, rngs, routes, shapes
@@ -31,7 +31,7 @@ def check(draw, stage, steps, twin, tolerance=0):
             whole = route["out"].copy()
             whole[slice(len(taken)) if route["put"] is None else route["put"]] = wanted
             wanted = whole
-        found = Pipeline(steps.shape[1:], [stage])(steps, **route, keys=keys[:, None])
+        found = StageRunner(steps.shape[1:], [stage])(steps, **route, keys=keys[:, None])
     if tolerance and wanted.dtype.kind in "iu":
         # The order of a sum can move a value that is within rounding of a half, and only that.
         assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)

@@ -1,6 +1,7 @@
-"""`Apply` refuses a function that looks across steps, and nothing else."""
+"""`Apply` refuses a function whose result for a step depends on more than that step."""
 
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -28,11 +29,15 @@ EACH_STEP = {
     "within a step": lambda x: x.cumsum(-1) - x.mean(-1, keepdims=True),
     "matrix": lambda x: x @ MATRIX,
     "nan": lambda x: np.where(x > 0, np.nan, x),
-    "noise": lambda x: x + rng.normal(size=x.shape),
-    "a shift for the call": lambda x: x + rng.integers(2),
-    "seldom": lambda x: -x if rng.random() < 0.1 else x,
-    "mixup": lambda x: (x + rng.permutation(x)) / 2 + rng.random(),
     "only for real values": lambda x: np.array([5, 7])[x.astype(int)],
+    "seeded noise": lambda x, rng: x + rng.normal(size=x.shape),
+}
+UNSEEDED = {
+    "noise": lambda x: x + rng.normal(size=x.shape),
+    "faint noise": lambda x: x + 1e-5 * rng.normal(size=x.shape),
+    "a shift for the call": lambda x: x + rng.integers(9),
+    "hardly ever": lambda x: -x if random.random() < 1e-9 else x,
+    "beside its generator": lambda x, rng: x + rng.random() + random.random(),
 }
 
 
@@ -48,14 +53,80 @@ def test_looking_across_steps_is_refused_when_the_view_is_made(function, dtype, 
 
 
 @pytest.mark.parametrize("function", EACH_STEP.values(), ids=EACH_STEP)
-def test_no_other_function_is_refused_even_by_chance(function):
-    for _ in range(40):
-        assert mapped(function)[:]["x"].shape == (5, 6)
+def test_no_other_function_is_refused(function):
+    assert mapped(function)[:]["x"].shape == (5, 6)
 
 
-def test_depending_on_the_place_in_the_batch_is_warned_of():
-    with pytest.warns(rr.RollregWarning, match=r"place in the batch.*derive"):
-        mapped(lambda x: x + np.arange(len(x))[:, None])
+@pytest.mark.parametrize("function", UNSEEDED.values(), ids=UNSEEDED)
+def test_unseeded_randomness_is_refused(function):
+    with pytest.raises(rr.UsageError, match=r"'x'.*is random.*`rng`"):
+        mapped(function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + np.arange(len(x))[:, None],
+        lambda x: x / len(x),
+        lambda x: x + np.random.default_rng(0).normal(size=x.shape),
+    ],
+)
+def test_depending_on_the_place_in_the_batch_is_refused(function):
+    with pytest.raises(rr.UsageError, match=r"place in the batch.*derive"):
+        mapped(function)
+
+
+def test_a_function_of_text_is_tried_on_the_first_real_steps():
+    def reword(texts):
+        return [text and f"{text} {rng.integers(1000)}" for text in texts]
+
+    view = rr.from_episodes([{"task": ["push"] * 3}]).map({"task": Apply(reword)})
+    with pytest.raises(rr.UsageError, match=r"'task'.*is random"):
+        view[:]
+
+
+def test_seeded_draws_follow_the_loader_and_not_its_blocks():
+    noise = Apply(lambda x, rng: x + rng.random(x.shape))
+    steps = rr.from_episodes([{"x": np.zeros((12, 2))}]).map({"x": noise})
+
+    def epoch(size, seed, samples=steps):
+        return np.concatenate([b["x"] for b in samples.batches(size, shuffle=True, seed=seed)])
+
+    assert len(np.unique([epoch(4, 0), epoch(4, 1)])) == 48
+    assert np.array_equal(epoch(4, 0), epoch(3, 0))
+    assert not np.array_equal(steps[0]["x"], steps[0]["x"])
+    pairs = epoch(11, 0, steps.windows({"x": [0, 1]}))
+    assert np.array_equal(pairs[:, 0], pairs[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "most"),
+    [((32, 32, 3), {}, 256), ((6,), {}, 600), ((6,), {"batch_size": 3}, 3)],
+)
+def test_a_call_gets_a_bounded_block(shape, options, most):
+    sizes, values = [], np.random.default_rng(0).integers(0, 255, (600, *shape), "u1")
+    transform = Apply(lambda x: sizes.append(len(x)) or x + 1, **options)
+    assert np.array_equal(
+        rr.from_episodes([{"x": values}]).map({"x": transform})[:]["x"], values + 1
+    )
+    assert max(sizes) == most
+
+
+def test_a_plugins_transform_gets_seeded_keys():
+    class Noise(rr.Transform):
+        key_count = 1
+
+        def spec(self, step):
+            return step
+
+        def apply(self, data, take, out, put, keys):
+            out[put] = data[take] + rr.transforms.uniform(keys[:, 0], "noise")
+
+    steps = rr.from_episodes([{"x": np.zeros(8)}]).map({"x": Noise()})
+    first, again = (next(iter(steps.batches(8, shuffle=True, seed=1)))["x"] for _ in range(2))
+    assert np.array_equal(first, again)
+    assert len(set(first)) == 8
+    assert len(set(Noise()(np.zeros(3)))) == 1
 
 
 def test_the_probe_runs_once():
@@ -77,3 +148,8 @@ def test_a_lambda_pickles():
     view = pickle.loads(pickle.dumps(mapped(lambda x: x + offset)))
     assert view[0]["x"].tolist() == [3] * 6
     assert pickle.loads(pickle.dumps(Apply(np.negative))) == Apply(np.negative)
+
+
+def test_a_result_of_another_dtype_than_for_zeros_is_refused():
+    with pytest.raises(rr.UsageError, match="for zeros"):
+        mapped(lambda x: x.astype("f8") if x.any() else x)[:]

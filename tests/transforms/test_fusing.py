@@ -25,7 +25,6 @@ from rollreg.transforms import (
 )
 from rollreg.transforms.fusing import costs_about_a_copy, fuse
 from rollreg.transforms.geometry import Flip
-from rollreg.transforms.random import apply_with_keys, key_count
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (7, 20, 24, 3), "u1")
 JITTER = ColorJitter(0.3, 0.3, 0.3, 0.1)
@@ -43,11 +42,11 @@ def run(passes, data, step=None):
     step, stage = step or rr.Spec(data.shape[1:], data.dtype), 0
     rows = np.random.default_rng(len(passes)).permutation(len(data))
     for each in passes:
-        step, count = each.spec(step), key_count(each)
+        step, count = each.spec(step), each.key_count
         out = np.empty((len(data), *step.shape), step.dtype)
         if count:
             keys = derive_keys(rows[:, None], stage + np.arange(count))
-            apply_with_keys(each, data, rows, out, rows, keys)
+            each.apply(data, rows, out, rows, keys)
         else:
             each.apply(data, rows, out, rows)
         data, stage = out, stage + count
@@ -86,7 +85,7 @@ def test_other_transforms_part_the_passes():
 
     chain = [Resize(16), JITTER, Apply(np.invert), CenterCrop(8), Inverted(0, 1), Flip()]
     passes = fuse(chain)
-    assert [key_count(each) for each in passes] == [1, 0, 0, 0, 0]
+    assert [each.key_count for each in passes] == [1, 0, 0, 0, 0]
     assert_same(run(passes, IMAGES), run(chain, IMAGES))
 
 

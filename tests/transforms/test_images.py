@@ -13,7 +13,6 @@ from rollreg.support.randomness import derive_keys
 from rollreg.testing import assert_same
 from rollreg.transforms import CenterCrop, ColorJitter, RandomCrop, RandomResizedCrop, Resize
 from rollreg.transforms.geometry import Flip
-from rollreg.transforms.random import apply_with_keys
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), "u1")
 SIZES = pytest.mark.parametrize("size", [(42, 56), (11, 9), (48, 64), (100, 71), (20, 90)], ids=str)
@@ -32,7 +31,7 @@ def drawn(transform, image, count):
         transform.spec(rr.Spec(image.shape, image.dtype)),
     )
     out, rows = np.empty((count, *result.shape), result.dtype), np.arange(count)
-    apply_with_keys(transform, image[None], rows * 0, out, rows, keys[:, None])
+    transform.apply(image[None], rows * 0, out, rows, keys[:, None])
     return out, keys
 
 

@@ -109,8 +109,7 @@ def test_a_transform_of_the_users_own_can_read_another_field():
         (lambda: Pool(mask="real")(IMAGES), "pass the mask"),
         (lambda: Reshape((-1, -1)), "only one"),
         (lambda: mapped(Reshape((5, -1))), "cannot reshape"),
-        (lambda: Apply(lambda steps: steps.sum(0))(IMAGES), "turned 1 steps"),
-        (lambda: Apply(lambda steps: steps * 0.5 if steps.any() else steps)(IMAGES), "for zeros"),
+        (lambda: Apply(lambda steps: steps.sum(0))(IMAGES), "turned 5 steps"),
     ],
 )
 def test_what_does_not_fit_is_explained(use, cause):

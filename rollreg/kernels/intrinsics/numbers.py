@@ -21,7 +21,7 @@ def _cpu_converts_halves() -> bool:
 
 @intrinsic
 def unaligned(typing_context: Any, array: Any) -> Any:
-    """Return the array, typed so that reads assume no alignment. Members of a zip lie anywhere."""
+    """Return the array, typed so that reads assume no alignment. A zip's members have none."""
     result = types.Array(array.dtype, array.ndim, array.layout, readonly=True, aligned=False)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -32,9 +32,9 @@ def unaligned(typing_context: Any, array: Any) -> Any:
 
 @intrinsic
 def uncounted(typing_context: Any, array: Any) -> Any:
-    """Return a kernel's argument as an array whose slices keep no count of references.
+    """Return a kernel's argument as an array whose slices are not reference-counted.
 
-    Each change of such a count makes the CPU wait for all its pending writes. Use it only on an
+    A reference count is atomic, so each change waits for all pending writes. Use this only on an
     argument, which the caller keeps alive, and return no part of the result.
     """
 

@@ -1,4 +1,4 @@
-"""Operations inside kernels that numba would not turn into the CPU's wide instructions."""
+"""Operations inside kernels that numba would not turn into SIMD or prefetch instructions."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-LANES = 4  # The values that `blend_pixels` computes in each line.
-LINES = 4  # The lines that share its loads of starts and weights.
+from rollreg.kernels.intrinsics import LANES, LINES
+
+IS_ZEN = cpu_target.target_context.codegen().magic_tuple()[1].startswith("znver")
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 

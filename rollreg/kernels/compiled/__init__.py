@@ -1,1 +1,0 @@
-"""The bare numba kernels. They trust their arguments: call the wrappers one level up."""

@@ -1,0 +1,26 @@
+"""What kernels call that only numba can express, such as 16-bit floats and prefetching.
+
+A kernel writes `intrinsics.widen(x)`. numba looks that name up when it compiles the kernel, and
+only then is the module that defines it imported, and numba with it.
+"""
+
+import importlib
+from typing import Any
+
+CACHE_LINE = 64
+LANES = 4  # The values that `blend_pixels` computes in each line.
+LINES = 4  # The lines that share its loads of starts and weights.
+
+_NAMES = {
+    "addresses": ("fence", "load_int64", "memcpy", "prefetch_address", "stream_line"),
+    "draws": ("random_box", "scramble", "uniform"),
+    "numbers": ("narrow", "normalized", "to_level", "unaligned", "uncounted", "widen"),
+    "vectors": ("IS_ZEN", "blend_pixels", "copy_items", "prefetch"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
