@@ -17,7 +17,7 @@ from rollreg.support.values import size_text
 def cache(action: str, as_json: bool) -> None:
     """List or clear the data cache.
 
-    It holds inflated files, indexes and downloads, which are made again when needed.
+    It holds decoded rows, inflated files, indexes and downloads, which are made again when needed.
     ROLLREG_CACHE names its folder, and ROLLREG_CACHE_LIMIT bounds its size, as in 50GB.
     """
     entries = clear_cache() if action == "clear" else cache_entries()

@@ -14,6 +14,7 @@ from rollreg.errors import UsageError
 from rollreg.formats import catalogue
 from rollreg.formats.format import NamedDataset
 from rollreg.formats.registry import resolve
+from rollreg.sources.credentials import without_credentials
 from rollreg.sources.locating import is_url, locate
 
 _project_option = click.option(
@@ -30,7 +31,7 @@ def _file(project: bool) -> Path:
 
 
 def _as_pairs(options: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={value}" for key, value in options.items())
+    return without_credentials(" ".join(f"{key}={value}" for key, value in options.items()))
 
 
 @click.group(invoke_without_command=True)
@@ -45,7 +46,7 @@ def datasets(context: click.Context, as_json: bool) -> None:
         return
     named = default_registry.datasets()
     if as_json:
-        say_json({name: vars(dataset) for name, dataset in named.items()})
+        say_json({name: vars(d) | {"source": str(d.source)} for name, d in named.items()})
     elif named:
         rows = [
             (name, d.source, d.format or "", _as_pairs(d.options), d.origin)
@@ -75,7 +76,9 @@ def add(
     if format is not None:
         _ = default_registry.formats()[format]
     if not is_url(source):  # Checking a URL would need the network.
-        for split in resolve(default_registry, Path(source), format, options).each_split().values():
+        for split in (
+            resolve(default_registry, locate(source), format, options).each_split().values()
+        ):
             split.reader()
         path = str(locate(source))
         source = os.path.relpath(path, file.parent) if project else path

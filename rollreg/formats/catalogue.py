@@ -14,6 +14,7 @@ import tomli
 from rollreg.errors import DataError, OutputError, UsageError
 from rollreg.formats.format import NamedDataset
 from rollreg.formats.toml_edits import with_table
+from rollreg.sources.credentials import has_credentials
 from rollreg.sources.locating import is_url, locate
 from rollreg.support.durable import write_atomically
 from rollreg.support.locks import locked
@@ -22,6 +23,7 @@ from rollreg.support.names import unknown_name
 VERSION = 1
 PROJECT_FILE = "rollreg.toml"
 _KEYS = {"source": str, "format": str, "options": dict}
+_NO_SECRETS = "Open the URL itself, or name it for one process with rr.register_dataset"
 
 
 def user_catalogue() -> Path:
@@ -60,17 +62,28 @@ def _entry(name: str, table: Any, path: Path) -> NamedDataset:
             raise unknown_name(f"key of {name!r}:", key, _KEYS)
         if not isinstance(value, _KEYS[key]):
             raise ValueError(f"the {key} of {name!r} must be a {_KEYS[key].__name__}")
-    if (source := table.get("source")) is None:
-        raise ValueError(f"{name!r} has no source")
+    if not (source := table.get("source", "")).strip():
+        raise ValueError(f'{name!r} has no source: write "." for the folder of this file')
     if not is_url(source):
         source = str(path.parent / os.path.expanduser(source))
     return NamedDataset(name, source, table.get("format"), table.get("options", {}), str(path))
+
+
+def require_no_credentials(dataset: NamedDataset) -> None:
+    """Refuse to open an entry of a catalogue that holds credentials. It can still be removed."""
+    if has_credentials(f"{dataset.source} {dataset.options}"):
+        raise UsageError(
+            f"{dataset.origin} holds a password or a URL's query for {dataset.name!r}: remove "
+            f"that entry with `rollreg datasets remove`. {_NO_SECRETS}"
+        )
 
 
 def add_entry(path: Path, dataset: NamedDataset, *, overwrite: bool) -> None:
     """Add a dataset to a catalogue. Only with `overwrite` may it replace one of that name."""
     options = {key: value for key, value in dataset.options.items() if value is not None}
     entry = {"source": str(dataset.source), "format": dataset.format, "options": options}
+    if has_credentials(str(entry)):
+        raise UsageError(f"a catalogue cannot hold a password or a URL's query. {_NO_SECRETS}")
     with _editing(path) as names:
         if dataset.name in names and not overwrite:
             raise UsageError(

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import FormatError, MissingFileError, RollregWarning, UsageError
+from rollreg.errors import FormatError, MissingFileError, UsageError
 from rollreg.formats import built_in_transforms, catalogue
 from rollreg.formats.claims import Claim, Claims
 from rollreg.formats.format import NAME, Format, NamedDataset, NamedTransform
@@ -20,11 +19,13 @@ from rollreg.formats.options import require_options
 from rollreg.formats.plugins import Plugin, PluginProblem, installed_plugins
 from rollreg.formats.resolved import Resolved
 from rollreg.formats.sniffing import sniff, unwrap
-from rollreg.sources.locating import Location, is_url, locate
-from rollreg.support.names import suggestion
+from rollreg.sources.credentials import has_credentials
+from rollreg.sources.locating import Location, is_url, locate, parse_location
+from rollreg.support.names import suggestion, unknown_name
 from rollreg.transforms.base import Transform
 
 _OWN_PACKAGE = "rollreg"
+_NAME_PREFIX = "name:"
 _NAMES_COMPARED = 1000  # For a suggestion. A folder may hold millions.
 
 
@@ -138,25 +139,39 @@ class Registry:
         Where names clash, `register_dataset` wins, then the project's `rollreg.toml`, then the
         user's catalogue, then plugins.
         """
-        files = (
-            [catalogue.user_catalogue(), catalogue.project_catalogue()] if self._discover else []
-        )
-        own = {d.name: d for path in files for d in catalogue.read_catalogue(path)} | self._named
-        claims = [Claim(name, dataset, None) for name, dataset in own.items()]
+        own = self._catalogued() | self._named
+        claims = [Claim(name, _hiding_credentials(dataset), None) for name, dataset in own.items()]
         for plugin in self._plugins():
             offered = (replace(d, origin=f"plugin {plugin.name}") for d in plugin.datasets)
-            claims += (Claim(d.name, d, plugin) for d in offered if d.name not in own)
+            claims += (
+                Claim(d.name, _hiding_credentials(d), plugin) for d in offered if d.name not in own
+            )
         return Claims("dataset", claims)
 
-    def open(self, source: Location, format: str | None = None, **options: Any) -> Dataset:
+    def _catalogued(self) -> dict[str, NamedDataset]:
+        files = [catalogue.user_catalogue(), catalogue.project_catalogue()] * self._discover
+        return {
+            dataset.name: dataset for path in files for dataset in catalogue.read_catalogue(path)
+        }
+
+    def open(
+        self,
+        source: Location,
+        format: str | None = None,
+        *,
+        on_error: Literal["raise", "skip"] = "raise",
+        **options: Any,
+    ) -> Dataset:
         """Open a path, a URL or a named dataset. Only indexes and headers are read.
 
         Args:
-            source: A file, a folder, a zip, a URL, or the name of a dataset. A name that is
-                registered means that dataset, even beside a folder of the same name. Write
-                `./name` for the folder.
+            source: A file, a folder, a zip, a URL, or the name of a dataset. Where a name is also
+                that of a folder, write `name:NAME` for the dataset or `./NAME` for the folder.
             format: The format's name, as `rollreg formats` lists it. By default it is told from
                 the files.
+            on_error: "skip" leaves out the episodes that cannot be opened, such as a file that is
+                still being written, and lists them in `Dataset.unread`. By default they stay, and
+                reading one raises.
             **options: The format's options, and `split` if the source has several.
 
         Returns:
@@ -176,7 +191,8 @@ class Registry:
             >>> demos.episodes[0]["action"].tolist()
             [0.5, 1.0]
         """
-        return self._resolve(source, format, options).open()
+        skipping = {} if on_error == "raise" else {"on_error": on_error}
+        return self._resolve(source, format, options | skipping).open()
 
     def splits(self, source: Location, format: str | None = None, **options: Any) -> list[str]:
         """Return the names of a source's splits, such as "train". It may have none.
@@ -205,15 +221,27 @@ class Registry:
             format = formats[name]
             why = f"found {format.layout or 'files that it recognises'}"
         own = [f for p in self._installed if p.distribution == _OWN_PACKAGE for f in p.formats]
-        return Resolved(source, format, options, why, any(format is each for each in own))
+        options = dict(options)
+        if (on_error := options.pop("on_error", "raise")) not in ("raise", "skip"):
+            raise unknown_name("on_error", on_error, ("raise", "skip"))
+        is_built_in = any(format is each for each in own)
+        return Resolved(source, format, options, why, is_built_in, skips_bad=on_error == "skip")
 
     def _named_dataset(self, location: Location) -> NamedDataset | None:
-        if not _may_be_name(location) or (name := str(location)) not in (named := self.datasets()):
+        if not _may_be_name(location):
+            return None
+        text, named = str(location), self.datasets()
+        name = text if text in named else text.removeprefix(_NAME_PREFIX)
+        if name not in named:
             return None
         dataset = named[name]
-        if os.path.exists(name) and os.path.realpath(name) != os.path.realpath(str(dataset.source)):
-            message = f"{name!r} means the named dataset at {dataset.source}; ./{name} is the path"
-            warnings.warn(message, RollregWarning, stacklevel=4)
+        if os.path.exists(text) and os.path.realpath(text) != os.path.realpath(str(dataset.source)):
+            raise UsageError(
+                f"{name!r} is both a path here and the dataset at {dataset.source}, by "
+                f"{dataset.origin}. Write ./{name} for the path, or {_NAME_PREFIX}{name}"
+            )
+        if name not in self._named and (entry := self._catalogued().get(name)):
+            catalogue.require_no_credentials(entry)
         return dataset
 
     def _explain_absence(self, location: Location, named: NamedDataset | None) -> str:
@@ -256,6 +284,13 @@ def transform_claims(registry: Registry) -> Claims[NamedTransform]:
     ]
     claims = [Claim(each.name, each, plugin) for plugin in plugins for each in plugin.transforms]
     return Claims("transform", claims, [p for plugin in plugins for p in plugin.problems])
+
+
+def _hiding_credentials(dataset: NamedDataset) -> NamedDataset:
+    """Return the dataset with a source that shows no credentials when it is printed."""
+    if isinstance(dataset.source, str) and has_credentials(dataset.source):
+        return replace(dataset, source=parse_location(dataset.source))
+    return dataset
 
 
 def _may_be_name(location: Location) -> bool:

@@ -30,6 +30,7 @@ class Resolved:
         options: The reader's options, as the user gave them.
         why: How the format was chosen, in words for `rollreg info`.
         is_built_in: Whether the format is one of rollreg's own.
+        skips_bad: Whether to leave out the episodes that cannot be opened.
     """
 
     source: Source
@@ -37,6 +38,7 @@ class Resolved:
     options: Mapping[str, Any]
     why: str = "chosen by name"
     is_built_in: bool = False
+    skips_bad: bool = False
 
     def splits(self) -> list[str]:
         """Return the names of the source's splits. It may have none."""
@@ -80,7 +82,8 @@ class Resolved:
             hint = misplaced(self.source, self.format)
             error.faults[0] = replace(first, message=f"{first.message}.{hint}") if hint else first
             raise
-        return dataset.opened_from(Origin(self.source, format, self._without_defaults(options)))
+        dataset = dataset.opened_from(Origin(self.source, format, self._without_defaults(options)))
+        return _without_bad_episodes(dataset) if self.skips_bad else dataset
 
     def _without_defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Drop the options that only spell out a default, so that a conversion still resumes."""
@@ -107,7 +110,19 @@ class Resolved:
         return {"split": str(chosen)}
 
     def blaming_the_source(self) -> AbstractContextManager[None]:
-        """Return a context in which a reader's error is laid to the data, the machine or a bug."""
+        """Return a context in which a reader's error is classified: data, machine or bug."""
         name = self.format.name
         plugin = None if self.is_built_in else f"the format {name!r}"
         return blaming(self.source, f"cannot be read as {name}", plugin=plugin)
+
+
+def _without_bad_episodes(dataset: Dataset) -> Dataset:
+    """Move the episodes that could not be opened from the dataset into its `unread`."""
+    table = dataset.view.table
+    pairs = zip(table.ids, table.faults, strict=True)
+    if not (reasons := {id: str(faults[0]) for id, faults in pairs if faults}):
+        return dataset
+    kept = dataset.subset([at for at, faults in enumerate(table.faults) if not faults])
+    gaps = kept.view.gaps
+    gaps = replace(gaps, unread_episodes={**gaps.unread_episodes, **reasons})
+    return kept.with_view(replace(kept.view, gaps=gaps))

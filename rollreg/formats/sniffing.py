@@ -1,4 +1,4 @@
-"""Telling a source's format from its files."""
+"""Detecting a source's format from its files."""
 
 import errno
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from rollreg.errors import DataError, FormatError, MachineError, MissingExtraError
-from rollreg.formats.format import Format, LastResortFormat
+from rollreg.formats.format import Format
 from rollreg.sources.blame import blaming, machine_failure
 from rollreg.sources.lfs import LfsPointerError
 from rollreg.sources.locating import locate
@@ -20,14 +20,14 @@ _Errors = dict[str, BaseException]
 def _fitting(
     source: Source, formats: Mapping[str, Format], errors: _Errors, *, complete: bool = False
 ) -> list[str]:
-    """Return the names of the most specific formats that fit. Failed sniffs go into `errors`.
+    """Return the fitting formats of the highest priority. Failed sniffs go into `errors`.
 
     A quick look sees only the first entries of a large folder. With `complete`, one that finds
     nothing is followed by a look at all of them.
     """
     looks = [source, thorough(source)] if complete else [source]
-    for vagueness in sorted(set(map(_vagueness, formats.values()))):
-        peers = [name for name, format in formats.items() if _vagueness(format) == vagueness]
+    for priority in sorted({format.priority for format in formats.values()}, reverse=True):
+        peers = [name for name, format in formats.items() if format.priority == priority]
         for look in looks:
             if fits := [name for name in peers if _fits(look, name, formats[name], errors)]:
                 return fits
@@ -40,21 +40,16 @@ def _fits(source: Source, name: str, format: Format, errors: _Errors) -> bool:
     except (Exception, SystemExit) as error:
         # Without an answer from this format, a wrong one might be chosen. But a folder that is
         # closed to the user, such as lost+found, may lie in a sound dataset.
-        if machine_failure(error) and not _is_denial(error):
+        if machine_failure(error) and not _is_permission_error(error):
             with blaming(source, f"cannot be read as {name}"):
                 raise
         errors[name] = error  # One plugin's fault must not hide the others.
         return False
 
 
-def _is_denial(error: BaseException) -> bool:
+def _is_permission_error(error: BaseException) -> bool:
     """Return whether an error comes from a local file or folder that the user may not read."""
     return getattr(machine_failure(error), "errno", None) in (errno.EACCES, errno.EPERM)
-
-
-def _vagueness(format: Format) -> int:
-    """Return a format's turn in sniffing. It is asked only if none with an earlier turn fits."""
-    return 2 if isinstance(format, LastResortFormat) else int(format.generic)
 
 
 def _layers(source: Source) -> list[Source]:
@@ -90,7 +85,7 @@ def sniff(source: Source, formats: Mapping[str, Format]) -> tuple[Source, str]:
                 f"--format on the command line.{_nearby(layer, formats)}"
             )
     for name, error in errors.items():
-        if _is_denial(error) or isinstance(error, LfsPointerError):
+        if _is_permission_error(error) or isinstance(error, LfsPointerError):
             with blaming(source, f"cannot be read as {name}"):
                 raise error
     if layers[-1].is_file():
@@ -123,7 +118,7 @@ def _fitting_names(source: Source, formats: Mapping[str, Format]) -> list[str]:
 
 
 def _nearby(source: Source, formats: Mapping[str, Format]) -> str:
-    """Return a sentence that points to data one level down or up, which is the commonest slip."""
+    """Return a sentence that points to data one level down or up, which is a common mistake."""
     if source.is_remote:  # Each look would be a request.
         return ""
     found = []

@@ -1,4 +1,4 @@
-"""Telling whose fault an error is: the data's, the machine's or a plugin's.
+"""Classifying an error as a fault of the data, a failure of the machine, or a bug in a plugin.
 
 Only a fault of the data may become a `DataError`, since episodes are skipped for those.
 """
@@ -26,7 +26,7 @@ __all__ = ["blamed", "blaming", "is_bug", "is_data_fault", "machine_failure", "n
 
 # No content of a file makes a parser raise these.
 _BUGS = (NameError, ImportError)
-# Odd content can cause these too, but in code that we do not know, a slip is more likely.
+# Odd content can cause these too, but in code that we do not know, a bug is more likely.
 _LIKELY_BUGS = (AttributeError, TypeError, AssertionError, NotImplementedError)
 # What parsed content consists of. A damaged file can put one of these in the place of another.
 _PARSED_TYPES = (
@@ -107,14 +107,22 @@ def note_if_bug(error: Exception, column: type) -> None:
     The error keeps its class, since programs may catch what their own columns raise.
     """
     package = column.__module__.partition(".")[0]
-    is_slip = isinstance(error, _BUGS + _LIKELY_BUGS) and not isinstance(error, RollregError)
-    if is_slip and package != "rollreg":
+    looks_like_bug = isinstance(error, _BUGS + _LIKELY_BUGS) and not isinstance(error, RollregError)
+    if looks_like_bug and package != "rollreg":
         add_note(error, f"The plugin {package!r} has a bug: its {column.__name__} raised this")
 
 
 @contextmanager
 def blaming(file: object, problem: str, *, plugin: str | None = None) -> Iterator[None]:
-    """Replace any error from the block with what `blamed` makes of it.
+    """Turn a parser's errors in the `with` block into a `DataError` that names the file.
+
+    A failure of the machine or the network, and a bug in code, become errors of their own kinds,
+    so that no episode is skipped for them.
+
+    Args:
+        file: The file or folder that is being read.
+        problem: What to say if the data is at fault, such as "cannot be read as HDF5".
+        plugin: Names the code that runs, such as "the format 'lab'", if it is not rollreg's own.
 
     >>> with blaming("meta.json", "is not a number"):
     ...     int("seven")

@@ -7,8 +7,9 @@ from typing import Any
 
 from rollreg.errors import ChangedFileError, MissingFileError
 from rollreg.sources.source import Source, status_of
+from rollreg.sources.tree import Status
 
-_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_CHECKS = 0.25
 
 
 class FileVersion:
@@ -23,8 +24,9 @@ class FileVersion:
     """
 
     def __init__(self, file: Source) -> None:
-        self.file, self.stamp = file, file.stamp()
-        self._next_look = self._next_look_at_map = 0.0
+        status = status_of(file) or Status(False)
+        self.file, self.stamp, self._changed_ns = file, status.stamp, status.changed_ns
+        self._next_check = self._next_map_check = 0.0
         self._inode: int | None = None
 
     def require_unchanged(self, *, now: bool = False) -> None:
@@ -38,16 +40,16 @@ class FileVersion:
             ChangedFileError: The file was rewritten or replaced.
             MissingFileError: It was deleted.
         """
-        if not now and time.monotonic() < self._next_look:
+        if not now and time.monotonic() < self._next_check:
             return
-        self._next_look = 0.0  # Once a check has failed, so does every later one.
+        self._next_check = 0.0  # Once a check has failed, so does every later one.
         status = status_of(self.file)
         if status is None and self.stamp:
             raise MissingFileError("missing: no such file or folder", self.file)
         if status is not None and status.stamp != self.stamp:
             raise self._changed()
         self._inode = status.inode if status else None
-        self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+        self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
     def require_not_rewritten(self) -> None:
         """Check that a map or descriptor that is already open still shows this version.
@@ -58,16 +60,16 @@ class FileVersion:
         Raises:
             ChangedFileError: The file was rewritten in place.
         """
-        if time.monotonic() < self._next_look_at_map:
+        if time.monotonic() < self._next_map_check:
             return
         status = status_of(self.file)
         if status and status.stamp != self.stamp and self._inode in (None, status.inode):
             raise self._changed()
-        self._next_look_at_map = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+        self._next_map_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
     def _changed(self) -> ChangedFileError:
         return ChangedFileError("changed after it was opened: open it again", self.file)
 
     def __getstate__(self) -> dict[str, Any]:
         # Clocks and inode numbers mean nothing on another machine.
-        return vars(self) | {"_next_look": 0.0, "_next_look_at_map": 0.0, "_inode": None}
+        return vars(self) | {"_next_check": 0.0, "_next_map_check": 0.0, "_inode": None}

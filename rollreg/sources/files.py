@@ -9,7 +9,7 @@ from stat import S_ISDIR
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
 from rollreg.errors import DataError, MachineError, MissingFileError, machine_failure
@@ -18,6 +18,8 @@ from rollreg.sources.mapping import map_file
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
 Offsets: TypeAlias = NDArray[np.int64]
+
+_FEW_RANGES = 8  # Up to this many, a Python loop checks them faster than numpy does.
 
 
 class RangeReader(ABC):
@@ -64,6 +66,27 @@ class RangeReader(ABC):
                 f"but the file has {self.size}",
                 self.name,
             )
+
+    def _checked_ranges(self, starts: ArrayLike, sizes: ArrayLike) -> tuple[Offsets, Offsets]:
+        """Check that the file holds some ranges, drop empty ones, and merge adjacent ones."""
+        first = np.asarray(starts).astype(np.int64).ravel()
+        length = np.empty_like(first)
+        length[:] = np.asarray(sizes).astype(np.int64).ravel()
+        if len(first) <= _FEW_RANGES:
+            for start, size in zip(first.tolist(), length.tolist(), strict=True):
+                self.require(start, size)
+            return (first, length) if length.all() else (first[length > 0], length[length > 0])
+        outside = (first < 0) | (length < 0) | (length > self.size - first)
+        for wrong in np.flatnonzero(outside)[:1]:
+            self.require(int(first[wrong]), int(length[wrong]))
+        first, length = first[length > 0], length[length > 0]
+        is_new = np.ones(len(first), bool)
+        is_new[1:] = first[1:] != (first + length)[:-1]
+        return first[is_new], np.add.reduceat(length, np.flatnonzero(is_new))
+
+    def _is_complete(self) -> bool:
+        """Return whether all of the file is on this machine."""
+        return True
 
     @abstractmethod
     def _read(self, offset: int, size: int) -> bytes: ...

@@ -12,11 +12,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rollreg.sources.files import Offsets, RangeReader
 from rollreg.sources.remote.download import Download, prefetch
 from rollreg.sources.source import Source
-
-_FEW_RANGES = 8  # Python checks so many faster than numpy does.
 
 
 def read_ranges(file: Source, starts: ArrayLike, sizes: ArrayLike) -> NDArray[np.uint8]:
@@ -31,10 +28,7 @@ def read_ranges(file: Source, starts: ArrayLike, sizes: ArrayLike) -> NDArray[np
         DataError: The file is missing, or a range does not lie within it.
         FetchError: The server cannot be reached, or refuses.
     """
-    with file.reader() as reader:
-        first, length = _checked(reader, starts, sizes)
-        data = reader._read_ranges(first, length) if len(first) else bytearray()
-    return np.frombuffer(data, np.uint8)
+    return file.read_ranges(starts, sizes)
 
 
 def read_scattered(wanted: Sequence[tuple[Source, int, int]]) -> list[memoryview]:
@@ -63,7 +57,7 @@ def fetch_ranges(wanted: Iterable[tuple[Source, ArrayLike, ArrayLike]]) -> None:
     for file, starts, sizes in wanted:
         if file.is_remote:
             with file.reader() as reader:
-                first, length = _checked(reader, starts, sizes)
+                first, length = reader._checked_ranges(starts, sizes)
                 origin, offset = reader._origin()
             if isinstance(origin, Download) and len(first):
                 remote.append((origin, first + offset, length))
@@ -72,26 +66,4 @@ def fetch_ranges(wanted: Iterable[tuple[Source, ArrayLike, ArrayLike]]) -> None:
 
 def is_on_disk(file: Source) -> bool:
     """Return whether all of a file is on this machine, so that mapping it fetches nothing."""
-    if not file.is_remote:
-        return True
-    with file.reader() as reader:
-        origin, _ = reader._origin()
-    return not isinstance(origin, Download) or origin.is_complete()
-
-
-def _checked(reader: RangeReader, starts: ArrayLike, sizes: ArrayLike) -> tuple[Offsets, Offsets]:
-    """Check that a file holds some ranges, and drop empty ones. Of many, neighbours are joined."""
-    first = np.asarray(starts).astype(np.int64).ravel()
-    length = np.empty_like(first)
-    length[:] = np.asarray(sizes).astype(np.int64).ravel()
-    if len(first) <= _FEW_RANGES:
-        for start, size in zip(first.tolist(), length.tolist(), strict=True):
-            reader.require(start, size)
-        return (first, length) if length.all() else (first[length > 0], length[length > 0])
-    outside = (first < 0) | (length < 0) | (length > reader.size - first)
-    for wrong in np.flatnonzero(outside)[:1]:
-        reader.require(int(first[wrong]), int(length[wrong]))
-    first, length = first[length > 0], length[length > 0]
-    is_new = np.ones(len(first), bool)
-    is_new[1:] = first[1:] != (first + length)[:-1]
-    return first[is_new], np.add.reduceat(length, np.flatnonzero(is_new))
+    return file.is_on_disk

@@ -13,6 +13,9 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import IO, Any, ClassVar
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from rollreg.errors import DataError, MissingFileError, UsageError
 from rollreg.sources.files import RangeReader, SeekableStream
 from rollreg.sources.lfs import POINTER_SIZES, refuse_pointer
@@ -31,7 +34,8 @@ class Source:
 
     It may be on a disk, in a zip or at a URL. Make one with `rollreg.locate`. It is hashable,
     sorts by its path and pickles as its path. Listings leave out `.DS_Store` and the other files
-    that macOS adds.
+    that macOS adds. As text it shows no password and no query of a URL, so to open the same place
+    again, pass on the `Source` and not its text.
 
     Reading a file that is missing, or that is only a Git LFS pointer, raises `DataError`. A failure
     of the network raises `FetchError`, and one of the machine a `RollregError` that is also an
@@ -93,6 +97,14 @@ class Source:
     def is_remote(self) -> bool:
         """Whether it is at a URL, or in a zip that is, so that reading may go to the network."""
         return self._tree.is_remote
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether all of the file is local or cached, so that mapping it fetches nothing."""
+        if not self.is_remote:
+            return True
+        with self.reader() as file:
+            return file._origin()[0]._is_complete()
 
     @property
     def size(self) -> int:
@@ -245,6 +257,24 @@ class Source:
         with self._verified_reader() as file:
             return file.map(0, file.size)
 
+    def read_ranges(self, starts: ArrayLike, sizes: ArrayLike) -> NDArray[np.uint8]:
+        """Return the bytes of some ranges, end to end in the order given, in one new array.
+
+        Of a remote file, the ranges that the cache lacks are all requested at once. An enclosing
+        zip's CRC is not checked.
+
+        Args:
+            starts: The offset of each range. Ranges may come in any order, repeat and overlap.
+            sizes: The length of each, or one length for them all.
+
+        Raises:
+            DataError: The file is missing, or a range does not lie within it.
+        """
+        with self.reader() as file:
+            first, length = file._checked_ranges(starts, sizes)
+            data = file._read_ranges(first, length) if len(first) else bytearray()
+        return np.frombuffer(data, np.uint8)
+
     def reader(self) -> RangeReader:
         """Open the file for reading ranges, and return a `RangeReader` to use in a `with` block.
 
@@ -299,6 +329,11 @@ def thorough(source: Source) -> Source:
     return _ThoroughSource(source._tree, source._path)
 
 
+def variant_of(source: Source) -> str:
+    """Return what tells a source from others that are shown alike. See `Tree.variant`."""
+    return source._tree.variant(source._path)
+
+
 def status_of(source: Source) -> Status | None:
-    """Return all that one look tells of a file or folder, or None if it does not exist."""
+    """Return the kind, size and stamp of a file or folder, or None if it does not exist."""
     return source._tree.status(source._path)

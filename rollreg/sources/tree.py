@@ -21,13 +21,19 @@ class Status(NamedTuple):
         is_dir: Whether it is a folder.
         size: A file's length in bytes.
         stamp: Text that changes whenever a file's content does.
-        inode: Tells a local file that was written in place from one that took its name.
+        inode: Distinguishes a local file that was written in place from one that replaced it.
+        version: What a server calls this version of the file, such as its ETag.
+        has_ranges: Whether a part of the file can be read without all that precedes it.
+        changed_ns: When a local file, or the local zip that holds it, last changed. Else 0.
     """
 
     is_dir: bool
     size: int = 0
     stamp: str = ""
     inode: int | None = None
+    version: str = ""
+    has_ranges: bool = True
+    changed_ns: int = 0
 
 
 class Tree(ABC):
@@ -37,7 +43,11 @@ class Tree(ABC):
 
     @abstractmethod
     def describe(self, path: str) -> str:
-        """Return the path as a user would give it."""
+        """Return the path as a user would give it, but without credentials."""
+
+    def variant(self, path: str) -> str:
+        """Return a hash of what `describe` hides and yet may choose the file, or else no text."""
+        return ""
 
     @abstractmethod
     def status(self, path: str) -> Status | None:
@@ -88,7 +98,8 @@ class LocalTree(Tree):
             raise unreadable(path, error) from error
         # Copying tools restore the modification time, but they cannot restore the change time.
         stamp = f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}"
-        return Status(S_ISDIR(found.st_mode), found.st_size, stamp, found.st_ino)
+        is_dir = S_ISDIR(found.st_mode)
+        return Status(is_dir, found.st_size, stamp, found.st_ino, changed_ns=found.st_ctime_ns)
 
     def names(self, path: str) -> Iterator[str]:
         return self._scan(path, only_folders=False)

@@ -1,10 +1,19 @@
-"""Sending a user's function to another process, even if it is a lambda."""
+"""Values that need care on their way to another process: lambdas and secrets."""
 
 from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
 from typing import Any
+
+
+class Secret(str):
+    """Text such as a password. Its `repr` hides it, and `Shared` never saves it to a file."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "'***'"
 
 
 class Portable:

@@ -7,6 +7,7 @@ each task would cost the square, so each worker process gets it once and keeps i
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import pickle
 from collections import deque
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from rollreg.errors import OutputError, UsageError
+from rollreg.support.portable import Secret
 from rollreg.support.threads import ordered_map
 
 T = TypeVar("T")
@@ -37,12 +39,14 @@ class Shared(Generic[T]):
     Args:
         value: What all the tasks need. It may hold lambdas, and what a notebook defines.
         file: Where to save the value for workers that share the file system. Without it, the
-            value goes through the executor, once for each worker that lacks it.
+            value goes through the executor, once for each worker that lacks it. Any `Secret`
+            in the value is left out of the file, and goes with the tasks.
     """
 
     def __init__(self, value: T, file: Path | None = None) -> None:
         self._value: T | None = value
         self._file, self._key = file, os.urandom(16).hex()
+        self._secrets: list[Secret] = []
 
     def _find(self, sent: bytes | None) -> T | None:
         """Return the value, or None in a worker process that has no way to get it."""
@@ -50,14 +54,27 @@ class Shared(Generic[T]):
             return self._value
         value: T | None = dict(_received.copy()).get(self._key)
         if value is None and (data := self._load(self._file) if self._file else sent):
-            _received.append((self._key, value := pickle.loads(data)))
+            unpickler = _Unpickler(io.BytesIO(data))
+            unpickler.secrets = self._secrets
+            _received.append((self._key, value := unpickler.load()))
         return value
 
     @cached_property
     def _pickled(self) -> bytes:
         import cloudpickle
 
-        return bytes(cloudpickle.dumps(self._value))
+        secrets = self._secrets
+
+        class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+            def persistent_id(self, value: object) -> int | None:
+                if type(value) is not Secret or not value:
+                    return None
+                if value not in secrets:
+                    secrets.append(value)
+                return secrets.index(value)
+
+        Pickler(buffer := io.BytesIO()).dump(self._value)
+        return buffer.getvalue()
 
     @cached_property
     def _checksum(self) -> str | None:
@@ -81,7 +98,16 @@ class Shared(Generic[T]):
         return data
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_value": None, "_file": self._file, "_key": self._key, "_checksum": self._checksum}
+        checksum = self._checksum  # Saving the value also collects its secrets.
+        sent = {"_file": self._file, "_key": self._key, "_secrets": self._secrets}
+        return sent | {"_value": None, "_checksum": checksum}
+
+
+class _Unpickler(pickle.Unpickler):
+    secrets: list[Secret]
+
+    def persistent_load(self, number: int) -> Secret:
+        return self.secrets[number]
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import errno
 
+import numpy as np
 import pytest
 
 import rollreg as rr
 from rollreg.errors import MachineError, PluginError
-from rollreg.formats.format import LastResortFormat
+from tests.helpers import truncate
 from tests.registry.lab import is_lab, lab, write_lab
 
 
@@ -61,9 +62,23 @@ def test_a_neighbour_that_cannot_be_read_does_not_hide_the_hint(data):
         registry_of(lab(sniff=sniff)).open(data.parent)
 
 
-def test_the_last_resort_is_asked_only_if_nothing_else_fits(data):
+def test_a_lower_priority_is_asked_only_if_nothing_else_fits(data):
     asked = []
-    last = LastResortFormat(**vars(lab("last", sniff=lambda source: asked.append(source) or True)))
+    last = lab("last", sniff=lambda source: asked.append(source) or True, priority=-2)
     assert registry_of(last, lab(generic=True)).open(data).origin.format == "lab"
     assert not asked
     assert registry_of(last).open(data).origin.format == "last"
+
+
+def test_skipping_lists_the_episodes_that_cannot_be_opened(tmp_path):
+    (folder := tmp_path / "runs").mkdir()
+    for number in range(3):
+        np.savez(folder / f"{number}.npz", action=np.full(4, number))
+    truncate(folder / "1.npz")
+    assert len(rr.open(folder).episodes) == 3
+    for data in (rr.open(folder, on_error="skip"), rr.open_splits(folder, on_error="skip")):
+        assert data[:]["action"].tolist() == [0] * 4 + [2] * 4
+        assert list(data.unread) == ["1"]
+        assert "1.npz: truncated" in data.unread["1"]
+    with pytest.raises(rr.UsageError, match="on_error"):
+        rr.open(folder, on_error="ignore")

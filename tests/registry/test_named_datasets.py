@@ -63,13 +63,19 @@ def test_which_name_wins(data, tmp_path):
     assert winner() == (4, "register_dataset")
 
 
-def test_a_name_wins_over_a_folder_with_a_warning(tmp_path):
+def test_a_name_that_is_also_a_folder_has_to_be_told_apart(tmp_path):
     rr.register_dataset("ours", "data", scale=2)
     write_lab(tmp_path / "ours")
-    with pytest.warns(rr.RollregWarning, match=r"\./ours is the path") as caught:
-        assert scale("ours") == 2
-    assert caught[0].filename == __file__
+    with pytest.raises(rr.UsageError, match=r"\./ours for the path, or name:ours"):
+        scale("ours")
+    assert scale("name:ours") == 2
     assert scale("./ours") == scale(Path("ours")) == 1
+
+
+def test_an_empty_source_does_not_mean_the_catalogues_folder(tmp_path):
+    (tmp_path / "rollreg.toml").write_text('[datasets.ours]\nsource = ""')
+    with pytest.raises(rr.DataError, match="'ours' has no source"):
+        rr.open("ours")
 
 
 def test_a_folder_may_be_given_its_own_name():

@@ -25,7 +25,8 @@ class Server:
     Attributes:
         downloads: For each file, the ranges of it that were sent whole.
         requests: Every request.
-        spoil: Given a file and a range, returns "drop", an HTTP status, or None to serve it.
+        spoil: Given a file and a range, returns "drop", "shift" for a range that starts a byte
+            late, an HTTP status, or None to serve it.
         refusal_headers: Are sent with such a status.
     """
 
@@ -49,6 +50,9 @@ class Server:
             spoilt = self.spoil(file, span := range(start, start + len(body)))
             if spoilt == "drop":
                 response.response = [body[: len(body) // 2]]  # Content-Length promises more.
+            elif spoilt == "shift":
+                total = response.content_range.length
+                response.headers["Content-Range"] = f"bytes {start + 1}-{span.stop}/{total}"
             elif spoilt:
                 response = self.refusal(spoilt)
                 response.headers.update(self.refusal_headers)
@@ -226,6 +230,8 @@ class GoogleStorage(Server):
         if name not in self._objects:
             return self.refusal(404)
         content = self._objects[name]
+        if request.args.get("ifGenerationMatch") not in (None, self._about(name)["generation"]):
+            return self.refusal(412)
         if found[1]:
             return Response(content).make_conditional(request, True, len(content))
         return _json(self._about(name))
@@ -238,7 +244,8 @@ class GoogleStorage(Server):
 
     def _about(self, name):
         content = self._objects[name]
-        return {"name": name, "size": str(len(content)), "etag": _hash(content), "generation": "1"}
+        version = {"etag": _hash(content), "generation": str(int(_hash(content)[:8], 16))}
+        return {"name": name, "size": str(len(content)), **version}
 
     def refusal(self, status):
         return Response(json.dumps({"error": {"code": status, "message": "Refused"}}), status)
@@ -251,6 +258,57 @@ class GoogleStorage(Server):
 
     def url(self):
         return f"gs://lab/{self.place}"
+
+
+class Web(Server):
+    """A plain web server.
+
+    Attributes:
+        validator: What it sends of a file's version: "ETag", "weak", "Last-Modified" or None.
+        obeys: Whether it answers 412 to a condition that fails.
+        has_ranges: Whether it serves ranges.
+        demands: The password and the query that a request needs, if any.
+    """
+
+    def connect(self, patch, folder):
+        self._files = {}
+
+    def reset(self):
+        super().reset()
+        self.validator, self.obeys, self.has_ranges, self.demands = "ETag", True, True, None
+
+    def answer(self, request):
+        given = request.authorization and request.authorization.password, request.query_string
+        if self.demands not in (None, given):
+            return self.refusal(403)
+        name = self.file_of(request) + request.args.get("id", "")
+        if name not in self._files:
+            return self.refusal(404)
+        content, written = self._files[name]
+        response = Response(content)
+        if self.validator == "Last-Modified":
+            response.last_modified = written
+        elif self.validator:
+            response.set_etag(_hash(content), weak=self.validator == "weak")
+        if self.obeys and (
+            (request.if_match and _hash(content) not in request.if_match)
+            or (request.if_unmodified_since or response.last_modified) != response.last_modified
+        ):
+            return self.refusal(412)
+        plain = {key: value for key, value in request.environ.items() if "HTTP_IF_" not in key}
+        return response.make_conditional(plain, True, len(content)) if self.has_ranges else response
+
+    def refusal(self, status):
+        return Response("Refused", status)
+
+    def file_of(self, request):
+        return request.path.partition(f"/{self.place}/")[2]
+
+    def put(self, name, content):
+        self._files[name] = content, 1_700_000_000 + next(_numbers)
+
+    def url(self):
+        return f"{self.address}/{self.place}"
 
 
 def _hash(content):

@@ -14,7 +14,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.codecs import cached_file, gunzipped
-from rollreg.sources.cache.entries import cache_entries, clear_cache
+from rollreg.sources.cache.entries import cache_entries, cache_folder, clear_cache
 from rollreg.support.locks import locked
 from tests.helpers import ROOT, cli, contents, python, sample
 
@@ -157,6 +157,19 @@ def test_it_is_listed_and_cleared_while_in_use(tmp_path, cache):
     assert (dataset[:]["observation"] == frames).all()
     assert (rr.open(replay)[:]["observation"] == frames).all()
     assert contents(replay) == before
+
+
+def test_in_a_shared_folder_each_user_has_a_private_cache(source, cache, monkeypatch):
+    cache.mkdir()
+    stat = Path.stat
+
+    def owned_by_another(path, **options):
+        found = list(stat(path, **options))
+        return os.stat_result([*found[:4], found[4] + (path == cache), *found[5:]])
+
+    monkeypatch.setattr(Path, "stat", owned_by_another)
+    assert (private := cache_folder()).parent == cache
+    assert private.stat().st_mode & 0o777 == 0o700
 
 
 def test_a_fallback_that_someone_else_made_is_not_used(source, tmp_path, monkeypatch):

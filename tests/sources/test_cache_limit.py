@@ -11,7 +11,7 @@ import pytest
 import rollreg as rr
 from rollreg.codecs import cached_file
 from rollreg.sources.cache.entries import cache_entries
-from rollreg.sources.cache.eviction import cache_limit
+from rollreg.sources.cache.eviction import cache_limit, reserve
 from tests.helpers import sample
 
 SIZE = 300_000
@@ -68,6 +68,18 @@ def test_an_entry_stays_while_another_process_has_it_mapped(make):
         other.kill()
     make("f")
     assert kept() == "def"
+
+
+def test_a_reservation_evicts_only_what_has_long_been_idle(make, cache):
+    for name in "abc":
+        make(name)
+    assert not reserve(cache, SIZE)
+    assert kept() == "abc"
+    for entry in cache_entries():
+        if entry.purpose != "c":
+            os.utime(entry.folder, (0, 0))
+    assert reserve(cache, SIZE)
+    assert len(kept()) == 2
 
 
 def test_a_dataset_larger_than_the_limit_reads(tmp_path, monkeypatch):

@@ -31,6 +31,19 @@ def test_a_public_dataset_opens_without_credentials_or_a_search_for_them(server,
     assert "the server has no such" in cli("info", f"{url}/nothing", code=1).stderr
 
 
+def test_a_replaced_file_and_a_wrong_range_are_refused(server):
+    url = server.upload({"big": bytes(1 << 20)}) + "/big"
+    old = rr.locate(url)
+    assert old.reader().read(0, 2) == bytes(2)
+    server.put("big", b"n" * (1 << 20))
+    with pytest.raises(rr.FetchError, match="has changed on the server"):
+        old.read_bytes()
+    assert rr.locate(url).reader().read(0, 2) == b"nn"
+    server.spoil = lambda file, span: "shift"
+    with pytest.raises(rr.FetchError, match="sent another range"):
+        rr.locate(url).reader().read(500_000, 2)
+
+
 def test_a_refusal_says_how_to_log_in(server):
     file = rr.locate(server.upload({"file": b"private"})) / "file"
     server.spoil = lambda file, span: 403

@@ -8,7 +8,6 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 import rollreg as rr
-from rollreg.sources.ranged import read_ranges
 from rollreg.sources.remote.hub import HubTree
 from rollreg.sources.remote.hub_listing import split_place
 from rollreg.testing import assert_same
@@ -72,7 +71,7 @@ def test_a_large_file_comes_in_pieces_or_in_one_request(hub, monkeypatch):
     noise = np.random.default_rng(0).bytes(20 * piece + 999)
     root = rr.locate(hub.upload({"ranges": noise, "whole": noise}))
     starts = [len(noise) - 4, 2 * piece + 5, 3 * piece - 9]
-    assert read_ranges(root / "ranges", starts, 4).tobytes() == b"".join(
+    assert (root / "ranges").read_ranges(starts, 4).tobytes() == b"".join(
         noise[start : start + 4] for start in starts
     )
     assert set(hub.downloads["ranges"]) == {

@@ -11,7 +11,6 @@ import pytest
 import rollreg as rr
 from rollreg.errors import ChangedFileError
 from rollreg.sources.changes import FileVersion
-from rollreg.sources.ranged import read_ranges, read_scattered
 from tests.damage import METHODS, zip_bytes
 
 CONTENT = np.random.default_rng(0).bytes(100_000)
@@ -52,22 +51,15 @@ def test_ranges_come_end_to_end_in_the_order_given(file, tmp_path, method):
         file = rr.locate(tmp_path / "a.zip/file")
     starts, sizes = [99_990, 7, 7, 100_000, 10, 60], [10, 3, 70_000, 0, 50, 1]
     expected = b"".join(CONTENT[at : at + size] for at, size in zip(starts, sizes, strict=True))
-    assert read_ranges(file, starts, sizes).tobytes() == expected
-    assert read_ranges(file, [4, 0], 2).tobytes() == CONTENT[4:6] + CONTENT[:2]
-    assert read_ranges(file, [], []).size == 0
-
-
-def test_ranges_of_several_files(file, tmp_path):
-    (tmp_path / "other").write_bytes(b"abcdef")
-    other = rr.locate(tmp_path / "other")
-    wanted = [(other, 4, 2), (file, 9, 5), (other, 0, 3), (other, 0, 0)]
-    assert read_scattered(wanted) == [b"ef", CONTENT[9:14], b"abc", b""]
+    assert file.read_ranges(starts, sizes).tobytes() == expected
+    assert file.read_ranges([4, 0], 2).tobytes() == CONTENT[4:6] + CONTENT[:2]
+    assert file.read_ranges([], []).size == 0
 
 
 @pytest.mark.parametrize(("start", "size"), [(-1, 1), (0, -1), (99_999, 2), (2**62, 2**62)])
 def test_a_range_outside_the_file_is_refused(file, start, size):
     with pytest.raises(rr.DataError, match="file: truncated or corrupt"):
-        read_ranges(file, [0, start], [1, size])
+        file.read_ranges([0, start], [1, size])
 
 
 def test_a_rewritten_file_is_noticed_within_a_second_and_from_then_on(file, wait):

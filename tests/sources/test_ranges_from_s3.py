@@ -14,7 +14,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.sources.cache.entries import cache_entries
-from rollreg.sources.ranged import fetch_ranges, is_on_disk, read_ranges, read_scattered
+from rollreg.sources.ranged import fetch_ranges
 from rollreg.sources.remote import signed_links
 from rollreg.sources.remote.partial_copy import BLOCK
 from rollreg.sources.remote.retries import requested_pause
@@ -45,7 +45,7 @@ def pauses(monkeypatch):
 
 def assert_reads(file, starts, size=100):
     expected = b"".join(NOISE[start : start + size] for start in starts)
-    assert read_ranges(file, starts, size).tobytes() == expected
+    assert file.read_ranges(starts, size).tobytes() == expected
 
 
 def by_link(request):
@@ -59,7 +59,7 @@ def test_only_the_ranges_are_fetched_all_at_once_and_only_once(server, file):
         assert_reads(file, APART)
     assert sorted(map(len, server.downloads["big"])) == [BLOCK] * 3 + [2 * BLOCK]
     assert sum(map(by_link, server.requests)) == len(APART)
-    assert not is_on_disk(file)
+    assert not file.is_on_disk
 
 
 def test_after_an_epoch_on_threads_the_file_is_local(server, file):
@@ -69,7 +69,7 @@ def test_after_an_epoch_on_threads_the_file_is_local(server, file):
         list(pool.map(lambda at: assert_reads(file, starts[at::41], 9999), range(41)))
     assert_no_byte_came_twice(server)
     assert len(server.downloads["big"]) < len(starts) / 5
-    assert is_on_disk(file)
+    assert file.is_on_disk
     server.reset()
     assert file.map() == NOISE
     assert not server.requests
@@ -87,19 +87,18 @@ def test_several_files_and_zips_are_fetched_together(server, tmp_path):
     at = APART[1]
     fetch_ranges([(big, [at], 9), (member, [at], 9)])
     server.reset()
-    wanted = [(member, at, 9), (big, at, 9)]
-    assert read_scattered(wanted) == [NOISE[at : at + 9], NOISE[::-1][at : at + 9]]
+    assert member.read_ranges([at], 9).tobytes() == NOISE[at : at + 9]
+    assert big.read_ranges([at], 9).tobytes() == NOISE[::-1][at : at + 9]
     assert not server.requests
 
 
 def test_forked_workers_fetch_each_byte_once_between_them(server, file):
     code = """
 import multiprocessing, sys, zlib, rollreg as rr
-from rollreg.sources.ranged import read_ranges
 file = rr.locate(sys.argv[1])
-read_ranges(file, [0, 3_000_000], 1)
+file.read_ranges([0, 3_000_000], 1)
 def checksum(first):
-    return zlib.crc32(read_ranges(file, range(first, 6_000_000, 600_000), 50_000))
+    return zlib.crc32(file.read_ranges(range(first, 6_000_000, 600_000), 50_000))
 with multiprocessing.get_context("fork").Pool(3) as pool:
     print(pool.map(checksum, [100_000] * 3) == [checksum(100_000)] * 3, checksum(100_000))
 """
@@ -127,8 +126,10 @@ def test_a_file_that_changes_between_batches_is_never_mixed(server, file):
     assert_reads(file, APART[:2])
     server.put("big", NOISE[::-1])
     with pytest.raises(rr.FetchError, match="has changed on the server"):
-        read_ranges(file, APART[2:], 100)
-    assert pickle.loads(pickle.dumps(file)).reader().read(0, 5) == NOISE[::-1][:5]
+        file.read_ranges(APART[2:], 100)
+    with pytest.raises(rr.FetchError, match="has changed on the server"):
+        pickle.loads(pickle.dumps(file)).reader().read(0, 5)
+    assert rr.locate(str(file)).reader().read(0, 5) == NOISE[::-1][:5]
 
 
 def test_a_store_that_refuses_links_is_read_without(server, file):

@@ -286,6 +286,14 @@ def test_a_file_that_changes_is_fetched_again_and_never_mixed(server):
     assert rr.locate(url).read_bytes() == NOISE[::-1]
 
 
+@pytest.mark.parametrize("starts", [[BLOCK], [BLOCK, 30 * BLOCK]])
+def test_another_range_than_was_asked_for_is_refused(server, starts):
+    file = rr.locate(server.upload({"big": NOISE})) / "big"
+    server.spoil = lambda file, span: "shift"
+    with pytest.raises(rr.FetchError, match="sent another range"):
+        file.read_ranges(starts, 9)
+
+
 def test_a_cleared_cache_is_filled_again(server):
     with (rr.locate(server.upload({"big": NOISE})) / "big").reader() as file:
         start = file.map(0, 10)

@@ -25,9 +25,7 @@ class Claims:
 
     def __init__(self, cache: Path) -> None:
         # Closing any descriptor of the file would end all of the process's locks on it.
-        self._descriptor = os.open(cache / "claims", os.O_RDWR | os.O_CREAT, 0o666)
-        with suppress(OSError):  # The users who share a cache all lock this file.
-            os.fchmod(self._descriptor, 0o666)
+        self._descriptor = os.open(cache / "claims", os.O_RDWR | os.O_CREAT, 0o600)
         weakref.finalize(self, os.close, self._descriptor)
         self._taken: list[tuple[int, int]] = []
         self._changed = threading.Condition()

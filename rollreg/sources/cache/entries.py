@@ -26,7 +26,8 @@ from rollreg.sources.cache.eviction import (
     remove_entry,
 )
 from rollreg.sources.cache.holds import held
-from rollreg.sources.source import Source
+from rollreg.sources.credentials import without_credentials
+from rollreg.sources.source import Source, variant_of
 from rollreg.support.digest import digest
 from rollreg.support.durable import sync
 from rollreg.support.locks import locked
@@ -45,20 +46,28 @@ class CacheEntry:
 
 
 def cache_folder() -> Path:
-    """Return `ROLLREG_CACHE` or the user's cache folder, or a temporary one if it is read-only."""
-    folder = Path(os.environ.get("ROLLREG_CACHE") or platformdirs.user_cache_dir("rollreg"))
+    """Return the folder of this user's cache, which is made if need be.
+
+    That is `ROLLREG_CACHE` or the platform's default. If another user owns it, it is a private
+    folder within; and if it is read-only, a private folder among the temporary files.
+    """
+    chosen = os.environ.get("ROLLREG_CACHE")
+    folder = Path(chosen or platformdirs.user_cache_dir("rollreg"))
+    places = [Path(tempfile.gettempdir())]
     with suppress(OSError, RuntimeError):  # The second is for a user who has no home.
         folder = folder.expanduser().absolute()
-        if os.access(f"{folder}/.", os.W_OK):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if status.st_uid == os.getuid() and os.access(folder, os.W_OK):
+            if not chosen and status.st_mode & 0o077:  # Before 0.3, entries were open to all.
+                folder.chmod(0o700)
             return folder
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder
-    fallback = Path(tempfile.gettempdir()) / f"rollreg-cache-{os.getuid()}"
-    with suppress(OSError):
-        fallback.mkdir(mode=0o700, exist_ok=True)
-        if fallback.lstat().st_uid == os.getuid():
-            return fallback
+        places.insert(0, folder)
+    for private in (place / f"rollreg-cache-{os.getuid()}" for place in places):
+        with suppress(OSError):
+            private.mkdir(mode=0o700, exist_ok=True)
+            if private.lstat().st_uid == os.getuid():
+                return private
     raise OutputError(f"cannot write to the cache {folder}: set ROLLREG_CACHE to another folder")
 
 
@@ -69,16 +78,18 @@ class CacheKey(NamedTuple):
         source: The path or URL of what it is made from.
         stamp: The version of that. An entry keeps only one version.
         purpose: What it is.
+        variant: Distinguishes URLs that differ only in what `source` hides.
     """
 
     source: str
     stamp: str
     purpose: str
+    variant: str = ""
 
     @classmethod
     def of(cls, source: Source, purpose: str) -> CacheKey:
         """Return the key of a file that is made from the present version of `source`."""
-        return cls(str(source), source.stamp(), purpose)
+        return cls(str(source), source.stamp(), purpose, variant_of(source))
 
     def path(self) -> Path:
         """Return where the file belongs. It may not exist."""
@@ -88,8 +99,10 @@ class CacheKey(NamedTuple):
     def updating(self, path: Path) -> Iterator[None]:
         """Lock the entry that holds `path`, and drop what it has for other versions."""
         with writing_to_cache(path), locked(path.parent / "lock", wait=True):
+            path.parent.chmod(0o700)  # The source may be private.
             about = {"source": self.source, "purpose": self.purpose}
             if _about(path.parent) != about:
+                (path.parent / "about.json").touch(0o600)
                 (path.parent / "about.json").write_text(json.dumps(about))
             for other in path.parent.iterdir():
                 if other.stem not in ("lock", "about", path.stem):
@@ -108,8 +121,9 @@ class CacheKey(NamedTuple):
                     draft = path.with_suffix(".draft")
                     try:
                         build(draft)
+                        draft.chmod(0o600)
                         sync(draft)
-                        let_go()
+                        release_handed_out()
                         make_room(path.parent.parent, draft.stat().st_size, written=True)
                         draft.rename(path)
                     finally:
@@ -120,7 +134,8 @@ class CacheKey(NamedTuple):
 @lru_cache(maxsize=4096)  # Each read of a remote file asks.
 def _path_of(key: CacheKey, *settings: str | None) -> Path:
     """Return a key's path. `settings` are the variables that `cache_folder` goes by."""
-    return cache_folder() / f"v1-{digest(key.source, key.purpose)}/{digest(key.stamp)}.data"
+    entry = digest(key.source + key.variant, key.purpose)
+    return cache_folder() / f"v1-{entry}/{digest(key.stamp)}.data"
 
 
 def cache_path(source: Source, purpose: str) -> Path:
@@ -152,7 +167,7 @@ def handed_out(path: Path) -> Path:
     return path
 
 
-def let_go() -> None:
+def release_handed_out() -> None:
     """End the hold of `handed_out`, before making room for the next file."""
     _last_handed_out.path = None
 
@@ -176,7 +191,7 @@ def writing_to_cache(path: Path) -> Iterator[None]:
 def _about(folder: Path) -> dict[str, str]:
     try:
         return dict(json.loads((folder / "about.json").read_bytes()))
-    except (OSError, ValueError):  # Its maker was killed, or has only begun.
+    except (OSError, ValueError):  # The process that builds it was killed, or has just begun.
         return {"source": "unknown", "purpose": "unfinished"}
 
 
@@ -184,7 +199,9 @@ def cache_entries() -> list[CacheEntry]:
     """Return all that the cache holds."""
     abouts = {folder: _about(folder) for folder in entry_folders(cache_folder())}
     return [
-        CacheEntry(folder, about["source"], about["purpose"], entry_size(folder))
+        CacheEntry(
+            folder, without_credentials(about["source"]), about["purpose"], entry_size(folder)
+        )
         for folder, about in abouts.items()
     ]
 

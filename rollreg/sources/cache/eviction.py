@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
+import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from rollreg.errors import UsageError
 from rollreg.sources.cache.holds import ENTRY_NAME, is_held
@@ -17,6 +21,7 @@ from rollreg.support.locks import BusyError, locked
 TALLY = "tally"
 _TALLY_UNIT = 1 << 14
 _SHARE_KEPT = 0.9  # Evicting a little more than is needed puts off the next measuring.
+_IDLE_SECONDS = 3600
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgtp])(i?))?b?", re.IGNORECASE)
 
 
@@ -50,17 +55,14 @@ def make_room(cache: Path, size: int, *, written: bool = False) -> None:
         size: How much is added.
         written: Whether it is there already.
     """
-    if not (cache / TALLY).exists():  # The default limit depends on it.
-        with suppress(OSError), open(cache / TALLY, "xb") as new:
-            there = sum(map(entry_size, entry_folders(cache))) - size * written
-            new.truncate(max(0, there) // _TALLY_UNIT)
+    _start_tally(cache, size if written else 0)
     limit, coming = cache_limit(cache), 0 if written else size
     target = int(limit * _SHARE_KEPT)
     with ExitStack() as stack:
         try:
-            tally = stack.enter_context(open(cache / TALLY, "ab", buffering=0))
+            tally = stack.enter_context(_open_tally(cache, "ab"))
             tally.write(bytes(size // _TALLY_UNIT + 1))
-        except OSError:  # The disk is full, or the tally is another user's.
+        except OSError:  # The disk is full.
             _evict(cache, target - coming)
             return
         if tally.tell() * _TALLY_UNIT > limit:
@@ -72,15 +74,52 @@ def make_room(cache: Path, size: int, *, written: bool = False) -> None:
             tally.truncate(min(used, target) // _TALLY_UNIT + 1 + added_meanwhile)
 
 
-def _evict(cache: Path, target: int) -> int:
-    """Shrink the cache to `target` bytes as far as possible, and return its size."""
+def reserve(cache: Path, size: int) -> bool:
+    """Count `size` more bytes in the cache if they fit its limit, and return whether they do.
+
+    This is for data that can be done without. It evicts only entries that have been idle for an
+    hour, and returns False for a disk that is full or read-only. A refusal measures the cache, so
+    do not ask again at once.
+    """
+    try:
+        _start_tally(cache, 0)
+        limit = cache_limit(cache)
+        with _open_tally(cache, "ab") as tally:
+            if tally.tell() * _TALLY_UNIT + size > limit:
+                before = tally.tell()
+                used = _evict(cache, int(limit * _SHARE_KEPT) - size, _IDLE_SECONDS)
+                added_meanwhile = max(0, os.fstat(tally.fileno()).st_size - before)
+                # What others have reserved but not yet written is not on disk to be measured.
+                if used + size > limit * _SHARE_KEPT:
+                    return False
+                tally.truncate(used // _TALLY_UNIT + 1 + added_meanwhile)
+            tally.write(bytes(size // _TALLY_UNIT + 1))
+    except OSError:
+        return False
+    return True
+
+
+def _open_tally(cache: Path, mode: str) -> IO[bytes]:
+    return open(cache / TALLY, mode, buffering=0, opener=partial(os.open, mode=0o600))
+
+
+def _start_tally(cache: Path, uncounted: int) -> None:
+    """Make the tally if there is none, leaving out some bytes that are about to be added to it."""
+    if not (cache / TALLY).exists():
+        with suppress(OSError), _open_tally(cache, "xb") as new:
+            there = sum(map(entry_size, entry_folders(cache))) - uncounted
+            new.truncate(max(0, there) // _TALLY_UNIT)
+
+
+def _evict(cache: Path, target: int, idle_seconds: float = -math.inf) -> int:
+    """Delete entries that have been idle so long, down to `target` bytes. Return the size left."""
     entries = []
     for folder in entry_folders(cache):
         with suppress(FileNotFoundError):
-            entries.append((folder.stat().st_mtime_ns, entry_size(folder), folder))
+            entries.append((folder.stat().st_mtime, entry_size(folder), folder))
     used = sum(size for _, size, _ in entries)
-    for _, size, folder in sorted(entries):
-        if used <= target:
+    for last_use, size, folder in sorted(entries):
+        if used <= target or time.time() - last_use < idle_seconds:
             break
         with suppress(PermissionError):  # It is another user's.
             if remove_entry(folder, even_in_use=False):
@@ -105,7 +144,7 @@ def remove_entry(folder: Path, *, even_in_use: bool) -> bool:
     with suppress(BusyError), locked(folder / "lock", wait=False), ExitStack() as stack:
         if not even_in_use and _is_in_use(folder, stack):
             return False
-        # The lock goes last, since the next process moves in as soon as it is gone.
+        # The lock goes last, since another process may take a new one as soon as it is gone.
         for file in sorted(folder.iterdir(), key=lambda file: file.name == "lock"):
             file.unlink()
         with suppress(OSError):
@@ -116,5 +155,5 @@ def remove_entry(folder: Path, *, even_in_use: bool) -> bool:
 
 def _is_in_use(folder: Path, keep_out: ExitStack) -> bool:
     """Return whether a file of an entry is held. If not, none can be until `keep_out` ends."""
-    files = [path for path in folder.iterdir() if path.suffix in (".data", ".blocks")]
+    files = [path for path in folder.iterdir() if path.name != "lock"]
     return any(is_held(keep_out.enter_context(path.open("r+b")).fileno()) for path in files)

@@ -19,7 +19,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from typing import NamedTuple
 
 _MOST_CONNECTIONS = 256
-_SECONDS_OF_SILENCE = 15
+_TIMEOUT_SECONDS = 15
 
 
 class Host(NamedTuple):
@@ -115,8 +115,8 @@ def _receive(connection: HTTPConnection, start: int, stop: int) -> Answer | None
 
 def _unopened(host: Host) -> HTTPConnection:
     if host.scheme == "http":
-        return HTTPConnection(host.address, timeout=_SECONDS_OF_SILENCE)
-    return HTTPSConnection(host.address, timeout=_SECONDS_OF_SILENCE, context=_tls())
+        return HTTPConnection(host.address, timeout=_TIMEOUT_SECONDS)
+    return HTTPSConnection(host.address, timeout=_TIMEOUT_SECONDS, context=_tls())
 
 
 @cache

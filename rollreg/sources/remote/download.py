@@ -14,7 +14,7 @@ import numpy as np
 
 from rollreg.errors import MissingFileError
 from rollreg.sources.cache.claims import claims_in
-from rollreg.sources.cache.entries import CacheKey, handed_out, let_go, writing_to_cache
+from rollreg.sources.cache.entries import CacheKey, handed_out, release_handed_out, writing_to_cache
 from rollreg.sources.cache.eviction import make_room
 from rollreg.sources.cache.holds import held, hold
 from rollreg.sources.files import Bytes, LocalReader, Offsets, RangeReader
@@ -44,8 +44,11 @@ class Download(RangeReader):
 
     def __init__(self, server: Server, path: str) -> None:
         source = Source(server, path)
-        super().__init__(str(source), source.size)
-        self._server, self._path = server, path
+        if (status := server.status(path)) is None:
+            raise MissingFileError("missing: no such file or folder", source)
+        super().__init__(str(source), status.size)
+        self._server, self._path, self._status = server, path, status
+        self._piece, self._largest_request = server.request_sizes(path)
         self._key = CacheKey.of(source, "download")
         self._whole = self._key.path()
         self._blocks = -(-self.size // BLOCK)
@@ -55,7 +58,7 @@ class Download(RangeReader):
         with writing_to_cache(self._whole):
             while not (path := held(self._whole)):
                 if copy := self._open_copy():
-                    let_go()
+                    release_handed_out()
                     with closing(copy):
                         self._fill_and_hold(copy, (0, self._blocks))
                         copy.finish()
@@ -64,7 +67,7 @@ class Download(RangeReader):
     def close(self) -> None:
         """Do nothing, since nothing is open."""
 
-    def is_complete(self) -> bool:
+    def _is_complete(self) -> bool:
         """Return whether the cache has the whole file."""
         return os.access(self._whole, os.F_OK)
 
@@ -106,7 +109,7 @@ class Download(RangeReader):
     ) -> T:
         """Open the cache's copy, and call the function that suits its state."""
         while True:
-            if self.is_complete():
+            if self._is_complete():
                 with suppress(MissingFileError), LocalReader(self._whole, self.name) as whole:
                     return from_whole(whole)
             if copy := self._open_copy():
@@ -159,7 +162,7 @@ class Download(RangeReader):
 
     def _read_ahead(self, copy: PartialCopy, first: int, stop: int) -> Run:
         """Lengthen a run, so that requests double in size while a file is read in order."""
-        if self._server.piece > BLOCK or not (gaps := copy.missing(first, stop)):
+        if self._piece > BLOCK or not (gaps := copy.missing(first, stop)):
             return first, stop
         gap = gaps[0][0]
         furthest = max(0, gap - _LARGEST_READ_AHEAD // BLOCK)
@@ -171,8 +174,8 @@ class Download(RangeReader):
 
         The last piece includes what is left over, so that none is short.
         """
-        piece, most = self._server.piece // BLOCK, self._server.largest_request // BLOCK
-        last = max(0, self.size // self._server.piece - 1) * piece if piece > 1 else self._blocks
+        piece, most = self._piece // BLOCK, self._largest_request // BLOCK
+        last = max(0, self.size // self._piece - 1) * piece if piece > 1 else self._blocks
         wide: list[Run] = []
         for first, stop in runs:
             first = min(first // piece * piece, last)
@@ -198,7 +201,7 @@ def prefetch(wanted: Sequence[tuple[Download, Offsets, Offsets]]) -> None:
     """Fetch what the cache lacks of ranges (starts, sizes) of several files, all at once."""
     runs = []
     for file, starts, sizes in wanted:
-        if not file.is_complete():
+        if not file._is_complete():
             with file._borrowed(None) as copy:
                 if copy is None:
                     continue
@@ -262,8 +265,9 @@ def _fetch_claimed(
     for file in runs:
         with file._borrowed(open_copy) as copy:
             gaps = [gap for run in runs[file] for gap in copy.missing(*run)] if copy else []
+        about = file._path, file.name, file._status
         by_server[file._server] += [
-            Transfer(file._path, first * BLOCK, min(stop * BLOCK, file.size), partial(store, file))
+            Transfer(*about, first * BLOCK, min(stop * BLOCK, file.size), partial(store, file))
             for first, stop in gaps
         ]
     for server, transfers in by_server.items():

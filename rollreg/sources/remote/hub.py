@@ -23,7 +23,7 @@ from rollreg.sources.remote.hub_listing import (
     save_listing,
     split_place,
 )
-from rollreg.sources.remote.transfers import Transfer
+from rollreg.sources.remote.transfers import WHOLE_FILE, Transfer
 from rollreg.sources.remote.tree import RemoteTree
 from rollreg.sources.tree import Status
 from rollreg.support.durable import write_atomically
@@ -52,8 +52,9 @@ class HubTree(RemoteTree):
         default_factory=dict, compare=False, repr=False
     )
 
+    login_advice = "Log in with `hf auth login`, and accept the dataset's terms if it has any"
     piece = 32 << 20
-    largest_request = 1 << 50
+    largest_request = WHOLE_FILE
 
     def status(self, path: str) -> Status | None:
         if path not in self._known:
@@ -165,13 +166,14 @@ class HubTree(RemoteTree):
 
         def stream() -> None:
             headers = hub.utils.build_hf_headers(token=api.token) | {
-                "Range": f"bytes={transfer.start}-{transfer.stop - 1}",
+                "Range": transfer.range_header,
                 "Accept-Encoding": "identity",
             }
             with _get(hub, url, headers) as (answer, chunks):
                 hub.utils.hf_raise_for_status(answer)
-                if transfer.start and answer.status_code != 206:
-                    raise FetchError(f"{self.describe(transfer.path)}: the server sends no ranges")
+                # The URL names a commit, so the version cannot change.
+                is_range = answer.status_code == 206
+                transfer.begin(answer.headers.get("Content-Range", "none") if is_range else None)
                 for chunk in chunks:
                     if not transfer.remaining:
                         break
@@ -181,7 +183,8 @@ class HubTree(RemoteTree):
         self._retrying(transfer.path, stream)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HubTree, (self.scheme, {}, {}, dict(self._commits), set(self._listed))
+        pinned = dict(self._commits), set(self._listed)
+        return HubTree, (self.scheme, self.credentials, {}, {}, {}, *pinned)
 
 
 def _api() -> Any:

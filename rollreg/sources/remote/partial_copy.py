@@ -37,9 +37,9 @@ class PartialCopy:
         self._key, self._whole, self._size, self._blocks = key, whole, size, -(-size // BLOCK)
         stem, flags = str(whole).removesuffix(".data"), os.O_RDWR | (os.O_CREAT if create else 0)
         with ExitStack() as on_failure:
-            self.descriptor = os.open(f"{stem}.blocks", flags, 0o666)
+            self.descriptor = os.open(f"{stem}.blocks", flags, 0o600)
             on_failure.callback(os.close, self.descriptor)
-            self._checksums = os.open(f"{stem}.checksums", flags, 0o666)
+            self._checksums = os.open(f"{stem}.checksums", flags, 0o600)
             on_failure.callback(os.close, self._checksums)
             length = (self._blocks + 1) * _CHECKSUM  # An empty file cannot be mapped.
             for descriptor, needed in ((self.descriptor, size), (self._checksums, length)):

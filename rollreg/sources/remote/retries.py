@@ -1,4 +1,4 @@
-"""Asking a server again after a passing failure, and saying what went wrong after a lasting one."""
+"""Retrying a request after a transient failure, and explaining a permanent one."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from rollreg.errors import (
     causes,
     http_status,
 )
+from rollreg.sources.credentials import has_credentials, without_credentials
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ _CHANGED = 412
 
 
 def with_retries(url: str, request: Callable[[], T], login: str) -> T:
-    """Make a request, and repeat it with growing pauses while its failure may pass.
+    """Make a request, and repeat it with growing pauses while its failure is transient.
 
     Args:
         url: What is asked for, as errors name it.
@@ -47,16 +48,18 @@ def with_retries(url: str, request: Callable[[], T], login: str) -> T:
             raise
         except Exception as error:  # Each store's client has errors of its own.
             status = _status(error)
+            # A traceback shows the causes too, and clients put the whole URL in their messages.
+            cause = None if any(has_credentials(str(link)) for link in causes(error)) else error
             if status in MISSING_STATUSES:
-                raise MissingFileError("missing: the server has no such file", url) from error
+                raise MissingFileError("missing: the server has no such file", url) from cause
             if status == _CHANGED:
-                raise changed_on_server(url) from error
-            pause = next(pauses, None) if may_pass(status) else None
-            asked = max(requested_pause(_headers(cause)) for cause in causes(error))
+                raise changed_on_server(url) from cause
+            pause = next(pauses, None) if is_transient(status) else None
+            asked = max(requested_pause(_headers(link)) for link in causes(error))
             if pause is None or asked > LONGEST_PAUSE:
                 advice = login if status in (401, 403) else "Try again: what has arrived is kept"
-                raise FetchError(f"{url} cannot be fetched ({_cause(error)}). {advice}") from error
-            # Chance keeps the workers of a job from all coming back at the same moment.
+                raise FetchError(f"{url} cannot be fetched ({_reason(error)}). {advice}") from cause
+            # Jitter keeps the workers of a job from all retrying at the same moment.
             time.sleep(asked + pause * random.SystemRandom().uniform(0.75, 1))
 
 
@@ -65,7 +68,7 @@ def changed_on_server(url: str) -> FetchError:
     return FetchError(f"{url} has changed on the server: open the dataset again")
 
 
-def may_pass(status: int | None) -> bool:
+def is_transient(status: int | None) -> bool:
     """Return whether a failure with this HTTP status, or with none, is worth another attempt."""
     return status is None or status in (408, 425, 429) or status >= 500
 
@@ -105,6 +108,6 @@ def _headers(error: BaseException) -> Mapping[str, str]:
     return getattr(error if response is None else response, "headers", None) or {}
 
 
-def _cause(error: Exception) -> str:
+def _reason(error: Exception) -> str:
     shown = (error.__cause__ or error) if isinstance(error, FileNotFoundError) else error
-    return " ".join(f"{type(shown).__name__}: {shown}".split())
+    return " ".join(without_credentials(f"{type(shown).__name__}: {shown}").split())

@@ -11,15 +11,14 @@ from __future__ import annotations
 import time
 import urllib.request
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
 from rollreg.sources.remote.connections import Host, get_ranges
-from rollreg.sources.remote.retries import LONGEST_PAUSE, may_pass, requested_pause
+from rollreg.sources.remote.retries import LONGEST_PAUSE, is_transient, requested_pause
 from rollreg.sources.remote.transfers import Transfer
-from rollreg.sources.tree import Status
 
 _LARGEST_RANGE = 1 << 20
 _SECONDS_KEPT = 300  # botocore renews temporary credentials ten minutes before they expire.
@@ -70,16 +69,8 @@ def _signer(fs: Any, identity: int) -> Any:
     return type(fs)(*fs.storage_args, skip_instance_cache=True, **fs.storage_options | options)
 
 
-def fetch_by_links(
-    fs: Any, transfers: Sequence[Transfer], status: Callable[[str], Status | None]
-) -> None:
-    """Try the small ones among some transfers, all at once. Those that fail stay undone.
-
-    Args:
-        fs: The s3fs client.
-        transfers: What to fetch.
-        status: Gives the version of a file that is wanted.
-    """
+def fetch_by_links(fs: Any, transfers: Sequence[Transfer]) -> None:
+    """Try the small transfers all at once, with an s3fs client. Those that fail stay undone."""
     links = _links(fs, id(fs), int(time.time() // _SECONDS_KEPT))
     by_host = defaultdict(list)
     for transfer in transfers:
@@ -95,10 +86,11 @@ def fetch_by_links(
         for (transfer, _), answer in zip(wanted, answers, strict=True):
             if answer is None:
                 continue
-            head, version = answer.head, status(transfer.path)
-            if answer.body and version and version.stamp.endswith(head.headers.get("ETag", "")):
+            head = answer.head
+            if answer.body:
+                transfer.begin(head.headers["Content-Range"], head.headers.get("ETag"))
                 transfer.receive(answer.body)
-            elif may_pass(head.status):
+            elif is_transient(head.status):
                 pause = max(pause, requested_pause(dict(head.headers)))
             else:
                 links.unusable.add(host)

@@ -90,8 +90,8 @@ class Lookalikes:
 def _inflate(compressed: memoryview, size: int, crc: int) -> Bytes:
     """Inflate a member, and raise a `DeflateError` unless it has this size and CRC.
 
-    Dressed as gzip, it is checked in the same call. That lets go of the GIL once and not twice,
-    and getting it back from another thread takes longer than inflating a small member.
+    Wrapped as gzip, it is checked in the same call. That releases the GIL once and not twice,
+    and reacquiring it from another thread takes longer than inflating a small member.
     """
     gzipped = b"".join((_GZIP_HEADER, compressed, _GZIP_TRAILER.pack(crc, size)))
     data: Bytes = deflate.gzip_decompress(gzipped, size)

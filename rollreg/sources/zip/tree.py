@@ -17,7 +17,7 @@ from rollreg.sources.cache.entries import cached_file
 from rollreg.sources.changes import FileVersion
 from rollreg.sources.files import LocalReader, RangeReader, SliceReader
 from rollreg.sources.inflate import CHUNK
-from rollreg.sources.source import Source
+from rollreg.sources.source import Source, variant_of
 from rollreg.sources.tree import Status, Tree
 from rollreg.sources.zip.directory import (
     Directory,
@@ -161,9 +161,13 @@ class ZipTree(Tree):
     def describe(self, path: str) -> str:
         return f"{self.archive}/{path}" if path else str(self.archive)
 
+    def variant(self, path: str) -> str:
+        return variant_of(self.archive)
+
     def status(self, path: str) -> Status | None:
         if entry := self._index.entry(path):
-            return Status(False, entry.size, f"{entry.size}-{entry.crc}")
+            changed_ns = self._opened[0]._changed_ns
+            return Status(False, entry.size, f"{entry.size}-{entry.crc}", changed_ns=changed_ns)
         return Status(True) if self._index.is_folder(path) else None
 
     def names(self, path: str) -> Iterator[str]:
