@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from pathlib import Path
@@ -13,11 +14,11 @@ from rollreg.conversion.planning import as_splits, forecast
 from rollreg.conversion.report import Report
 from rollreg.conversion.runner import Conversion
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import DataError, Fault, OutputError, UsageError, WrongTypeError
+from rollreg.errors import DataError, Fault, OutputError, RollregWarning, UsageError, WrongTypeError
 from rollreg.formats.format import Format
 from rollreg.formats.options import require_options
 from rollreg.formats.registry import Registry, resolve
-from rollreg.inspection.checking import find_faults
+from rollreg.inspection.checking import check_source
 from rollreg.sources.locating import Location
 from rollreg.support.folders import new_folder
 from rollreg.support.names import unknown_name
@@ -94,8 +95,9 @@ def check(
     Args:
         source: A path, a URL or a dataset's name.
         format: The format's name. By default it is told from the files.
-        deep: Also read all the data, to find wrong checksums, NaN and infinity. Tokens that
-            a field `<name>_mask` leaves out may hold anything.
+        deep: Also read all the data, to find wrong checksums, NaN and infinity. Values for
+            which a field `<name>_mask` or `<name>_present` is false may be anything. A sensor that
+            is NaN in every step is no fault, and gives one warning.
         executor: Checks the episodes, such as Dask's `client.get_executor()`. Its workers need the
             source at the same path. By default, a thread for each CPU does.
         **options: The reader's options, and `split` to check only one.
@@ -120,7 +122,10 @@ def check(
         resolved = resolve(default_registry, source, format, options)
     except DataError as error:
         return error.faults
-    return find_faults(resolved, deep, executor)
+    found = check_source(resolved, deep, executor)
+    for note in found.notes:
+        warnings.warn(note, RollregWarning, stacklevel=2)
+    return list(found.faults)
 
 
 def convert(

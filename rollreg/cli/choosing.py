@@ -1,41 +1,20 @@
 """Choosing episodes on the command line: by position, by id and by instruction."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
+from rollreg.cli.episode_ids import Choice, EpisodeNames, Sources
 from rollreg.cli.output import tell
-from rollreg.codecs.tables import read_text
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, UsageError
-from rollreg.sources.locating import locate
+from rollreg.roles.mapping import Roles
 from rollreg.support.names import abridged, suggestion
 from rollreg.support.threads import ordered_map
 
-# The names of fields and of metadata under which the formats keep an instruction.
-_INSTRUCTION = re.compile(r"(.*[/._])?(tasks?|instruction(_\d)?|prompt)")
-
-
-class Choice(NamedTuple):
-    """One episode of one source.
-
-    Attributes:
-        source: The source's name, which is empty if it is the only one.
-        position: Where the episode stands in that source's split.
-        id: The episode's id in the output.
-    """
-
-    source: str
-    position: int
-    id: str
-
 
 def choose_episodes(
-    splits: Mapping[str | None, Mapping[str, Dataset]],
-    positions: Sequence[str],
-    dropped: Sequence[str],
-    tasks: Sequence[str],
+    splits: Sources, positions: Sequence[str], dropped: Sequence[str], tasks: Sequence[str]
 ) -> dict[str | None, list[Choice]]:
     """Return the episodes to write in each split. A split that has none left is left out.
 
@@ -45,12 +24,15 @@ def choose_episodes(
         dropped: The values of `--drop-episodes`.
         tasks: The values of `--task`.
     """
-    chosen = {split: list(_all_episodes(sources)) for split, sources in splits.items()}
-    unwanted = _episodes_to_drop(dropped, chosen)
-    for split, own in chosen.items():
+    unwanted = EpisodeNames(splits).find(dropped) if dropped else set()
+    chosen = {}
+    for split, sources in splits.items():
+        own = [
+            Choice(split, n, i) for n, data in sources.items() for i in range(len(data.episodes))
+        ]
         if positions:
             own = [own[position] for position in parse_positions(positions, len(own))]
-        chosen[split] = [choice for choice in own if (split, choice.id) not in unwanted]
+        chosen[split] = [choice for choice in own if choice not in unwanted]
     if tasks:
         chosen = _with_tasks(splits, chosen, {task.strip() for task in tasks})
     if not any(chosen.values()):
@@ -79,50 +61,8 @@ def parse_positions(choices: Sequence[str], count: int) -> list[int]:
     return list(dict.fromkeys(positions))
 
 
-def _all_episodes(sources: Mapping[str, Dataset]) -> Iterator[Choice]:
-    for name, dataset in sources.items():
-        for position, episode in enumerate(dataset.episodes):
-            yield Choice(name, position, f"{name}/{episode.id}" if name else episode.id)
-
-
-def _episodes_to_drop(
-    values: Sequence[str], episodes: Mapping[str | None, Sequence[Choice]]
-) -> set[tuple[str | None, str]]:
-    """Return the (split, id) of each episode that `--drop-episodes` names."""
-    meanings: dict[str, set[tuple[str | None, str]]] = {}
-    for split, own in episodes.items() if values else ():
-        for choice in own:
-            for name in [choice.id] if split is None else [choice.id, f"{split}:{choice.id}"]:
-                meanings.setdefault(name, set()).add((split, choice.id))
-    names = [name for value in values for name in _listed_ids(value, meanings)]
-    if unknown := [name for name in names if name not in meanings]:
-        longer = (name for name in meanings if name.endswith(f"/{unknown[0]}"))
-        raise UsageError(
-            f"--drop-episodes: no episode has the id {abridged(map(repr, unknown))}."
-            f"{suggestion(next(longer, unknown[0]), meanings)} The ids are {abridged(meanings)}"
-        )
-    if repeated := [name for name in names if len(meanings[name]) > 1]:
-        tell(
-            f"Note: several splits have the ids {abridged(repeated)}, and each loses them. "
-            "SPLIT:ID names the episode of one split"
-        )
-    return set().union(*(meanings[name] for name in names))
-
-
-def _listed_ids(value: str, known: Collection[str]) -> Iterator[str]:
-    """Yield the ids in `A,B`, or in the lines of `@file`. A known id may hold a comma itself."""
-    in_file = value.startswith("@") and value not in known
-    if not value.strip(", "):  # Often an unset shell variable.
-        raise UsageError("--drop-episodes: the list is empty")
-    for line in read_text(locate(value[1:])).splitlines() if in_file else [value]:
-        if line.strip() in known:
-            yield line.strip()
-        elif not line.lstrip().startswith("#"):
-            yield from filter(None, (name.strip(' \t"') for name in line.split(",")))
-
-
 def _with_tasks(
-    splits: Mapping[str | None, Mapping[str, Dataset]],
+    splits: Sources,
     chosen: Mapping[str | None, Sequence[Choice]],
     tasks: set[str],
 ) -> dict[str | None, list[Choice]]:
@@ -150,11 +90,16 @@ def _instructions(dataset: Dataset, position: int) -> set[str] | None:
     """Return the instructions of an episode's steps and metadata, or None if it cannot be read."""
     episode = dataset.episodes[position]
     texts = [name for name, spec in dataset.specs.items() if spec.kind == "text"]
-    fields = [name for name in texts if _INSTRUCTION.fullmatch(name)] or texts
+    fields = [n for n in texts if dataset.roles.get(n) == "instruction" or _is_instruction(n)]
     with suppress(DataError):  # The conversion reports the episode, or skips it if asked to.
-        values = [text for steps in episode.read(fields).values() for text in steps.flat]
+        values = [text for steps in episode.read(fields or texts).values() for text in steps.flat]
         for key, value in {**dataset.meta, **episode.meta}.items():
-            if _INSTRUCTION.fullmatch(str(key)) and (key in episode.meta or isinstance(value, str)):
+            if _is_instruction(key) and (key in episode.meta or isinstance(value, str)):
                 values += value if isinstance(value, list | tuple) else [value]
         return {value.strip() for value in values if isinstance(value, str)} - {""}
     return None
+
+
+def _is_instruction(name: object) -> bool:
+    """Return whether a name is usual for an instruction, or for a numbered paraphrase of one."""
+    return Roles.usual(str(name).rstrip("_0123456789")) == "instruction"

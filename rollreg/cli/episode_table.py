@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from rollreg.cli.episode_ids import Choice, EpisodeNames
 from rollreg.cli.output import say, say_table, tell
+from rollreg.dataset.dataset import Dataset
 from rollreg.support.text import printable
 
 Rows = Sequence[Mapping[str, Any]]
@@ -38,11 +40,13 @@ def say_episode_table(rows: Rows) -> None:
         )
 
 
-def say_marked_ids(rows: Rows) -> None:
-    """Print the id of each marked episode on a line, as `convert --drop-episodes @file` reads."""
-    for row in rows:
+def say_marked_ids(rows: Rows, dataset: Dataset, has_other_splits: bool) -> None:
+    """Print a name for each marked episode on a line, as `convert --drop-episodes @file` reads."""
+    names = EpisodeNames({None: {"": dataset}})
+    split = f"{dataset.origin.options['split']}:" if dataset.origin and has_other_splits else ""
+    for position, row in enumerate(rows):
         if row["marks"]:
-            say(row["id"])
+            say(split + names.name_of(Choice(None, "", position)).removeprefix(split))
 
 
 def say_episode_csv(rows: Rows) -> None:

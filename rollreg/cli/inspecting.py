@@ -1,6 +1,6 @@
 """Commands that describe a source: `info`, `check` and `stats`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,29 +10,49 @@ import numpy as np
 from rollreg import api
 from rollreg.cli.cluster import executor_at, scheduler_option
 from rollreg.cli.episode_table import say_episode_csv, say_episode_table, say_marked_ids
-from rollreg.cli.options import fields_option, json_option, reader_options
+from rollreg.cli.options import fields_option, json_option, reader_options, role_options
 from rollreg.cli.output import say, say_json, say_table, tell
 from rollreg.conversion.planning import values_size
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import UsageError
+from rollreg.errors import DataError, FaultList, UsageError
 from rollreg.formats.registry import resolve
 from rollreg.formats.writer import Plan
+from rollreg.inspection.checking import Findings, check_source
 from rollreg.inspection.statistics import stats as statistics
 from rollreg.inspection.statistics.episodes import episode_stats
+from rollreg.roles.vocabulary import Alignment
+from rollreg.spec import Array
+from rollreg.steps.meaning import NAMES, names_in
 from rollreg.support.values import size_text
 
-_LONGEST_VALUE = 100
+_LONGEST_VALUE, _MOST_CELLS = 100, 16
+_ALIGNMENTS = {
+    "action": "a row has an observation and the action taken from it",
+    "final-state": "an episode's last row is only a final observation",
+    "arrival": "a row has an observation and the action that led to it",
+}
 
 
 @click.command()
 @click.argument("source")
 @reader_options
+@role_options
 @json_option
-def info(source: str, format: str | None, options: dict[str, Any], as_json: bool) -> None:
-    """Show a source's format, episodes, fields and metadata."""
+def info(
+    source: str,
+    format: str | None,
+    options: dict[str, Any],
+    roles: dict[str, str | None],
+    alignment: Alignment | None,
+    as_json: bool,
+) -> None:
+    """Show a source's format, episodes, fields with their roles, and metadata."""
     resolved = resolve(api.default_registry, source, format, options)
     found, why = resolved.format, resolved.why
-    datasets = {name: split.open() for name, split in resolved.each_split().items()}
+    datasets = {
+        name: split.open().with_roles(roles, alignment)
+        for name, split in resolved.each_split().items()
+    }
     described = {name: _describe(dataset) for name, dataset in datasets.items()}
     if as_json:
         body = described.get(None) or {"splits": described}
@@ -59,6 +79,9 @@ def _describe(dataset: Dataset) -> dict[str, Any]:
             name: {"shape": spec.shape, "dtype": spec.dtype.name, "kind": spec.kind}
             for name, spec in dataset.specs.items()
         },
+        "roles": dataset.roles,
+        "alignment": dataset.alignment,
+        "unread": dataset.unread,
         "meta": dataset.meta,
         "episode_meta": dataset.episodes[0].meta if dataset.episodes else {},
     }
@@ -72,19 +95,25 @@ def _say_description(split: str | None, dataset: Dataset, facts: dict[str, Any])
         + f"{_counted(facts['episodes'], 'episode')} of {lengths} steps; "
         + f"{facts['steps']:,} steps in all, {size_text(facts['bytes'])} decoded"
     )
-    listings = {key: value for key, value in facts["meta"].items() if _is_listing(value)}
-    sections = {
-        "fields": dataset.specs,
-        "metadata": {key: value for key, value in facts["meta"].items() if key not in listings},
-        "metadata of the first episode": facts["episode_meta"],
+    say(f"alignment: {dataset.alignment} ({_ALIGNMENTS[dataset.alignment]})")
+    names = names_in(dataset.meta)
+    fields = [(name, spec, dataset.roles.get(name, "")) for name, spec in dataset.specs.items()]
+    meta = {key: value for key, value in dataset.meta.items() if not (names and key == NAMES)}
+    listings = {key: value for key, value in meta.items() if _is_listing(value)}
+    sections: dict[str, Sequence[Sequence[object]]] = {
+        "fields": fields,
+        "names of dimensions": [
+            (name, _brief(", ".join(map(str, own)))) for name, own in names.items()
+        ],
+        "unread": list(dataset.unread.items()),
+        "metadata": [(key, _brief(value)) for key, value in meta.items() if key not in listings],
+        "metadata of the first episode": [(k, _brief(v)) for k, v in facts["episode_meta"].items()],
+        **{f"metadata: {key}": list(entries.items()) for key, entries in listings.items()},
     }
-    for title, entries in sections.items():
-        if entries:
+    for title, rows in sections.items():
+        if rows:
             say(title)
-            say_table(((key, _brief(value)) for key, value in entries.items()), indent="  ")
-    for key, entries in listings.items():
-        say(f"metadata: {key}")
-        say_table(entries.items(), indent="  ")
+            say_table(rows, indent="  ")
 
 
 def _is_listing(value: object) -> bool:
@@ -118,7 +147,16 @@ def check(
 ) -> None:
     """List every fault of a source, and exit with 1 if there is one."""
     with executor_at(scheduler) as executor:
-        faults = api.check(source, format, deep=deep, executor=executor, **options)
+        try:
+            found = check_source(
+                resolve(api.default_registry, source, format, options), deep, executor
+            )
+        except DataError as error:
+            found = Findings(FaultList(error.faults))
+    faults = found.faults
+    remarks = [f"Unread: {name}: {reason}" for name, reason in found.unread.items()]
+    for remark in (*remarks, *(f"Note: {note}" for note in found.notes)):
+        say(remark)
     if as_json:
         say_json([asdict(fault) for fault in faults])
     else:
@@ -147,6 +185,7 @@ def check(
 @click.option("--marked", is_flag=True, help="With --by-episode: print only the marked ids.")
 @click.option("--csv", "as_csv", is_flag=True, help="With --by-episode: print CSV.")
 @reader_options
+@role_options
 @scheduler_option
 @json_option
 def stats(
@@ -159,6 +198,8 @@ def stats(
     as_csv: bool,
     format: str | None,
     options: dict[str, Any],
+    roles: dict[str, str | None],
+    alignment: Alignment | None,
     scheduler: str | None,
     as_json: bool,
 ) -> None:
@@ -169,11 +210,14 @@ def stats(
         raise UsageError("--by-episode takes neither --quantile nor --scheduler")
     if marked + as_csv + as_json > 1:
         raise UsageError("choose one of --marked, --csv and --json")
-    dataset = api.open(source, format, **options)
+    resolved = resolve(api.default_registry, source, format, options)
+    dataset = resolved.open().with_roles(roles, alignment)
     if by_episode:
         rows = episode_stats(dataset.select(*(fields or dataset.specs)), deep=deep)
-        show = say_marked_ids if marked else say_episode_csv if as_csv else say_episode_table
-        (say_json if as_json else show)(rows)
+        if marked:
+            say_marked_ids(rows, dataset, has_other_splits=len(resolved.splits()) > 1)
+        else:
+            (say_json if as_json else say_episode_csv if as_csv else say_episode_table)(rows)
         return
     with executor_at(scheduler) as executor:
         computed = statistics.stats(dataset, fields or None, executor=executor)
@@ -184,7 +228,11 @@ def stats(
     for name, result in results.items():
         say(name)
         shown = ((key, np.ravel(values)) for key, values in result.items())
-        say_table(((key, _numbers(v)) for key, v in shown if key != "nonfinite" or v.any()), "  ")
+        table = [(key, *_cells(v)) for key, v in shown if key != "nonfinite" or v.any()]
+        if (names := computed[name].names) and len(names) == np.size(result["mean"]):
+            table.insert(1, ("name", *_cells(np.array(names))))
+        width = max(map(len, table))
+        say_table((row + ("",) * (width - len(row)) for row in table), "  ")
 
 
 def _as_dict(field: statistics.Stats, levels: list[float]) -> dict[str, Any]:
@@ -194,6 +242,7 @@ def _as_dict(field: statistics.Stats, levels: list[float]) -> dict[str, Any]:
     return result | {"nonfinite": field.nonfinite}
 
 
-def _numbers(values: Any) -> str:
-    texts = [f"{value:10{'d' if values.dtype.kind == 'i' else '.5g'}}" for value in values[:16]]
-    return " ".join(texts) + (f" ... ({len(values)} in all)" if len(values) > 16 else "")
+def _cells(values: Array) -> list[str]:
+    style = {"i": "d", "U": ""}.get(values.dtype.kind, ".5g")
+    cells = [f"{value:>10{style}}" for value in values[:_MOST_CELLS].tolist()]
+    return cells + [f"... ({len(values)} in all)"] * (len(values) > _MOST_CELLS)

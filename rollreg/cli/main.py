@@ -95,7 +95,9 @@ def _advice_on_format_options(error: click.UsageError) -> str:
     if not isinstance(error, click.NoSuchOption) or error.possibilities or not error.ctx:
         return ""
     key = error.option_name.lstrip("-")
-    forms = [f"{p.opts[0]} {key}=VALUE" for p in error.ctx.command.params if p.metavar == PAIR]
+    forms = sorted(
+        f"{p.opts[0]} {key}=VALUE" for p in error.ctx.command.params if p.metavar == PAIR
+    )
     advice = f"No such option {error.option_name!r}. A format's option is {' or '.join(forms)}."
     return advice if forms else ""
 

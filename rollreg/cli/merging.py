@@ -12,13 +12,13 @@ from rollreg.errors import UsageError
 from rollreg.formats.options import accepted_options
 from rollreg.formats.registry import resolve
 from rollreg.formats.resolved import Resolved
-from rollreg.sources.locating import locate
+from rollreg.sources.locating import Location, locate
 
 _DEFAULT_SPLIT = "train"
 
 
 def open_sources(
-    sources: Sequence[str], format: str | None, options: Mapping[str, Any]
+    sources: Sequence[Location], format: str | None, options: Mapping[str, Any]
 ) -> dict[str | None, dict[str, Dataset]]:
     """Open every split of every source, as `{split: {source's name: dataset}}`.
 
@@ -39,7 +39,7 @@ def open_sources(
     return splits
 
 
-def _distinct_names(sources: Sequence[str]) -> list[str]:
+def _distinct_names(sources: Sequence[Location]) -> list[str]:
     """Name each source after its folder or file, and the folders above it where names clash."""
     places = [locate(source) for source in sources]
     if len(set(map(str, places))) < len(places):

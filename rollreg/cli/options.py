@@ -4,11 +4,12 @@ import json
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args
 
 import click
 
 from rollreg.cli.output import diverted_stdout
+from rollreg.roles.vocabulary import Alignment
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,6 +72,51 @@ def reader_options(command: F) -> F:
     )(command)
 
 
+def parse_assignments(
+    context: click.Context, parameter: click.Parameter, lists: list[str]
+) -> dict[str, str]:
+    """Turn one or more lists like `a=x,b=y` into a dict of text."""
+    pairs = [pair.partition("=") for pair in parse_names(context, parameter, lists)]
+    if not all(key and value for key, _, value in pairs):
+        raise click.BadParameter(f"it takes {parameter.metavar}")
+    return {key: value for key, _, value in pairs}
+
+
+def _parse_roles(
+    context: click.Context, parameter: click.Parameter, lists: list[str]
+) -> dict[str, str | None]:
+    pairs = parse_assignments(context, parameter, lists).items()
+    return {field: None if role.lower() == "none" else role for field, role in pairs}
+
+
+def with_options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that adds all these click options, in this order."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+role_options = with_options(
+    click.option(
+        "--role",
+        "roles",
+        multiple=True,
+        metavar="FIELD=ROLE",
+        callback=_parse_roles,
+        help="Say what a field is, as in u=action:delta, or =none. `rollreg info` shows the roles.",
+    ),
+    click.option(
+        "--alignment",
+        type=click.Choice(get_args(Alignment)),
+        help="Say how a row is to be read, if `rollreg info` has it wrong.",
+    ),
+)
+
+
 def json_option(command: F) -> F:
     """Add `--json`, which the command receives as `as_json`. Only `say_json` then has stdout."""
 
@@ -85,4 +131,11 @@ def json_option(command: F) -> F:
 
 fields_option = click.option(
     "--fields", multiple=True, metavar="A,B", callback=parse_names, help="Only these fields."
+)
+episodes_option = click.option(
+    "--episodes",
+    multiple=True,
+    metavar="0:10,15",
+    callback=parse_names,
+    help="Only the episodes at these positions. 0:10 and 0-9 both mean the first ten.",
 )

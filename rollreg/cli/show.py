@@ -7,10 +7,12 @@ from typing import Any
 import click
 
 from rollreg import api
-from rollreg.cli.options import fields_option, reader_options
-from rollreg.cli.output import say
+from rollreg.cli.episode_ids import BY_ID
+from rollreg.cli.options import fields_option, reader_options, role_options
+from rollreg.cli.output import say, tell
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import OutputError, UsageError
+from rollreg.roles.vocabulary import Alignment
 from rollreg.support.names import suggestion
 
 _MOST_EPISODES = 32
@@ -25,7 +27,7 @@ _MOST_EPISODES = 32
     multiple=True,
     default=["0"],
     metavar="N",
-    help="Its position, from 0, or its id. Give it again for more episodes on one sheet.",
+    help="Its position, from 0, or its id, or id:ID. Repeat it for more episodes on one sheet.",
 )
 @click.option(
     "--out",
@@ -36,6 +38,7 @@ _MOST_EPISODES = 32
 @click.option("--overwrite", is_flag=True, help="Replace --out even if it is not a preview.")
 @fields_option
 @reader_options
+@role_options
 def show(
     source: str,
     episodes: list[str],
@@ -44,6 +47,8 @@ def show(
     fields: list[str],
     format: str | None,
     options: dict[str, Any],
+    roles: dict[str, str | None],
+    alignment: Alignment | None,
 ) -> None:
     """Draw an episode's cameras, vectors and instruction.
 
@@ -57,7 +62,7 @@ def show(
         raise UsageError(f"{out.name} can show at most {limit} of these {len(episodes)} episodes")
     if out.exists() and not (overwrite or is_preview(out)):
         raise OutputError(f"{out} exists, and is not an earlier preview: pass --overwrite")
-    dataset = api.open(source, format, **options)
+    dataset = api.open(source, format, **options).with_roles(roles, alignment)
     positions = [_position(dataset, choice) for choice in episodes]
     save_preview(dataset.select(*(fields or dataset.specs)).subset(positions), out)
     say(out)
@@ -66,7 +71,10 @@ def show(
 def _position(dataset: Dataset, choice: str) -> int:
     ids = [episode.id for episode in dataset.episodes]
     if re.fullmatch(r"0|-?[1-9][0-9]*", choice) and -len(ids) <= int(choice) < len(ids):
+        if choice in ids and ids[int(choice)] != choice:
+            tell(f"Note: position {choice} is {ids[int(choice)]!r}. For an id, write id:{choice}")
         return int(choice)
+    choice = choice if choice in ids else choice.removeprefix(BY_ID)
     if choice not in ids:
         raise UsageError(
             f"there is no episode {choice!r}.{suggestion(choice, ids)} "

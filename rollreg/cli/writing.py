@@ -1,7 +1,7 @@
 """What the commands that write share: their options, and running a conversion."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,20 +10,14 @@ import click
 from rollreg import api
 from rollreg.cli.choosing import parse_positions
 from rollreg.cli.cluster import executor_at, scheduler_option
-from rollreg.cli.options import (
-    F,
-    json_option,
-    parse_names,
-)
+from rollreg.cli.options import F, episodes_option, json_option, with_options
 from rollreg.cli.output import say, say_json, tell
 from rollreg.conversion.report import Report
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
 from rollreg.support.values import size_text
 
-Data = Dataset | Mapping[str, Dataset]
-
-_OPTIONS = [
+writing_options = with_options(
     click.option(
         "--overwrite", is_flag=True, help="Replace earlier output, once the new is whole."
     ),
@@ -37,13 +31,6 @@ _OPTIONS = [
     click.option("--verify", is_flag=True, help="Read the output back and compare it."),
     click.option("--dry-run", is_flag=True, help="Only print the size, and what cannot be held."),
     click.option(
-        "--episodes",
-        multiple=True,
-        metavar="0:10,15",
-        callback=parse_names,
-        help="Only the episodes at these positions. 0:10 and 0-9 both mean the first ten.",
-    ),
-    click.option(
         "--workers",
         type=click.IntRange(0),
         metavar="N",
@@ -51,7 +38,7 @@ _OPTIONS = [
     ),
     scheduler_option,
     json_option,
-]
+)
 
 
 def conversion_options(command: F) -> F:
@@ -59,9 +46,7 @@ def conversion_options(command: F) -> F:
 
     The command receives them as keyword arguments, and passes them on to `run_conversion`.
     """
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return episodes_option(writing_options(command))
 
 
 def run_conversion(
@@ -89,10 +74,10 @@ def run_conversion(
     """
     for name in options.keys() & inspect.signature(api.convert).parameters.keys():
         raise UsageError(f"{name} is not an option of the writer: see --help")
-    if episodes:
-        data = each_split(
-            data, lambda split: split.subset(parse_positions(episodes, len(split.episodes)))
-        )
+    if episodes and isinstance(data, Dataset):
+        data = _with_episodes(data, episodes)
+    elif episodes and isinstance(data, Mapping):
+        data = {split: _with_episodes(own, episodes) for split, own in data.items()}
     with executor_at(scheduler) as executor:
         report = api.convert(data, dest, format, executor=executor, **settings, **options)
     if as_json:
@@ -103,9 +88,8 @@ def run_conversion(
         raise click.exceptions.Exit(1)
 
 
-def each_split(data: Data, view: Callable[[Dataset], Dataset]) -> Data:
-    """Return `view(split)` for every split, or `view(data)` for a lone dataset."""
-    return view(data) if isinstance(data, Dataset) else {k: view(v) for k, v in data.items()}
+def _with_episodes(data: Dataset, positions: list[str]) -> Dataset:
+    return data.subset(parse_positions(positions, len(data.episodes)))
 
 
 def _say_report(report: Report, dest: str, dry_run: bool) -> None:

@@ -1,11 +1,15 @@
 """`rollreg convert` merges sources, leaves episodes out, and transforms fields."""
 
+import json
+import re
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg.cli import Selection
 from tests.helpers import cli, truncate
 
 
@@ -81,6 +85,7 @@ def test_the_options_act_in_their_order_and_make_the_sources_agree():
     rr.convert(recording(6, fps=15, size=12, extra=["force"]), "slow", "npz")
     data = converted(
         *("monday", "slow", "--rename=image=camera", "--map=image=resize:size=4", "--resample=15"),
+        "--role=action=action:target",
         *("--fields=action,image", "--task=push", "--drop-episodes=slow/c", "--episodes=3,1,2,5,4"),
         *("--map=action=clip:low=202,high=603", "--map", "action=cast:dtype=int16"),
     )
@@ -108,12 +113,56 @@ def test_ids_from_a_file(encoding):
 
 def test_an_id_in_several_splits():
     rr.convert({"train": recording(0), "val": recording(3)}, "one", "npz")
-    kept = converted("one", "--drop-episodes=a,val:b")
+    refused = cli("convert", "one", "out", "--to=npz", "--drop-episodes=a", code=2)
+    assert "write train:a or val:a" in refused.stderr
+    assert list(numbers(converted("one", "-osplit=val", "--drop-episodes=a,val:b"))) == ["c"]
+    kept = converted("one", "--drop-episodes=train:a,val:a,val:b")
     assert {split: list(numbers(data)) for split, data in kept.items()} == {
         "train": ["b", "c"],
         "val": ["c"],
     }
     assert list(converted("one", "--drop-episodes=val:a,val:b,val:c")) == ["train"]
+
+
+def test_a_number_that_is_one_episodes_id_and_anothers_index_is_refused():
+    episodes = [{"action": np.full(2, 100 * n), "episode_index": np.full(2, n)} for n in range(3)]
+    rr.convert(rr.from_episodes(episodes, ids=[0, 2, 3]), "curated", "npz")
+    refused = cli("convert", "curated", "out", "--to=npz", "--drop-episodes=2", code=2)
+    assert "write episode_index:2 or id:2" in refused.stderr
+    assert list(numbers(converted("curated", "--drop-episodes=0,id:2"))) == ["3"]
+    assert list(numbers(converted("curated", "--drop-episodes=episode_index:2"))) == ["0", "2"]
+
+
+@pytest.mark.parametrize("odd", ["2", "a\nb", "\x1b[2J", " x, y ", "#1", "@a"])
+def test_what_marked_prints_drops_only_the_marked_episode(odd):
+    episodes = [
+        {"state": np.array([n, np.nan if n == 1 else 0.0]), "episode_index": np.full(2, n)}
+        for n in range(3)
+    ]
+    data = rr.from_episodes(episodes, ids=["p", odd, "q"])
+    rr.convert({"train": data, "val": data}, "odd", "packed")
+    Path("bad").write_text(cli("stats", "odd", "-osplit=val", "--by-episode", "--marked").stdout)
+    kept = converted("odd", "--drop-episodes=@bad")
+    assert [[e.id for e in data.episodes] for data in kept.values()] == [
+        ["p", odd, "q"],
+        ["p", "q"],
+    ]
+
+
+def test_roles_alignment_and_metadata_are_set_shown_and_stored():
+    flags = ["--role=action=action:delta,instruction=none", "--alignment=final-state"]
+    shown = json.loads(cli("info", "monday", "--json", *flags).stdout)
+    assert shown["roles"] == {"action": "action:delta", "image": "camera"}
+    assert shown["alignment"] == "final-state"
+    assert re.search(r"image +uint8.* camera\n", cli("info", "monday").stdout)
+    data = converted("monday", "--role=u=action:delta", "--rename=action=u", "--meta=fps=10")
+    assert (data.roles["u"], data.meta["fps"]) == ("action:delta", 10)
+
+
+def test_a_selection_is_plain_data_that_opens_the_same_later():
+    selection = Selection(episodes=["1:"], maps=["image=resize:size=4"], rename={"action": "u"})
+    data = Selection(**json.loads(json.dumps(asdict(selection)))).open(["monday", "tuesday"])
+    assert (len(data.episodes), data.specs["image"].shape, "u" in data) == (5, (4, 4, 3), True)
 
 
 def test_a_task_in_a_field_or_in_the_metadata():

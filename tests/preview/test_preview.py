@@ -206,7 +206,7 @@ main(sys.argv[1:])
 
 def test_curves_are_labelled_with_the_names_of_their_dimensions():
     data = episode(state=np.arange(12.0).reshape(4, 3) ** 2, other=np.eye(4))
-    names = {"state": {"motors": ["shoulder", "elbow", "wrist"]}, "other": ["too", "few"]}
+    names = {"state": ["shoulder", "elbow", "wrist"], "other": ["too", "few"]}
     named = data.with_meta(names=names)
     assert read_content(named, 1).line_names == {"state": ["shoulder", "elbow", "wrist"]}
     assert len(sheet(named)) > len(sheet(data))

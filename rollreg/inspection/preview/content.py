@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
+from rollreg.roles.mapping import Roles
+from rollreg.roles.vocabulary import PICTURES
 from rollreg.spec import Array, Rows, Spec, is_float
-from rollreg.steps.meaning import NAMES
+from rollreg.steps.meaning import names_in
 
 MAX_STEPS = 2000  # Of a longer episode, only the start is shown.
 MAX_LINES = 32
 _MAX_PLOTTED_VALUES, _MAX_PLOTTED_CELLS = 1 << 13, 64  # Of a vector, and of a matrix.
 _MAX_ROWS, _MAX_PIXELS = 8, 1024
-_CAPTION_KEY = re.compile(r"instruction$|^(task|prompt|success)$")
+_CAPTIONED_ROLES = ("instruction", "success")
 _DEPTH_COLOURS = np.array([(38, 24, 95), (33, 120, 150), (90, 200, 120), (253, 235, 90)])
 
 
@@ -61,22 +61,30 @@ def read_content(dataset: Dataset, pictures: int) -> Content:
         else spec
         for name, spec in dataset.specs.items()
     }
+    specs |= {name: _as_picture(specs[name]) for name in dataset.roles.having(*PICTURES)}
     drawn = [name for name, spec in specs.items() if _is_picture(spec)]
     frames = dataset.select(*drawn).take(steps)
     cameras = {k: v for name in drawn for k, v in _as_rgb(name, frames[name], specs[name])}
     values = episode.read([name for name in specs if name not in drawn], stop=length)
     texts = {name: values.pop(name).flat for name in list(values) if specs[name].kind == "text"}
     for key, value in {**dataset.meta, **episode.meta}.items():
-        if _CAPTION_KEY.search(str(key)) and isinstance(value, str | int | np.generic):
+        if Roles.usual(key) in _CAPTIONED_ROLES and isinstance(value, str | int | np.generic):
             texts.setdefault(key, np.array([str(value)], object).flat)
     joined = {name: " / ".join(filter(None, dict.fromkeys(said))) for name, said in texts.items()}
     captions = [f"{name}: {text}" for name, text in joined.items() if text]
     shown = f"the first {length:,} of " if length < len(episode) else ""
     origin = f"{dataset.origin.format}: " if dataset.origin else ""
     title = f"{origin}episode {episode.id}, {shown}{len(episode):,} steps"
-    names = {**episode.meta, **dataset.meta}.get(NAMES)
-    line_names = _line_names(values, names if isinstance(names, Mapping) else {})
+    line_names = _line_names(values, names_in({**episode.meta, **dataset.meta}))
     return Content(title, captions, length, steps, cameras, *_series(values), line_names)
+
+
+def _as_picture(spec: Spec) -> Spec:
+    """Return the spec of a camera, depth or mask as that of an image, if its shape allows."""
+    if spec.kind != "array" or len(spec.shape) not in (2, 3):
+        return spec
+    channels_first = len(spec.shape) == 3 and spec.fixed_shape[0] < spec.fixed_shape[2]
+    return replace(spec, kind="image", channels_first=channels_first)
 
 
 def _is_picture(spec: Spec) -> bool:
@@ -103,22 +111,16 @@ def _series_label(field: str, lines: int) -> str:
     return f"{field} (first {MAX_LINES} of {lines})" if lines > MAX_LINES else field
 
 
-def _line_names(fields: Mapping[str, Array], names: Mapping[str, Any]) -> dict[str, list[str]]:
+def _line_names(
+    fields: Mapping[str, Array], names: Mapping[str, Sequence[str]]
+) -> dict[str, list[str]]:
     """Return, by the label of its plot, the names of each field that has one for every line."""
     found = {}
     for field, values in fields.items():
-        labels, lines = _flattened(names.get(field)), math.prod(values.shape[1:])
+        labels, lines = list(names.get(field, ())), math.prod(values.shape[1:])
         if len(labels) == lines:
             found[_series_label(field, lines)] = labels[:MAX_LINES]
     return found
-
-
-def _flattened(names: Any) -> list[str]:
-    """Return the names in nested lists or groups, such as LeRobot's {"motors": [...]}."""
-    if isinstance(names, Mapping | list | tuple):
-        items = names.values() if isinstance(names, Mapping) else names
-        return [name for item in items for name in _flattened(item)]
-    return [names] if isinstance(names, str) else []
 
 
 def _straight_line(values: Array) -> str | None:

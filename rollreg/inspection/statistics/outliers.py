@@ -12,8 +12,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from rollreg.inspection.statistics.groups import FieldGroups
 from rollreg.inspection.statistics.profiles import Profile
-from rollreg.inspection.statistics.roles import Roles
 from rollreg.spec import Array
 
 Marks: TypeAlias = Iterator[tuple[int, str]]
@@ -26,25 +26,22 @@ _LEEWAY_OF_OTHER_FIELDS = 4
 _GAP_FACTOR = 1.75  # One dropped step doubles the interval.
 
 
-def outliers(profiles: Sequence[Profile], roles: Roles) -> Marks:
-    """Yield every reason for which an episode stands out, short of being a copy."""
+def outliers(profiles: Sequence[Profile], groups: FieldGroups) -> Marks:
+    """Yield every reason for which an episode stands out, apart from NaN and being a copy."""
     yield from ((i, f"unreadable: {p.fault}") for i, p in enumerate(profiles) if p.fault)
     yield from _odd_lengths(profiles)
     yield from _empty_instructions(profiles)
-    for name in (*roles.numbers, *roles.cameras):
+    for name in (*groups.numbers, *groups.cameras):
         own = {i: p for i, p in enumerate(profiles) if name in p.traces}
-        for i, profile in own.items():
-            if count := profile.traces[name].nonfinite:
-                yield i, f"not finite: {name} has {count} NaN or infinite values"
-        if own and name in roles.clocks:
+        if own and name in groups.clocks:
             yield from _gaps(own, name)
-        elif own and name in roles.cameras:
+        elif own and name in groups.cameras:
             yield from _dead_cameras(own, name)
-        elif own and name in roles.measured:
+        elif own and name in groups.measured:
             # An object's pose or a velocity differs between good episodes, more than the robot's.
-            is_robots = name in roles.states + roles.actions or not roles.states
+            is_robots = name in groups.states + groups.actions or not groups.states
             leeway = 1 if is_robots else _LEEWAY_OF_OTHER_FIELDS
-            yield from _frozen_values(own, name, name in roles.states, leeway)
+            yield from _frozen_values(own, name, name in groups.states, leeway)
             yield from _wild_values(own, name, leeway)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,6 +20,7 @@ from rollreg.inspection.statistics.selection import select
 from rollreg.inspection.statistics.streaming import Values, as_table, dimensions
 from rollreg.samples.base import SampleField
 from rollreg.spec import Array, Batch, Spec, is_bfloat16
+from rollreg.steps.meaning import names_in
 from rollreg.support.names import NameMap
 from rollreg.support.progress import ProgressOption
 from rollreg.support.tasks import require_executor, takes_tasks
@@ -55,9 +56,13 @@ class Stats:
         max: The highest value.
         nonfinite: How many values were NaN or infinite.
         channel_axis: Where an image has its channels, as in `Spec`.
+        names: The names of the dimensions along the last axis, or None.
     """
 
-    def __init__(self, source: Values, field: str, summary: _Summary) -> None:
+    def __init__(
+        self, source: Values, field: str, summary: _Summary, names: Sequence[str] | None
+    ) -> None:
+        self.names = None if names is None else tuple(names)
         described, total = source.samples.fields[field], summary.moments
         self._source, self._step = source.only(field), described.step
         self._shape = tuple(n or 0 for n in dimensions(described, source.pooled))
@@ -103,7 +108,7 @@ class Stats:
     @cached_property
     def _sorted(self) -> Array:
         values = np.concatenate(self._sum_over_values(_in_a_list), dtype=np.float64)
-        values[np.isinf(values)] = np.nan  # Which sorts last.
+        values[np.isinf(values)] = np.nan  # NaN sorts last.
         values.sort(axis=0)
         return values
 
@@ -169,7 +174,10 @@ def stats(
     source = Values(samples, ds.context, bool(pooled), progress, executor)
     steps = {name: field.step for name, field in samples.fields.items()}
     totals = source.reduce(partial(_summarise, steps), _merge, "Statistics")
-    results = {name: Stats(source, name, summary) for name, summary in totals.items()}
+    names = names_in(ds.meta)
+    results = {
+        name: Stats(source, name, summary, names.get(name)) for name, summary in totals.items()
+    }
     for name, result in results.items():
         if count := int(result.nonfinite.sum()):
             message = f"{name!r} has {count} NaN or infinite values, which its statistics leave out"
