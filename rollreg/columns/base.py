@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from rollreg.columns.context import ONE_THREAD, ReadContext
 from rollreg.columns.sinks import Block, Buffer
+from rollreg.columns.stored import StoredReads
 from rollreg.errors import FaultList
 from rollreg.kernels.arguments import indices
 from rollreg.sources.files import Bytes
@@ -143,12 +144,16 @@ class Column(ABC):
             IndexError: A row is out of range.
             DataError: The stored data is damaged, or the rows differ in shape.
         """
-        from rollreg.columns.plan import ReadPlan  # That module imports this one.
-
-        wanted, plan = indices(rows, len(self)), ReadPlan(ONE_THREAD)
-        plan.request(self, wanted, buffer := Buffer(self.spec, len(wanted)))
-        plan.run()
+        wanted, reads = indices(rows, len(self)), StoredReads(ONE_THREAD)
+        buffer = Buffer(self.spec, len(wanted))
+        if len(wanted):
+            reads.add(self, wanted, buffer)
+            reads.run()
         return buffer.result()
+
+    def _reader(self) -> tuple[Column | ColumnGroup, str | None]:
+        """Return the object whose `blocks` is to be called, and for a group the field's name."""
+        return self, None
 
 
 class ComputedColumn(Column):
@@ -252,6 +257,9 @@ class GroupMember(Column):
 
     def fingerprint(self, rows: Rows) -> object:
         return self.field, self.group.fingerprint(self.field, rows)
+
+    def _reader(self) -> tuple[Column | ColumnGroup, str | None]:
+        return (self.group, self.field) if type(self).blocks is GroupMember.blocks else (self, None)
 
 
 def require_files(files: Iterable[Source]) -> None:

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rollreg.columns.base import Access, Column
-from rollreg.columns.sinks import Block, Sink
+from rollreg.columns.context import ONE_THREAD
+from rollreg.columns.plan import ReadPlan, Routing
+from rollreg.columns.sinks import Block, Buffer
 from rollreg.errors import DataError, FaultList
+from rollreg.kernels.arguments import indices
 from rollreg.sources.source import Source
-from rollreg.spec import Rows, Spec
+from rollreg.spec import Array, Rows, Spec
 from rollreg.support.digest import digest
-from rollreg.support.randomness import Keys
-
-if TYPE_CHECKING:
-    from rollreg.columns.plan import ReadPlan
 
 
-class Composed(Column):
+class Composed(Routing, Column):
     """A column whose rows are made from rows of other columns. Making one reads nothing."""
 
     def __init__(self, spec: Spec, inputs: Sequence[Column]) -> None:
@@ -35,9 +34,11 @@ class Composed(Column):
     def __len__(self) -> int:
         return len(self._inputs[0])
 
-    @abstractmethod
-    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
-        """Request from the plan the rows of other columns that these rows are made from."""
+    def read(self, rows: ArrayLike) -> Array:
+        wanted, plan = indices(rows, len(self)), ReadPlan(ONE_THREAD)
+        plan.request(self, wanted, buffer := Buffer(self.spec, len(wanted)))
+        plan.run()
+        return buffer.result()
 
     def _sources(self, rows: Rows) -> Iterable[tuple[Column, Rows]]:
         """Return the rows of other columns that these rows are made from."""

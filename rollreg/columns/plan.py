@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from rollreg.columns.base import Column
-from rollreg.columns.composed import Composed
 from rollreg.columns.context import ReadContext
 from rollreg.columns.memory import Copies, Memory, is_plain, memory_of
 from rollreg.columns.sinks import WORTH_A_KERNEL, Block, Buffer, Sink, is_run
@@ -21,6 +21,14 @@ _MANY_ROWS = 2048  # So many scattered rows gain from the kernel's prefetching, 
 _BYTES_PER_VISIT = 1 << 20  # About what is copied in the time that Python takes to visit an array.
 _MOST_GATHERED = 64 << 20  # Bytes. More are transformed in place, for the sake of memory.
 _SMALL_ROW = 512  # A transform would mostly wait for scattered rows of up to so many bytes.
+
+
+class Routing(ABC):
+    """A base for columns that pass a request on to other columns."""
+
+    @abstractmethod
+    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+        """Request from the plan the rows that these rows are made from."""
 
 
 class ReadPlan:
@@ -51,7 +59,7 @@ class ReadPlan:
         memory = memory_of(column)
         if memory is not None and self._copy_by_kernel(memory, rows, sink):
             return
-        if isinstance(column, Composed):
+        if isinstance(column, Routing):
             column.route(self, rows, sink, keys)
         else:
             self._stored.add(column, rows, sink)

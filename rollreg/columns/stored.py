@@ -5,11 +5,10 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rollreg.columns.base import Column, ColumnGroup, GroupMember
 from rollreg.columns.context import ReadContext
 from rollreg.columns.merging import merged, without_repeats
 from rollreg.columns.sinks import Block, Sink
@@ -17,17 +16,20 @@ from rollreg.errors import DataError
 from rollreg.sources.blame import note_if_bug
 from rollreg.spec import Rows
 
+if TYPE_CHECKING:
+    from rollreg.columns.base import Column, ColumnGroup
+
 
 class StoredReads:
     """Collects requests for stored rows, and reads each column or group of columns once."""
 
     def __init__(self, context: ReadContext) -> None:
         self._context = context
-        self._readers: dict[int, tuple[Column | ColumnGroup, dict[str, _Delivery]]] = {}
+        self._readers: dict[int, tuple[Column | ColumnGroup, dict[str | None, _Delivery]]] = {}
 
     def add(self, column: Column, rows: Rows, sink: Sink) -> None:
         """Arrange for rows of a column that is not made of others to reach `sink`."""
-        reader, field = reader_of(column)
+        reader, field = column._reader()
         deliveries = self._readers.setdefault(id(reader), (reader, {}))[1]
         if field not in deliveries:
             deliveries[field] = _Delivery(type(reader).__name__, column)
@@ -43,24 +45,17 @@ class StoredReads:
                 delivery.require_complete()
 
 
-def reader_of(column: Column) -> tuple[Column | ColumnGroup, str]:
-    """Return the group that reads a column and the field's name in it, or the column and ""."""
-    if isinstance(column, GroupMember) and type(column).blocks is GroupMember.blocks:
-        return column.group, column.field
-    return column, ""
-
-
 def _blocks_of(
-    reader: Column | ColumnGroup, wanted: Mapping[str, Rows], context: ReadContext
-) -> Iterator[tuple[str, Block]]:
+    reader: Any, wanted: Mapping[str | None, Rows], context: ReadContext
+) -> Iterator[tuple[str | None, Block]]:
     """Yield (field, block). An error that looks like a bug gets a note with the reader's class."""
-    kind: Any = type(reader)
+    kind = type(reader)
     options = {"context": context} if _takes_context(kind.blocks) else {}
     try:
-        if isinstance(reader, ColumnGroup):
-            yield from reader.blocks(wanted, **options)
+        if None in wanted:
+            yield from ((None, block) for block in reader.blocks(wanted[None], **options))
         else:
-            yield from (("", block) for block in reader.blocks(wanted[""], **options))
+            yield from reader.blocks(wanted, **options)
     except Exception as error:
         note_if_bug(error, kind)
         raise
