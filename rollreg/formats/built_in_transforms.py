@@ -3,14 +3,14 @@
 from rollreg import transforms
 from rollreg.formats.format import NamedTransform
 from rollreg.formats.hooks import hookimpl
-from rollreg.transforms.geometry import Flip
 
 _CLASSES = {
+    "binarize": (transforms.Binarize, "Set some dimensions to 0 or 1"),
     "cast": (transforms.Cast, "Convert each value to another dtype"),
     "center-crop": (transforms.CenterCrop, "Cut the middle out of images"),
     "clip": (transforms.Clip, "Limit each value to a range"),
     "color-jitter": (transforms.ColorJitter, "Change the colours of images at random"),
-    "flip": (Flip, "Turn images that are stored upside down, or mirror them"),
+    "flip": (transforms.Flip, "Turn images that are stored upside down, or mirror them"),
     "normalize": (transforms.Normalize, "Subtract a centre and divide by a scale"),
     "normalize-pixels": (transforms.NormalizePixels, "Turn uint8 images into normalised floats"),
     "pad-to": (transforms.PadTo, "Lengthen the last axis with zeros"),
@@ -18,7 +18,8 @@ _CLASSES = {
     "random-crop": (transforms.RandomCrop, "Crop images at a random place"),
     "random-resized-crop": (transforms.RandomResizedCrop, "Resize a random part of images"),
     "reshape": (transforms.Reshape, "Give each step another shape"),
-    "resize": (transforms.Resize, "Resize images with a bilinear filter"),
+    "resize": (transforms.Resize, "Resize images"),
+    "rotation": (transforms.Rotation, "Rewrite a rotation in another form"),
 }
 
 

@@ -19,10 +19,10 @@ from rollreg.support.randomness import Keys
 _BYTE = np.dtype(np.uint8)
 
 
-def center_crop(frames: Frames, size: tuple[int, int]) -> Stage:
-    """Prepare to cut the middle out of each image."""
+def center_crop(frames: Frames, size: tuple[int, int], padding: int = 0) -> Stage:
+    """Prepare to cut the middle out of each image, with its edge repeated `padding` times."""
     corner = centered(frames.height - size[0]), centered(frames.width - size[1])
-    return _crop(frames, size, 0, corner, is_random=False)
+    return _crop(frames, size, padding, corner, is_random=False)
 
 
 def random_crop(frames: Frames, size: tuple[int, int], padding: int) -> Stage:

@@ -94,6 +94,26 @@ def pixels_stage(
     return Stage(run, np.dtype(np.uint8), writes, shape, scaling=offered)
 
 
+def planar_pixels_stage(
+    shape: tuple[int, ...],
+    mean: ArrayLike,
+    std: ArrayLike,
+    key_color: ArrayLike | None,
+    dtype: DTypeLike,
+) -> Stage:
+    """Prepare to normalise steps that are (..., C, H, W), and stay so."""
+    if key_color is None and np.size(mean) == np.size(std) == 1:
+        return pixels_stage((*shape, 1), mean, std, None, False, dtype)._replace(shape=shape)
+    stage = pixels_stage((*shape[:-3], *shape[-2:], shape[-3]), mean, std, key_color, True, dtype)
+
+    def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
+        for i, row in enumerate(take):  # The loop reads interleaved pixels.
+            pixels = np.ascontiguousarray(np.moveaxis(data[row].reshape(shape), -3, -1))
+            stage.run(pixels.reshape(1, -1), np.zeros(1, np.int64), out, put[i : i + 1], keys)
+
+    return stage._replace(run=run)
+
+
 def inverted_if_exact(std: Any) -> tuple[Any, bool | None]:
     """Return the reciprocals and True if multiplying by them is exact, or else `std` and None."""
     fractions, exponents = np.frexp(std)

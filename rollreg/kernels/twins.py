@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rollreg.spec import Array
+from rollreg.spec import Array, is_float
 from rollreg.support.randomness import Keys, uniform
 
 Pair = tuple[int, int]
@@ -169,3 +169,23 @@ def cast(steps: Array, dtype: DTypeLike) -> Array:
 def clip(steps: Array, low: Array, high: Array) -> Array:
     """Limit each value. The bounds have the dtype of the steps."""
     return np.asarray(np.clip(steps, low, high), steps.dtype)
+
+
+def binarize(steps: Array, dims: Sequence[int], threshold: float) -> Array:
+    """Set some positions of the last axis to 1 above the threshold, and else to 0."""
+    result, chosen = steps.copy(), steps[..., list(dims)]
+    bound = np.array(threshold).astype(steps.dtype if is_float(steps.dtype) else float)
+    result[..., list(dims)] = np.where(
+        chosen == chosen, (chosen > bound).astype(steps.dtype), chosen
+    )
+    return result
+
+
+def offset_by(values: Array, anchors: Array, angles: Sequence[int], *, undo: bool) -> Array:
+    """Subtract or add each sample's anchor, and bring the angles within ±π."""
+    result: Array = values + anchors[:, None] if undo else values - anchors[:, None]
+    for dim in angles:
+        angle, limit = result[..., dim].astype(np.float64), float(np.float32(np.pi))
+        stays = (abs(angle) <= limit) | (undo & (abs(anchors[:, None, dim]) > limit))
+        result[..., dim] = np.where(stays, angle, (angle + np.pi) % (2 * np.pi) - np.pi)
+    return result

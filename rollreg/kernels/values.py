@@ -1,10 +1,11 @@
-"""Padding, casting and clipping the values of each step.
+"""Padding, casting, clipping and binarising the values of each step.
 
 The loops take (rows, values). An argument that ends in `half` is True for 16-bit floats, and
 otherwise None, for which numba compiles a version without the other branch.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from rollreg.kernels import intrinsics
 from rollreg.kernels.arguments import is_half, kernel_dtype, read_only
 from rollreg.kernels.compiler import helper, lazy_kernel
 from rollreg.kernels.stages import Stage
-from rollreg.spec import Array, Rows
+from rollreg.spec import Array, Rows, is_float
 from rollreg.support.randomness import Keys
 
 _FLOAT32 = np.dtype(np.float32)
@@ -65,6 +66,25 @@ def clip(shape: tuple[int, ...], low: Array, high: Array) -> Stage:
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
         _clip_loop(read_only(data.view(stored_as)), take, out.view(stored_as), put, bounds, half)
+
+    return Stage(run, dtype, dtype, shape)
+
+
+def binarize(
+    shape: tuple[int, ...], dtype: np.dtype[Any], dims: Sequence[int], threshold: float
+) -> Stage:
+    """Prepare to set some positions of the last axis to 1 above a threshold, and else to 0."""
+    width = (1, *shape)[-1]
+    if not all(0 <= dim < width for dim in dims):
+        raise UsageError(f"the dimensions {dims} do not fit steps of {shape}")
+    places = (np.arange(0, math.prod(shape), width)[:, None] + np.array(dims, np.int64)).ravel()
+    stored_as, half = kernel_dtype(dtype), is_half(dtype) or None
+    levels = np.array([0, 1], dtype).view(stored_as)
+    bound = float(np.array(threshold).astype(dtype)) if is_float(dtype) else threshold
+
+    def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
+        source, result = read_only(data.view(stored_as)), out.view(stored_as)
+        _binarize_loop(source, take, result, put, places, bound, levels, half)
 
     return Stage(run, dtype, dtype, shape)
 
@@ -140,3 +160,19 @@ def _clip_loop(
                 item, low, high = source[at], lows[j], highs[j]
                 item = low if _number(item, half) < _number(low, half) else item
                 result[at] = high if _number(item, half) > _number(high, half) else item
+
+
+@lazy_kernel
+def _binarize_loop(
+    data: Array, take: Rows, out: Array, put: Rows,
+    places: Rows, threshold: float, levels: Array, half: bool | None,
+) -> None:  # fmt: skip
+    """Copy rows, with one of the two `levels` at each of `places`. NaN stays NaN."""
+    for i in range(len(take)):
+        source, result = data[take[i]], out[put[i]]
+        for j in range(len(source)):
+            result[j] = source[j]
+        for j in places:
+            value = _number(source[j], half)
+            if value == value:
+                result[j] = levels[int(value > threshold)]

@@ -13,12 +13,15 @@ from rollreg.transforms.normalize import Normalize
 from rollreg.transforms.pixels import NormalizePixels
 from rollreg.transforms.pool import Pool
 from rollreg.transforms.relative import Relative
+from rollreg.transforms.relative_pose import RelativePose
 from rollreg.transforms.reshape import Reshape
+from rollreg.transforms.rotation import Rotation
 from rollreg.transforms.samples import SampleTransform, Window
-from rollreg.transforms.values import Cast, Clip, PadTo
+from rollreg.transforms.values import Binarize, Cast, Clip, PadTo
 
 __all__ = [
     "Apply",
+    "Binarize",
     "Cast",
     "CenterCrop",
     "Clip",
@@ -32,8 +35,10 @@ __all__ = [
     "RandomCrop",
     "RandomResizedCrop",
     "Relative",
+    "RelativePose",
     "Reshape",
     "Resize",
+    "Rotation",
     "SampleTransform",
     "Transform",
     "Window",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,31 @@ class Transform(ABC):
         keys = [fresh_keys(len(data), self.key_count)] if self.key_count else []
         self.apply(data, rows, out, rows, *map(np.asarray, others), *keys)
         return out
+
+    def without_randomness(self, step: Spec) -> Sequence[Transform]:
+        """Return the transforms that a robot runs on such steps in place of this one.
+
+        Raises:
+            UsageError: It is random, and does not define this method.
+        """
+        if self.key_count:
+            raise UsageError(
+                f"{self!r} is random, and has no method without_randomness to say what a robot "
+                "should do. Take the pipeline from the same view without it"
+            )
+        return [self]
+
+    def undo(self, values: Array, step: Spec) -> Array:
+        """Turn a policy's output back into what the field held, for `Pipeline.act`.
+
+        Args:
+            values: Steps of the result along the first axis, which must not be changed.
+            step: The spec of a step that the transform is given.
+
+        Raises:
+            UsageError: It cannot be undone, which is the default.
+        """
+        raise UsageError(f"{type(self).__name__} cannot be undone: it has no method undo")
 
     def options(self) -> dict[str, Any]:
         """Return the keyword arguments that make this transform again, for a saved pipeline.

@@ -63,6 +63,10 @@ class ColorJitter(ImageTransform):
             )
         return self
 
+    def without_randomness(self, step: Spec) -> list[Transform]:
+        """Return nothing, since a robot leaves the colours as they are."""
+        return []
+
     def _result_size(self, step: Spec, sides: Sides, channels: int | None) -> Sides:
         if step.dtype != np.uint8 and not is_float(step.dtype):
             raise UsageError(f"ColorJitter needs uint8 images, or floats from 0 to 1, not {step}")

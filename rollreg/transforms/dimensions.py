@@ -17,12 +17,18 @@ Names: TypeAlias = tuple[str, ...] | None
 
 
 def as_dims(option: str, given: Dims) -> tuple[Dim, ...]:
-    """Return an option that is one dimension, or several, as a tuple of names and numbers."""
+    """Return an option that is one dimension, several, or a mask, as names and numbers."""
     dims = np.ravel(np.array(given, object)).tolist()
-    return tuple(
-        str(dim) if isinstance(dim, str) else whole_number(f"a dimension in {option}", dim, None)
-        for dim in dims
-    )
+    if len(dims) > 1 and all(isinstance(dim, bool | np.bool_) for dim in dims):
+        dims = np.flatnonzero(dims).tolist()
+    return tuple(as_dim(option, dim) for dim in dims)
+
+
+def as_dim(option: str, given: Dim) -> Dim:
+    """Return an option that is one dimension as a plain name or number."""
+    if isinstance(given, str):
+        return str(given)
+    return whole_number(f"a dimension in {option}", given, None)
 
 
 def positions(

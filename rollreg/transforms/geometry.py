@@ -18,7 +18,9 @@ from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Spec, is_float
 from rollreg.support.names import unknown_name
 from rollreg.support.values import whole_number
+from rollreg.transforms.base import Transform
 from rollreg.transforms.images import ImageTransform, Sides, Size, height_and_width, number_range
+from rollreg.transforms.staged import has_channels_first
 
 Interpolation: TypeAlias = Literal["bilinear", "nearest"]
 T = TypeVar("T")
@@ -109,19 +111,21 @@ class CenterCrop(ImageTransform):
 
     Args:
         size: The result's (height, width), at most the image's. One number gives a square.
+        padding: First repeat the edge by this many pixels on every side.
     """
 
     size: tuple[int, int]
+    padding: int
 
-    def __init__(self, size: Size) -> None:
-        vars(self).update(size=height_and_width(size))
+    def __init__(self, size: Size, *, padding: int = 0) -> None:
+        vars(self).update(size=height_and_width(size), padding=_checked_padding(padding))
 
     def _result_size(self, step: Spec, sides: Sides, channels: int | None) -> Sides:
-        _require_room(self.size, step, sides, 0)
+        _require_room(self.size, step, sides, self.padding)
         return self.size
 
     def _prepare(self, frames: Frames) -> Stage:
-        return cropping.center_crop(frames, self.size)
+        return cropping.center_crop(frames, self.size, self.padding)
 
 
 @dataclass(frozen=True, init=False)
@@ -140,14 +144,16 @@ class RandomCrop(RandomCropping):
     padding: int
 
     def __init__(self, size: Size, *, padding: int = 0) -> None:
-        vars(self).update(size=height_and_width(size), padding=whole_number("padding", padding))
-        if self.padding > _MOST_PADDING:
-            raise UsageError(f"padding can be at most {_MOST_PADDING}, not {padding!r}")
+        vars(self).update(size=height_and_width(size), padding=_checked_padding(padding))
 
     @property
     def placement(self) -> Hashable:
         """The options that decide where it cuts."""
         return "crop", self.size, self.padding
+
+    def without_randomness(self, step: Spec) -> list[Transform]:
+        """Return the central crop."""
+        return [CenterCrop(self.size, padding=self.padding)]
 
     def _result_size(self, step: Spec, sides: Sides, channels: int | None) -> Sides:
         _require_room(self.size, step, sides, self.padding)
@@ -203,6 +209,21 @@ class RandomResizedCrop(RandomCropping):
         """The options that decide where it cuts."""
         return "resized crop", self.scale, self.ratio
 
+    def without_randomness(self, step: Spec) -> list[Transform]:
+        """Return a central crop of the middle scale and proportions, and the resizing.
+
+        If that does not fit the image, the proportions change within `ratio`, and then the area.
+        """
+        frames = Frames.of(step.fixed_shape, step.dtype, has_channels_first(step))
+        area = min(sum(self.scale) / 2, 1) * frames.height * frames.width
+        aspect = math.sqrt(self.ratio[0] * self.ratio[1])
+        aspect = min(max(aspect, area / frames.height**2), frames.width**2 / area)
+        aspect = min(max(aspect, self.ratio[0]), self.ratio[1])
+        area = min(area, frames.height**2 * aspect, frames.width**2 / aspect)
+        sides = [max(1, round(math.sqrt(square))) for square in (area / aspect, area * aspect)]
+        resize = Resize(self.size, antialias=self.antialias, interpolation=self.interpolation)
+        return [CenterCrop(sides), resize]
+
     def fitted_to(self, step: Spec, meaning: Meaning) -> RandomResizedCrop:
         """Return the transform to run on such a field: a depth or a mask is never blended."""
         return _for_role(self, meaning.role)
@@ -243,6 +264,12 @@ def _changed(transform: T, **attributes: Any) -> T:
     result = copy.copy(transform)
     vars(result).update(attributes)
     return result
+
+
+def _checked_padding(given: int) -> int:
+    if (padding := whole_number("padding", given)) > _MOST_PADDING:
+        raise UsageError(f"padding can be at most {_MOST_PADDING}, not {given!r}")
+    return padding
 
 
 def _checked_interpolation(given: Interpolation | None) -> Interpolation | None:

@@ -20,7 +20,6 @@ Size: TypeAlias = int | Sequence[int] | str
 Sides: TypeAlias = tuple[int | None, int | None]  # A height and a width. None varies by episode.
 
 _LONGEST_SIDE = 1 << 16
-_SMALLEST_PHOTO = 16  # Below this, (H, W, C) may as well be steps of tiny gray images.
 
 
 class ImageTransform(StagedTransform):
@@ -41,7 +40,7 @@ class ImageTransform(StagedTransform):
     def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
         """Transform images that lie along the first axis. For one image, pass `image[None]`."""
         data = np.asarray(steps)
-        if data.ndim == 3 and data.shape[2] in (1, 3, 4) and min(data.shape[:2]) >= _SMALLEST_PHOTO:
+        if is_one_image(data):
             raise UsageError(f"expected steps, but {data.shape} is one image: pass image[None]")
         return super().__call__(data)
 
@@ -62,6 +61,14 @@ class ImageTransform(StagedTransform):
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
         self._spec(step, channels_first)  # A caller of `apply` may not have asked for the spec.
         return self._prepare(Frames.of(step.fixed_shape, step.dtype, channels_first))
+
+
+def is_one_image(array: Array) -> bool:
+    """Return whether an array is (H, W, C), and not steps of gray images a few pixels wide."""
+    if array.ndim != 3:
+        return False
+    _, width, channels = array.shape
+    return channels == 3 or (channels in (1, 4) and width > 4)
 
 
 def height_and_width(size: Size) -> tuple[int, int]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -23,24 +22,14 @@ from rollreg.roles.vocabulary import Meaning
 from rollreg.sources.locating import Location, locate
 from rollreg.spec import Array, Spec
 from rollreg.support.durable import write_atomically
-from rollreg.support.names import abridged, unknown_name
+from rollreg.support.names import abridged
 from rollreg.transforms.base import shifted
+from rollreg.transforms.dimensions import Dims, Names, as_dims, positions, width_of
+from rollreg.transforms.scaling import scaling_of
 from rollreg.transforms.staged import StagedTransform
 
 FILE_VERSION = 1
 _FILE_KIND = "rollreg-normalizer"
-_METHODS = ("mean_std", "min_max", "q01_q99")
-
-
-class _Statistics(Protocol):
-    field: str
-    mean: Array
-    std: Array
-    min: Array
-    max: Array
-    channel_axis: int | None
-
-    def quantile(self, q: ArrayLike) -> Array: ...
 
 
 class Normalize(StagedTransform):
@@ -60,6 +49,9 @@ class Normalize(StagedTransform):
         >>> scale([3, 0]).tolist(), scale.inverse([1, -2]).tolist()
         ([1.0, -2.0], [3.0, 0.0])
     """
+
+    _names: Names = None  # Those of the dimensions that the statistics were computed on.
+    _skipped_names: tuple[str, ...] = ()  # To skip, once a field says where they are.
 
     def __init__(
         self,
@@ -86,56 +78,74 @@ class Normalize(StagedTransform):
     @classmethod
     def from_stats(
         cls,
-        stats: _Statistics,
+        stats: Any,
         method: str = "mean_std",
         *,
-        skip: int | Sequence[int] = (),
+        field: str | None = None,
+        skip: Dims = (),
         clip: bool | float = False,
         dtype: DTypeLike = np.float32,
     ) -> Normalize:
-        """Make the normaliser for one field of `rollreg.stats`.
+        """Make the normaliser for one field, from `rollreg.stats` or a trainer's saved statistics.
 
-        A dimension without spread is only shifted, and is named in a warning.
+        A constant dimension is only shifted, and is named in a warning. Saved statistics give the
+        values that their trainer gives, so that fine-tuning can go on from its checkpoint.
 
         Args:
-            stats: The field's statistics.
+            stats: One field's statistics: from `rollreg.stats`, or saved ones with "mean" and
+                "std", "min" and "max", or "q01" and "q99". With `field`, those of all fields, or
+                the path of LeRobot's `stats.json` or of openpi's `norm_stats.json`.
             method: "mean_std" gives mean 0 and std 1. "min_max" and "q01_q99" map that range
-                to -1..1.
-            skip: Positions on the last axis (or channels) to leave as they are, like a gripper.
+                to -1..1. Where the two quantiles are equal, "q01_q99" takes the whole range.
+            field: The field's name in `stats`, if that has several.
+            skip: The dimensions (or channels) to leave as they are, by name or number.
             clip: True clips to -1..1, and a number to plus or minus that.
             dtype: The dtype of the result: float32, float16 or bfloat16.
 
         Raises:
-            UsageError: The method is unknown, `skip` is out of range, or a dimension has no
-                finite value.
+            UsageError: The method, the field or a dimension in `skip` is unknown, or a dimension
+                has no finite value.
+            DataError: The file is missing or damaged.
         """
-        if not hasattr(stats, "quantile"):
-            raise UsageError("pass the statistics of one field, such as rr.stats(ds)['action']")
-        center, scale = map(np.array, _center_and_scale(stats, method))
+        name, center, scale, is_constant, names, channels_first = scaling_of(stats, method, field)
         try:
             limit = np.full(center.shape, float(clip) or np.inf)
         except (TypeError, ValueError):
             raise WrongTypeError(f"clip must be a number, True or False, not {clip!r}") from None
-        skipped = np.zeros(center.shape or (1,), bool)
-        try:
-            skipped[..., np.ravel(skip).tolist()] = True
-        except IndexError:
-            raise UsageError(f"skip={skip} does not fit dimensions {center.shape}") from None
-        skipped = skipped.reshape(center.shape)
+        dims = as_dims("skip", skip)
+        pending = () if names else tuple(dim for dim in dims if isinstance(dim, str))
+        known = [dim for dim in dims if dim not in pending]
+        skipped = _mask(center.shape, positions("skip", known, (1, *center.shape)[-1], names, name))
         center[skipped], scale[skipped], limit[skipped] = 0, 1, np.inf
         if np.isnan(center).any():
-            raise UsageError(f"{_name_dimensions(stats.field, np.isnan(center))}: no finite value")
-        # A spread this small is only rounding, and dividing by it would blow it up.
-        constant = (scale <= np.abs(center) * 1e-12) | (scale < np.finfo(np.float32).tiny)
-        if constant.any():
-            message = (
-                f"{_name_dimensions(stats.field, constant)}: constant, so shifted but not scaled"
-            )
+            raise UsageError(f"{_name_dimensions(name, np.isnan(center))}: no finite value")
+        if (is_constant := is_constant & ~skipped).any():
+            message = f"{_name_dimensions(name, is_constant)}: constant, so shifted but not scaled"
             warnings.warn(message, RollregWarning, stacklevel=2)
-            scale[constant] = 1
-        if stats.channel_axis == -3:
+        if channels_first:
             center, scale, limit = (term[:, None, None] for term in (center, scale, limit))
-        return cls(center, scale, limit=limit, dtype=dtype)
+        result = cls(center, scale, limit=limit, dtype=dtype)
+        result._names, result._skipped_names = names, pending
+        return result
+
+    def fitted_to(self, step: Spec, meaning: Meaning) -> Normalize:
+        """Return the normaliser for such a field, or raise `UsageError` if its names do not fit."""
+        own, names = self._names or (), meaning.names or ()
+        pairs = zip(own, names, strict=True) if len(own) == len(names) else ()
+        if moved := [theirs for theirs, ours in pairs if theirs != ours and theirs in names]:
+            raise UsageError(
+                f"the statistics have {abridged(moved)} at other positions than the field: put it "
+                f"in their order with select_dims, as {list(own)}"
+            )
+        if not self._skipped_names:
+            return self
+        self._require_shape(step.shape)
+        dims = positions("skip", self._skipped_names, width_of(step), meaning.names)
+        skipped = _mask((width_of(step),), dims)
+        center, scale = np.where(skipped, 0, self.center), np.where(skipped, 1, self.scale)
+        return Normalize(
+            center, scale, limit=np.where(skipped, np.inf, self.limit), dtype=self.dtype
+        )
 
     def spec(self, step: Spec) -> Spec:
         """Describe the result for such a step, or raise `UsageError` if it does not fit."""
@@ -171,11 +181,26 @@ class Normalize(StagedTransform):
         restored = kernels.denormalize(self._as_steps(array), self.center, self.scale)
         return restored.reshape(array.shape)
 
+    def undo(self, values: Array, step: Spec) -> Array:
+        """Turn steps of the result back into such steps."""
+        return self.inverse(values)
+
     def _as_steps(self, array: Array) -> Array:
         self._require_fit(array.shape)
         return array.reshape(-1, *array.shape[array.ndim - self.center.ndim :])
 
     def _require_fit(self, shape: Sequence[int | None]) -> None:
+        self._require_positions()
+        self._require_shape(shape)
+
+    def _require_positions(self) -> None:
+        if self._skipped_names:
+            raise UsageError(
+                f"the statistics have no names, so only Dataset.map can find {self._skipped_names} "
+                "to skip: use the dataset's pipeline, or give skip numbers"
+            )
+
+    def _require_shape(self, shape: Sequence[int | None]) -> None:
         own = self.center.shape
         ends = zip(reversed(own), reversed(shape), strict=False)
         if len(shape) < len(own) or any(n not in (1, size) for n, size in ends):
@@ -185,7 +210,9 @@ class Normalize(StagedTransform):
         """Write the normaliser as JSON, which a deployed policy can use without rollreg."""
         if not isinstance(path, str | os.PathLike):
             raise WrongTypeError(f"expected the path of a file, not {type(path).__name__}")
-        write_atomically(Path(path), json.dumps(self._record(), indent=2, allow_nan=False) + "\n")
+        self._require_positions()
+        record = self._record() | ({"names": self._names} if self._names else {})
+        write_atomically(Path(path), json.dumps(record, indent=2, allow_nan=False) + "\n")
 
     @classmethod
     def load(cls, path: Location) -> Normalize:
@@ -204,7 +231,9 @@ class Normalize(StagedTransform):
                 [record[key] for key in ("center", "scale", "limit")], np.float64
             )
             limit = np.where(np.isnan(limit), np.inf, limit)  # JSON has null for no limit.
-            return cls(center, scale, limit=limit, dtype=record["dtype"])
+            result = cls(center, scale, limit=limit, dtype=record["dtype"])
+            result._names = tuple(record.get("names", ())) or None
+            return result
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(f"a damaged normaliser: {error!r}", source) from error
 
@@ -219,7 +248,9 @@ class Normalize(StagedTransform):
         }
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Normalize) and self._record() == other._record()
+        if not isinstance(other, Normalize):
+            return False
+        return (self._record(), self._skipped_names) == (other._record(), other._skipped_names)
 
     def __hash__(self) -> int:
         return hash((self.center.shape, self.dtype))
@@ -228,19 +259,11 @@ class Normalize(StagedTransform):
         return f"Normalize(center={self.center}, scale={self.scale}, dtype={self.dtype.name})"
 
 
-def _center_and_scale(stats: _Statistics, method: str) -> tuple[Array, Array]:
-    if not isinstance(method, str):
-        raise WrongTypeError(f"method is one of {', '.join(_METHODS)}, not {method!r}")
-    match re.sub(r"[-/_]", "", method):
-        case "meanstd":
-            return stats.mean, stats.std
-        case "minmax":
-            low, high = stats.min, stats.max
-        case "q01q99":
-            low, high = stats.quantile([0.01, 0.99])
-        case _:
-            raise unknown_name("normalisation method", method, _METHODS)
-    return low / 2 + high / 2, high / 2 - low / 2
+def _mask(shape: tuple[int, ...], dims: Sequence[int]) -> Array:
+    """Return an array of this shape that is true at some positions of its last axis."""
+    mask = np.zeros(shape or (1,), bool)
+    mask[..., list(dims)] = True
+    return mask.reshape(shape)
 
 
 def _name_dimensions(field: str, chosen: Array) -> str:

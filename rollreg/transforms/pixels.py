@@ -10,19 +10,21 @@ from numpy.typing import ArrayLike, DTypeLike
 from rollreg import kernels
 from rollreg.errors import UsageError, WrongTypeError
 from rollreg.kernels.arguments import output_dtype
-from rollreg.kernels.pixels import pixels_stage
+from rollreg.kernels.pixels import pixels_stage, planar_pixels_stage
 from rollreg.kernels.stages import Stage
 from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Array, Spec
 from rollreg.support.values import real_number
-from rollreg.transforms.staged import StagedTransform
+from rollreg.transforms.images import is_one_image
+from rollreg.transforms.staged import StagedTransform, has_channels_first
 
 
 @dataclass(frozen=True, init=False)
 class NormalizePixels(StagedTransform):
     """Turn uint8 images into `(x / 255 - mean) / (std + eps)`, computed in float32.
 
-    A step is (..., H, W, C), or (H, W) for one channel. `inverse` turns the result back.
+    A step is (..., H, W, C), (..., C, H, W), or (H, W) for one channel.
+    `inverse` turns the result back.
 
     Args:
         mean: What to subtract, on the scale from 0 to 1: one number, or one for each channel.
@@ -30,7 +32,8 @@ class NormalizePixels(StagedTransform):
         eps: A small number to add to `std`.
         key_color: A background colour, in levels from 0 to 255. Pixels of exactly this colour
             become 0.
-        channels_first: Whether to give (..., C, H, W). An (H, W) step keeps its shape.
+        channels_first: Whether to give (..., C, H, W). Otherwise a step keeps its layout, as
+            (H, W) always does.
         dtype: The dtype of the result: float32, float16 or bfloat16.
 
     Example:
@@ -74,14 +77,24 @@ class NormalizePixels(StagedTransform):
 
     def spec(self, step: Spec) -> Spec:
         """Describe the result for such a step, or raise `UsageError` if it does not fit."""
-        if step.dtype != np.uint8 or len(step.shape) < 2 or step.channels_first:
+        return self._spec(step, has_channels_first(step))
+
+    def __call__(self, steps: ArrayLike, *others: ArrayLike) -> Array:
+        """Normalise images that lie along the first axis, or one image (H, W, C)."""
+        data = np.asarray(steps)
+        return super().__call__(data[None])[0] if is_one_image(data) else super().__call__(data)
+
+    def _spec(self, step: Spec, channels_first: bool) -> Spec:
+        if step.dtype != np.uint8 or len(step.shape) < 2:
             raise UsageError(f"NormalizePixels needs uint8 (H, W, C) or (H, W), not {step}")
         *stack, height, width, channels = step.shape if len(step.shape) > 2 else (*step.shape, 1)
+        if channels_first:
+            channels, height, width = height, width, channels
         for name in ("mean", "std", "key_color"):
             count = len(getattr(self, name) or (0,))
             if channels is not None and count not in (1, channels):
                 raise UsageError(f"{name} has {count} values, but {step} has {channels} channels")
-        if self.channels_first and len(step.shape) > 2:
+        if channels_first or (self.channels_first and len(step.shape) > 2):
             return Spec((*stack, channels, height, width), self.dtype, "image", channels_first=True)
         return Spec(step.shape, self.dtype, "image")
 
@@ -90,6 +103,9 @@ class NormalizePixels(StagedTransform):
         return Meaning(before.role) if self.channels_first else before
 
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
+        if channels_first:
+            terms = self.mean, self._divisor, self.key_color
+            return planar_pixels_stage(step.fixed_shape, *terms, self.dtype)
         options = self.key_color, self.channels_first, self.dtype
         return pixels_stage(step.fixed_shape, self.mean, self._divisor, *options)
 

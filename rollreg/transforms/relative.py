@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollreg.errors import UsageError
+from rollreg.kernels.offsets import offset_by
 from rollreg.spec import Array, is_bfloat16, is_float
-from rollreg.support.names import abridged
-from rollreg.transforms.anchored import AnchoredTransform
-from rollreg.transforms.dimensions import Dims, Names, as_dims, is_padding, positions, width_of
+from rollreg.transforms.anchored import AnchoredTransform, partners_by_name
+from rollreg.transforms.dimensions import Dims, as_dims, positions, width_of
 from rollreg.transforms.samples import Window
 
 
 class _Pairs(NamedTuple):
-    """For each dimension of the field, its partner in the reference (-1 for none), and its kind."""
+    """The field's dimensions that change, their partners in the reference, and the angles."""
 
+    dims: tuple[int, ...]
     partners: tuple[int, ...]
-    is_angle: tuple[bool, ...]
+    angles: tuple[int, ...]
 
 
 class Relative(AnchoredTransform):
@@ -35,8 +36,8 @@ class Relative(AnchoredTransform):
         to: The field to subtract, such as "state". If it has a window too, that has to include
             offset 0.
         skip: The dimensions to leave as they are, by name or number, such as a gripper.
-        wrap: The dimensions that are angles in radians. Their differences lie within ±π, and so do
-            the angles that `inverse` gives.
+        wrap: The dimensions that are angles in radians. Their differences lie within ±π. So does
+            an angle that `inverse` gives, if its anchor does.
 
     Example:
         >>> steps = rr.from_episodes([{"state": [[1.0, 0.0]] * 2, "action": [[3.0, 1.0]] * 2}])
@@ -52,6 +53,10 @@ class Relative(AnchoredTransform):
         super().__init__(field, to)
         self.skip, self.wrap = as_dims("skip", skip), as_dims("wrap", wrap)
 
+    def options(self) -> dict[str, Any]:
+        """Return the keyword arguments that make this transform again."""
+        return {"field": self.field, "to": self.to, "skip": self.skip, "wrap": self.wrap}
+
     def _plan(self, field: Window, to: Window) -> _Pairs:
         width, names = width_of(field.step), field.meaning.names
         skipped = positions("skip", self.skip, width, names, self.field)
@@ -59,7 +64,7 @@ class Relative(AnchoredTransform):
         if angles and not is_float(_difference_dtype(field.step.dtype, to.step.dtype)):
             raise UsageError(f"wrap needs floats, not {field.step}: Cast it first")
         changed = [dim for dim in range(width) if dim not in skipped]
-        partners = _partners_by_name(changed, names, to.meaning.names)
+        partners = partners_by_name(changed, names, to.meaning.names, "pass them to skip=")
         if partners is None:
             if width != width_of(to.step):
                 raise UsageError(
@@ -67,42 +72,14 @@ class Relative(AnchoredTransform):
                     "common. Set those with with_meta(names=), or use select_dims"
                 )
             partners = {dim: dim for dim in changed}
-        return _Pairs(
-            tuple(partners.get(dim, -1) for dim in range(width)),
-            tuple(dim in angles and dim in partners for dim in range(width)),
-        )
+        wrapped = tuple(dim for dim in partners if dim in angles)
+        return _Pairs(tuple(partners), tuple(partners.values()), wrapped)
 
     def _compute(self, values: Array, anchors: Array, plan: _Pairs, *, undo: bool) -> Array:
         dtype = _difference_dtype(values.dtype, anchors.dtype)
-        partners, angles = np.array(plan.partners), np.array(plan.is_angle)
-        offsets = np.where(partners < 0, 0, anchors[:, partners]).astype(dtype)[:, None]
-        result = values.astype(dtype) + offsets if undo else values.astype(dtype) - offsets
-        result[..., angles] = (result[..., angles] + np.pi) % (2 * np.pi) - np.pi
-        return result
-
-    def __repr__(self) -> str:
-        wrap = f", wrap={list(self.wrap)}" if self.wrap else ""
-        return f"Relative({self.field!r}, to={self.to!r}, skip={list(self.skip)}{wrap})"
-
-
-def _partners_by_name(dims: list[int], names: Names, others: Names) -> dict[int, int] | None:
-    """Return the position in `others` of each dimension's name, or None to pair by position."""
-    if names is None or others is None or names == others:
-        return None
-    wanted = {dim: names[dim] for dim in dims if not is_padding(names[dim])}
-    missing = [name for name in wanted.values() if name not in others]
-    if wanted and len(missing) == len(wanted):
-        return None
-    if missing:
-        raise UsageError(
-            f"the reference has some of the names, but not {abridged(missing)}: skip those, or "
-            "set the names with with_meta(names=)"
-        )
-    if repeated := [n for n in wanted.values() if names.count(n) > 1 or others.count(n) > 1]:
-        raise UsageError(
-            f"several dimensions are named {repeated[0]!r}: set the names with with_meta(names=)"
-        )
-    return {dim: others.index(name) for dim, name in wanted.items()}
+        offsets = np.zeros(values.shape[::2], dtype)
+        offsets[:, plan.dims] = anchors[:, plan.partners]
+        return offset_by(values.astype(dtype, copy=False), offsets, plan.angles, undo=undo)
 
 
 def _difference_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any]:

@@ -44,6 +44,10 @@ class Reshape(Transform):
         """Return what the field meant before. Its names stay if its last axis keeps its length."""
         return before
 
+    def undo(self, values: Array, step: Spec) -> Array:
+        """Give the steps their shape back."""
+        return values.reshape(len(values), *step.fixed_shape)
+
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
         """Compute `out[put[i]]` from `data[take[i]]`."""
         kernels.gather(data, take, out=out.reshape(len(out), *data.shape[1:]), put=put)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
+from rollreg.errors import UsageError
 from rollreg.roles.vocabulary import ACTIONS, Meaning
 from rollreg.spec import Array, Spec
+from rollreg.transforms.base import dataclass_options
 
 
 class Window(NamedTuple):
@@ -20,11 +22,13 @@ class Window(NamedTuple):
         offsets: Its steps, counted from the anchor, or None if it is one step without an axis.
             In a mixture, an offset on which the parts differ is None.
         meaning: Its role, and the names of its dimensions.
+        pad: What stands in for a step outside the episode: "edge", "zero", or "drop" for none.
     """
 
     step: Spec
     offsets: tuple[int | None, ...] | None = None
     meaning: Meaning = Meaning()
+    pad: str = "drop"
 
 
 class SampleTransform(ABC):
@@ -77,6 +81,23 @@ class SampleTransform(ABC):
         By default the names of the dimensions are dropped, and an action is of unknown kind.
         """
         return Meaning("action" if before.role in ACTIONS else before.role)
+
+    def undo(self, field: str, values: Array, batch: Mapping[str, Array]) -> Array:
+        """Turn a policy's output for a field in `writes` back into what the field held before.
+
+        Args:
+            field: The field's name.
+            values: (samples, ...), as `__call__` gives them.
+            batch: The fields in `reads` that a robot can observe, as `__call__` gets them.
+
+        Raises:
+            UsageError: It cannot be undone, which is the default.
+        """
+        raise UsageError(f"{type(self).__name__} cannot be undone: it has no method undo")
+
+    def options(self) -> dict[str, Any]:
+        """Return the keyword arguments that make it again, as `Transform.options` does."""
+        return dataclass_options(self)
 
 
 def fitted(transform: SampleTransform, fields: Mapping[str, tuple]) -> SampleTransform:  # type: ignore[type-arg]

@@ -1,4 +1,4 @@
-"""Padding, casting and clipping values."""
+"""Padding, casting, clipping and binarising values."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rollreg.errors import UsageError
-from rollreg.kernels import values
 from rollreg.kernels.stages import Stage
+from rollreg.kernels.values import binarize, cast, clip, pad_to
 from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Array, Spec, as_dtype, is_float
-from rollreg.support.values import whole_number
-from rollreg.transforms.dimensions import padded_names
+from rollreg.support.values import real_number, whole_number
+from rollreg.transforms.base import shifted
+from rollreg.transforms.dimensions import Dim, Dims, as_dims, padded_names, positions, width_of
 from rollreg.transforms.staged import StagedTransform
 
 
@@ -47,8 +48,12 @@ class PadTo(StagedTransform):
         """Return what the result means. The new dimensions are named `pad_<position>`."""
         return before._replace(names=before.names and padded_names(before.names, self.width))
 
+    def undo(self, values: Array, step: Spec) -> Array:
+        """Cut the padding off."""
+        return values[..., : step.shape[-1]]
+
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
-        return values.pad_to(step.fixed_shape, step.dtype, self.width)
+        return pad_to(step.fixed_shape, step.dtype, self.width)
 
 
 @dataclass(frozen=True, init=False)
@@ -78,8 +83,12 @@ class Cast(StagedTransform):
         _require_numbers(self, step)
         return replace(step, dtype=self.dtype)
 
+    def undo(self, values: Array, step: Spec) -> Array:
+        """Return the values as they are."""
+        return values
+
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
-        return values.cast(step.fixed_shape, step.dtype, self.dtype)
+        return cast(step.fixed_shape, step.dtype, self.dtype)
 
 
 @dataclass(frozen=True, init=False)
@@ -122,8 +131,12 @@ class Clip(StagedTransform):
             raise UsageError(f"the bounds of Clip have the shape {own}, which does not fit {step}")
         return step
 
+    def undo(self, values: Array, step: Spec) -> Array:
+        """Return the values as they are."""
+        return values
+
     def _stage(self, step: Spec, channels_first: bool) -> Stage:
-        return values.clip(step.fixed_shape, *self._bounds(step.dtype))
+        return clip(step.fixed_shape, *self._bounds(step.dtype))
 
     def _bounds(self, dtype: np.dtype[Any]) -> tuple[Array, Array]:
         """Return the bounds as arrays of the data's dtype."""
@@ -139,6 +152,52 @@ class Clip(StagedTransform):
         if np.any(low > high):
             raise UsageError(f"{dtype} has no value within {self}: Cast it first")
         return np.array(low, dtype), np.array(high, dtype)
+
+
+@dataclass(frozen=True, init=False)
+class Binarize(StagedTransform):
+    """Set some dimensions, such as a gripper's, to 1 above a threshold and otherwise to 0.
+
+    The dtype stays as it is, and NaN stays NaN.
+
+    Args:
+        dims: The dimensions of the last axis, by name or number.
+        threshold: The greatest value that gives 0.
+
+    Example:
+        >>> rr.transforms.Binarize(-1)([[0.7, 0.7], [0.2, 0.2]]).tolist()
+        [[0.7, 1.0], [0.2, 0.0]]
+    """
+
+    dims: tuple[Dim, ...]
+    threshold: float
+
+    def __init__(self, dims: Dims, threshold: float = 0.5) -> None:
+        bound = real_number("threshold", threshold, -math.inf, math.inf)
+        vars(self).update(dims=as_dims("dims", dims), threshold=bound)
+
+    def fitted_to(self, step: Spec, meaning: Meaning) -> "Binarize":
+        """Return the transform with its dimensions as numbers, or raise `UsageError`."""
+        dims = positions("dims", self.dims, width_of(step), meaning.names)
+        return self if dims == self.dims else replace(self, dims=dims)
+
+    def meaning(self, before: Meaning) -> Meaning:
+        """Return what the result means. A delta action no longer adds up."""
+        return shifted(before)
+
+    def spec(self, step: Spec) -> Spec:
+        """Describe the result for such a step, or raise `UsageError` if it does not fit."""
+        _require_numbers(self, step)
+        positions("dims", self.dims, width_of(step), None)
+        return step
+
+    def undo(self, values: Array, step: Spec) -> Array:
+        """Return the values as they are."""
+        return values
+
+    def _stage(self, step: Spec, channels_first: bool) -> Stage:
+        dims = positions("dims", self.dims, width_of(step), None)
+        return binarize(step.fixed_shape, step.dtype, dims, self.threshold)
 
 
 def _as_tuples(array: Array) -> Any:

@@ -199,3 +199,13 @@ def test_clip(dtype, data, shape):
         np.asarray, np.sort(data.draw(rngs).uniform(*spread, (2, *own)), 0).astype(dtype)
     )
     check(data.draw, values.clip(shape, low, high), steps, lambda x, keys: twins.clip(x, low, high))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", F4, F2, BF2])
+@settings(max_examples=15)
+@given(st.data(), shapes.filter(lambda shape: shape and shape[-1]), st.sampled_from([0, 0.1, 100]))
+def test_binarize(dtype, data, shape, threshold):
+    steps = data.draw(arrays(as_dtype(dtype), (data.draw(counts), *shape)))
+    dims = data.draw(st.lists(st.integers(0, shape[-1] - 1), max_size=3))
+    stage = values.binarize(shape, as_dtype(dtype), dims, threshold)
+    check(data.draw, stage, steps, lambda taken, keys: twins.binarize(taken, dims, threshold))

@@ -23,7 +23,11 @@ def test_every_built_in_transform_that_takes_plain_options_has_a_name():
     named = rr.Registry(discover=False).transforms()
     classes = {name.title().replace("-", ""): each.make for name, each in named.items()}
     public = {name: getattr(transforms, name) for name in transforms.__all__}
-    of_steps = {name: kind for name, kind in public.items() if issubclass(kind, rr.Transform)}
+    of_steps = {
+        name: kind
+        for name, kind in public.items()
+        if isinstance(kind, type) and issubclass(kind, rr.Transform)
+    }
     assert of_steps.keys() - classes.keys() == {"Apply", "Transform"}
     assert all(of_steps[name] is classes[name] for name in classes.keys() - {"Flip"})
 

@@ -145,3 +145,19 @@ def test_an_argument_of_the_wrong_type_is_explained(use, cause):
     with pytest.raises(rr.UsageError, match=cause) as caught:
         use()
     assert isinstance(caught.value, TypeError)
+
+
+def test_one_frame_is_normalised_as_a_frame():
+    pixels = NormalizePixels(0.5, 0.5, channels_first=True)
+    assert_same(pixels(IMAGES[0]), pixels(IMAGES)[0])
+
+
+@pytest.mark.parametrize("mean", [0.5, MEAN])
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_frames_whose_channels_are_first_stay_so(mean, channels_first):
+    frames = np.random.default_rng(0).integers(0, 256, (2, 6, 7, 3), "u1")
+    found, spec = mapped(
+        NormalizePixels(mean, 0.2, 0, None, channels_first), np.moveaxis(frames, 3, 1)
+    )
+    assert_same(found, NormalizePixels(mean, 0.2, channels_first=True)(frames))
+    assert spec.channels_first
