@@ -1,6 +1,7 @@
 """The `dqn-replay` format: finding a game's runs and checkpoints, and opening those chosen."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import rollreg as rr
 from rollreg.columns import Spans
@@ -12,6 +13,13 @@ LAYOUT = (
     "files like $store$_observation_ckpt.50.gz, for action, reward and terminal too, here or in "
     f"<run>/{LOGS}/"
 )
+_ROLES = {
+    "observation": "camera",
+    "action": "action:target",
+    "reward": "reward",
+    "terminal": "terminal",
+}
+_ATTRIBUTE = re.compile(r"\$store\$_(.+)_ckpt\.([0-9]+)\.gz")
 
 
 def _has_checkpoint(folder: rr.Source) -> bool:
@@ -60,7 +68,8 @@ def open_replay(
     Args:
         source: A folder of checkpoints, a run's folder above its `replay_logs`, or a game's
             folder above its runs.
-        checkpoint: A number, a list of numbers, or "all". By default, the highest of each run.
+        checkpoint: A number, a list of numbers, or "all". By default, the highest of each run,
+            and the others are listed in `unread`.
         raw_rows: Give so many rows from the end of each checkpoint's files as one episode, with
             their padding and any stale rows.
         run: The name of a run's folder, or a list of names. By default, every run.
@@ -70,11 +79,13 @@ def open_replay(
     names = _chosen("run", ALL if run is None else run, list(folders))
     numbers = {name: _chosen_checkpoints(folders[name], checkpoint) for name in names}
     several = sum(map(len, numbers.values())) > 1
-    parts = [
-        part
-        for name in names
-        for part in _open_run(folders[name], numbers[name], last, name if several else None)
-    ]
+    parts: list[rr.Dataset] = []
+    for name in names:
+        older = _checkpoint_numbers(folders[name])[:-1] if checkpoint is None else []
+        reason = 'by default only the highest is opened: choose with checkpoint=, such as "all"'
+        prefix = f"run {name} " if len(names) > 1 else ""
+        unread = {f"{prefix}checkpoint {number}": reason for number in older}
+        parts += _open_run(folders[name], numbers[name], last, name if several else None, unread)
     return rr.concat(parts) if several else parts[0]
 
 
@@ -102,9 +113,15 @@ def _chosen_checkpoints(folder: rr.Source, choice: object) -> list[int]:
 
 
 def _open_run(
-    folder: rr.Source, numbers: list[int], last: int | None, run: str | None
+    folder: rr.Source,
+    numbers: list[int],
+    last: int | None,
+    run: str | None,
+    unread_checkpoints: Mapping[str, str],
 ) -> Iterator[rr.Dataset]:
     """Yield a dataset for each checkpoint. With `run`, its episodes say where they are from."""
+    matches = (_ATTRIBUTE.fullmatch(file.name) for file in folder.iterdir())
+    others = sorted({m[1] for m in matches if m and int(m[2]) in numbers} - _ROLES.keys())
     earlier = None
     for number in numbers:
         columns: dict[str, rr.Column]
@@ -121,4 +138,13 @@ def _open_run(
         if run is not None:
             ids = [f"{run}/{number}/{position}" for position in range(len(lengths))]
             metas = [meta | {"run": run, "checkpoint": number} for meta in metas]
-        yield rr.Dataset(columns, lengths, ids=ids, episode_meta=metas, meta={"checkpoint": number})
+        yield rr.Dataset(
+            columns,
+            lengths,
+            ids=ids,
+            episode_meta=metas,
+            meta={"checkpoint": number},
+            roles=_ROLES,
+            unread=dict.fromkeys(others, "it is not one of DQN Replay's four attributes"),
+            unread_episodes=unread_checkpoints,
+        )

@@ -13,6 +13,7 @@ ROOT = "data_atari_seq"
 LAYOUT = f"{ROOT}/<env>/ with files like train_0.npz and val_0.npz, each of obs and actions"
 _FIELDS = {"obs": (4, "u"), "actions": (1, "iu")}  # Dimensions, and kinds of dtype.
 _FILE_NAME = re.compile(r"(train|val)_.*\.npz")
+_STRAY = "its name starts with neither train_ nor val_"
 _FILES_SNIFFED, _FILES_WORTH_A_PROGRESS_BAR = 3, 2000
 
 
@@ -78,25 +79,39 @@ def open_sequences(source: rr.Source, *, split: str, env: str | None = None) -> 
         split: "train" or "val".
         env: The game, if there are several.
     """
-    return open_files(list_files(source, split, env))
+    strays = {file.name: _STRAY for file in _strays(_game(source, env))}
+    return open_files(list_files(source, split, env), strays)
 
 
-def open_files(files: list[rr.Source]) -> rr.Dataset:
+def open_files(files: list[rr.Source], unread_files: Mapping[str, str] | None = None) -> rr.Dataset:
     """Open these files as episodes. One that is damaged raises when it is read."""
     members, shown = [], None if len(files) > _FILES_WORTH_A_PROGRESS_BAR else False
     with progress_bar("Listing sequences", len(files), shown) as advance:
         for file in files:
             members.append(_members(file))
             advance(1)
-    group = NpzEpisodes(files, members, uniform=True)
-    return rr.Dataset(group.columns(), group.lengths, ids=[file.stem for file in files])
+    others = {name for own in members if not isinstance(own, rr.DataError) for name in own}
+    fields = [
+        own if isinstance(own, rr.DataError) else {name: own[name] for name in _FIELDS}
+        for own in members
+    ]
+    group = NpzEpisodes(files, fields, uniform=True)
+    return rr.Dataset(
+        group.columns(),
+        group.lengths,
+        ids=[file.stem for file in files],
+        roles={"obs": "camera", "actions": "action:target"},
+        has_terminals=False,
+        unread=dict.fromkeys(sorted(others - _FIELDS.keys()), "it is neither obs nor actions"),
+        unread_episodes=unread_files,
+    )
 
 
 def _members(source: rr.Source) -> Mapping[str, NpzMember] | rr.DataError:
-    """Return the headers of a file's two arrays, or the error that says what is wrong with it."""
+    """Return the headers of a file's arrays, or the error that says what is wrong with it."""
     try:
         with source.reader() as file:
-            members = list_npz(file, _FIELDS)
+            members = list_npz(file)
     except rr.DataError as error:
         return error
     for name, (dimensions, kinds) in _FIELDS.items():
@@ -105,13 +120,15 @@ def _members(source: rr.Source) -> Mapping[str, NpzMember] | rr.DataError:
             found = f"{header.dtype} {header.shape}" if header else "no such array"
             problem = f"expected obs uint8 (T, H, W, C) and actions int64 (T,), found {found}"
             return rr.DataError(problem, source, field=name)
-    return {name: members[name] for name in _FIELDS}
+    return members
 
 
 def stray_files(source: rr.Source, *, env: str | None = None) -> Iterator[rr.Fault]:
     """Yield a fault for each npz file that belongs to neither split."""
-    for file in _game(source, env).glob("*.npz"):
-        if not _FILE_NAME.fullmatch(file.name):
-            yield rr.Fault(
-                str(file), None, None, "stray: its name starts with neither train_ nor val_"
-            )
+    for file in _strays(_game(source, env)):
+        yield rr.Fault(str(file), None, None, f"stray: {_STRAY}")
+
+
+def _strays(game: rr.Source) -> list[rr.Source]:
+    files = (file for file in game.iterdir() if file.suffix == ".npz" and file.name[0] != ".")
+    return sorted(file for file in files if not _FILE_NAME.fullmatch(file.name))

@@ -56,7 +56,7 @@ def rollreg_formats() -> list[rr.Format]:
             sample=sample.write_frames,
         ),
         rr.Format(
-            name="calvin-tfrecord",
+            name=records.FORMAT,
             summary="CALVIN as a TFRecord file for each episode",
             api=1,
             layout="numbered files like 0000000.tfrecord, here or in a folder for each split",

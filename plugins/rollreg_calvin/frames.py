@@ -31,6 +31,14 @@ PUBLISHED = {
     "depth_gripper": rr.Spec((84, 84), "f4", "image"),
     "depth_tactile": rr.Spec((160, 120, 2), "f4", "image"),
 }
+_ROLES = {
+    "actions": "action:target",
+    "rel_actions": "action",  # Scaled changes of position and rotation, and an absolute gripper.
+    "robot_obs": "state",
+    "scene_obs": "state",
+    "instruction": "instruction",
+    "emb": None,
+}
 
 
 def list_splits(source: rr.Source) -> list[str]:
@@ -80,14 +88,20 @@ def open_calvin(
     if embeddings:
         columns["emb"] = per_episode(index.checked_embeddings(episodes), steps)
     ids = [f"{number:07d}" for number in range(len(lengths))]
-    recording = str(folder)  # Every view of a split has the same frames.
     return rr.Dataset(
-        columns, lengths, ids=ids, episode_meta=episodes.metas, stored_at=first, recording=recording
+        columns,
+        lengths,
+        ids=ids,
+        episode_meta=episodes.metas,
+        stored_at=first,
+        recording=str(folder),  # Every view of a split has the same frames.
+        roles={name: role for name, role in _ROLES.items() if name in columns},
+        has_terminals=False,
     )
 
 
 def _lengths(episodes: index.Index, folder: rr.Source, pattern: str) -> list[int | rr.DataError]:
-    """Count each episode's frames. A huge span is believed only if both its ends are there.
+    """Count each episode's frames. A huge span is trusted only if both its end frames exist.
 
     Otherwise one wrong digit in an index would have us look for millions of files.
     """

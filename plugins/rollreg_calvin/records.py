@@ -1,7 +1,7 @@
 """Reading the `calvin-tfrecord` format."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,16 @@ from rollreg.columns import Access, Block, EpisodeGroup, Layout, survey
 
 TENSORS = ("action", "robot_obs", "rgb_static", "rgb_gripper")
 TEXT, LAST = "instruction", "terminate_episode"
+FORMAT = "calvin-tfrecord"
+SIDECAR = ".episodes.json"  # It is hidden, so that a listing of the folder has only the records.
+_ROLES = {
+    "action": "action:target",
+    "robot_obs": "state",
+    "rgb_static": "camera",
+    "rgb_gripper": "camera",
+    TEXT: "instruction",
+    LAST: "last",
+}
 _FILE_NAME = re.compile(r"[0-9]+\.tfrecord(\.gz)?")
 
 
@@ -49,7 +59,33 @@ def open_records(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
         raise rr.DataError("expected files named like 0000000.tfrecord", source)
     group = _RecordFiles(files)
     ids = [file.name.partition(".tfrecord")[0] for file in files]
-    return rr.Dataset(group.columns(), group.lengths, ids=ids)
+    columns, file = group.columns(), files[0].parent / SIDECAR
+    if not file.exists():
+        return rr.Dataset(columns, group.lengths, ids=ids, roles=_ROLES, has_terminals=False)
+    sidecar = rr.Sidecar.load(file, FORMAT)
+    places, metas = _described(sidecar, ids, group.lengths)
+    return sidecar.dataset(
+        columns, group.lengths, ids=ids, episode_meta=metas, stored_at=places, roles=_ROLES
+    )
+
+
+def _described(
+    sidecar: rr.Sidecar, ids: list[str], lengths: Sequence[int | rr.DataError]
+) -> tuple[list[int], list[Mapping[str, Any]]]:
+    """Return each file's `stored_at` and metadata. Files may have been added or deleted since."""
+    known = {id: position for position, id in enumerate(sidecar.ids)}
+    free = max(sidecar.stored_at, default=0) + max(sidecar.lengths, default=0)
+    places, metas = [], list[Mapping[str, Any]]()
+    for id, length in zip(ids, lengths, strict=True):
+        i, steps = known.get(id), 0 if isinstance(length, rr.DataError) else length
+        if i is not None and steps in (0, sidecar.lengths[i]):
+            places.append(sidecar.stored_at[i])
+            metas.append(sidecar.episode_meta[i])
+        else:
+            places.append(free)
+            metas.append({})
+            free += steps
+    return places, metas
 
 
 def check_records(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:
@@ -113,6 +149,10 @@ class _RecordFiles(EpisodeGroup):
 
     def access(self, field: str) -> Access:
         return "step"
+
+    def episode_decoded_with(self, episode: int, field: str, step: int) -> range | None:
+        """Cache no image, which is stored raw. A vector costs its whole record, so it gains."""
+        return None if self.specs[field].kind == "image" else range(step, step + 1)
 
     def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
         return [self._files[episode]]

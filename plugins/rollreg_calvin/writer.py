@@ -12,25 +12,31 @@ from numpy.typing import ArrayLike
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg_calvin.records import LAST, TENSORS, TEXT
+from rollreg_calvin.records import FORMAT, LAST, SIDECAR, TENSORS, TEXT
 
 _Shapes = tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
 
 
 class RecordWriter(rr.Writer):
-    """Writes an uncompressed file for each episode, with a `tf.train.Example` for each step."""
+    """Writes an uncompressed file for each episode, with a `tf.train.Example` for each step.
+
+    A hidden sidecar beside them keeps the metadata, and which episodes share frames.
+    """
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
-        specs = next(iter(splits.values())).specs
-        action = "actions" if "actions" in specs else "action"
-        self._names = dict(zip((action, *TENSORS[1:], TEXT), (*TENSORS, TEXT), strict=True))
+        first = next(iter(splits.values()))
+        specs, actions = first.specs, first.roles.actions
+        usual = [name for name in specs if rr.Roles.usual(name) == "action"]
+        action = next(iter(usual or actions)) if len(usual or actions) == 1 else "action"
+        text = first.roles.one("instruction") or TEXT
+        self._names = dict(zip((action, *TENSORS[1:], text), (*TENSORS, TEXT), strict=True))
         # CALVIN's episodes are named by their place in the annotations, which a subset keeps.
         self._by_id = {split: _has_calvin_ids(data) for split, data in splits.items()}
         refusals = [
-            f"it needs the field {name!r} as {'text' if name == TEXT else 'numbers of one shape'}: "
+            f"it needs the field {name!r} as {'text' if key == TEXT else 'numbers of one shape'}: "
             "rename a field to that, or choose a general format such as packed"
-            for name in self._names
-            if not all(_fits(name, data.specs.get(name)) for data in splits.values())
+            for name, key in self._names.items()
+            if not all(_fits(key, data.specs.get(name)) for data in splits.values())
         ]
         refusals += (
             f"episode {episode.id!r} has no steps: leave it out with --episodes"
@@ -38,9 +44,12 @@ class RecordWriter(rr.Writer):
             for episode in data.episodes
             if episode.readable and not len(episode)
         )
+        refusals += self.unstorable_metadata(splits)
         left_out = [name for name in specs if name not in (*self._names, LAST)]
         notes = [f"this format has no place for {', '.join(left_out)}"] if left_out else []
-        notes += ["'actions' is written as 'action'"] if action == "actions" else []
+        notes += (
+            f"{name!r} is written as {key!r}" for name, key in self._names.items() if name != key
+        )
         fields = {name: written for name, written in self._names.items() if name in specs}
         return rr.Plan(fields=fields, refusals=refusals, notes=notes, any_order=True)
 
@@ -55,12 +64,19 @@ class RecordWriter(rr.Writer):
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
         layout = {}
-        for part in parts:
-            for position, episode in zip(part.positions, part.dataset.episodes, strict=True):
-                name = episode.id if self._by_id[part.split] else f"{position:07d}"
-                layout[str(Path(part.split or "", f"{name}.tfrecord"))] = (
+        for split, own in self.by_split(parts).items():
+            entries = [(position, part) for part in own for position in part.positions]
+            order = sorted(range(len(entries)), key=lambda i: entries[i][0])
+            data = rr.concat(part.dataset for part in own).subset(order)
+            description = rr.Sidecar.describe(data, self._names)
+            for i, episode in zip(order, description["episodes"], strict=True):
+                position, part = entries[i]
+                episode["id"] = name = episode["id"] if self._by_id[split] else f"{position:07d}"
+                layout[str(Path(split or "", f"{name}.tfrecord"))] = (
                     part.folder / f"{position}.part"
                 )
+            sidecar = rr.Sidecar.save(scratch / f"{len(layout)}.part", FORMAT, 1, description)
+            layout[str(Path(split or "", SIDECAR))] = sidecar
         return layout
 
 

@@ -42,7 +42,9 @@ class ClipLoader:
     """
 
     def __init__(self, clips: rr.Dataset, batch_size: int, shuffle: bool) -> None:
-        self._loader, self._shuffle = clips.batches(batch_size, shuffle=shuffle), shuffle
+        # Like a DataLoader without a sampler, it gives every rank all the clips.
+        self._loader = clips.batches(batch_size, shuffle=shuffle, shard=(0, 1))
+        self._shuffle = shuffle
         self.dataset, self.batch_size = Clips(clips), self._loader.batch_size
 
     def __len__(self) -> int:
@@ -107,7 +109,7 @@ def get_loader(
         stream = rr.from_episodes([first_clip]).subset([0] * (len(stream) // length))
         offsets["frames"] = np.zeros(length, int)
     stream = stream.map({"frames": pixels})
-    if drop_duration:  # The window that is not kept still decides which clips are whole.
+    if drop_duration:  # The window `clip` is never read: it only keeps the tail out.
         clips = stream.windows({"clip": ("actions", offsets["actions"])}, stride=length)
         clips = clips.select("frames", "actions").map({"actions": Apply(np.zeros_like)})
     else:

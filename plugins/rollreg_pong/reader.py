@@ -4,6 +4,8 @@ import rollreg as rr
 from rollreg.columns import NpyColumn
 from rollreg.transforms import Reshape
 
+_ROLES = {"frames": "camera", "actions": "action:target", "rewards": "reward"}
+
 
 def is_pong(source: rr.Source) -> bool:
     """Return whether a folder has a `frames.npy`."""
@@ -23,7 +25,10 @@ def open_pong(source: rr.Source) -> rr.Dataset:
             columns[name] = column
     faults.raise_if_any()
     scalars = {name: Reshape(()) for name, column in columns.items() if column.spec.shape == (1,)}
-    return rr.Dataset(columns).map(scalars)
+    others = [file.name for file in source.glob("*.npy") if file.stem not in columns]
+    unread = dict.fromkeys(others, "the pong format has only frames, actions and rewards")
+    stream = rr.Dataset(columns, has_terminals=False, unread=unread).map(scalars)
+    return stream.with_roles({name: _ROLES[name] for name in columns})
 
 
 def _validate(name: str, column: rr.Column, frames: int, file: rr.Source) -> None:

@@ -120,6 +120,13 @@ class Fields(EpisodeGroup):
     def access(self, field: str) -> Access:
         return "step"
 
+    def episode_decoded_with(self, episode: int, field: str, step: int) -> range:
+        """Return the step alone if its list has a table of items, and else the whole episode."""
+        leaf = self._leaves[self._masks.get(field, field)]
+        if self._records.has_table[episode, self._keys[leaf.keys.items]]:
+            return range(step, step + 1)
+        return range(self._records.steps[episode])
+
     def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
         return [self._records.files[episode]]
 

@@ -9,10 +9,10 @@ from zlib_ng import zlib_ng
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs import LARGEST_EXAMPLE, ExampleWriter, runs_to_write
+from rollreg.codecs import ExampleWriter, runs_to_write
 from rollreg_rlds.schema import TEXT, Leaf
 
-LARGEST_RECORD = LARGEST_EXAMPLE
+LARGEST_RECORD = ExampleWriter.LIMIT
 _ZLIB_LEVEL = 2
 _ITEMS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 14, 1 << 18  # Encoding takes many times their memory.
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import LARGEST_EXAMPLE, fits_jpeg, lossy_jpeg_note, stored_formats
+from rollreg.codecs import ExampleWriter, fits_jpeg, lossy_jpeg_note, stored_formats
 from rollreg.support import abridged
 from rollreg_rlds import encoding, openvla, planning
 from rollreg_rlds.planning import FLAGS, INSTRUCTION
@@ -40,7 +40,7 @@ class Features:
     ) -> None:
         first = next(iter(splits.values()))
         paths = planning.source_paths(first.meta.get(PATHS))
-        wanted = openvla.field_names(first.specs) if for_openvla else None
+        wanted = openvla.field_names(first) if for_openvla else None
         self.names = planning.field_names(first.specs, wanted)
         self.meta = planning.metadata_leaves(splits, paths)
         self.fields: dict[str, Leaf] = {}
@@ -62,9 +62,8 @@ class Features:
         if flags:
             self.notes.append(f"added {' and '.join(flags)}, which RLDS requires")
         self._task = planning.Task()
-        has_instruction = first.specs.get("instruction") == rr.Spec((), TEXT)
-        if task is None and has_instruction and INSTRUCTION not in first.specs:
-            task = "instruction"
+        if task is None and _should_copy_instruction(first):
+            task = first.roles.one("instruction")
         if for_openvla or task is not None:
             self._add_instruction(planning.find_task(splits, task))
         self._qualities = {
@@ -95,7 +94,7 @@ class Features:
         """Yield a refusal for the episodes whose uncompressed fields alone overfill a record."""
         step = sum(map(_least_bytes, self.fields.values()))
         for data in splits.values():
-            limit = LARGEST_EXAMPLE
+            limit = ExampleWriter.LIMIT
             if large := [e.id for e in data.episodes if e.readable and len(e) * step > limit]:
                 yield (
                     f"a record holds 2 GB, less than the episodes {abridged(large)}: "
@@ -112,9 +111,7 @@ class Features:
         if self._task.field is not None:
             targets[self._task.field].append(_INSTRUCTION_LEAF)
         elif INSTRUCTION in self.added:
-            text = "" if self._task.key is None else episode.meta.get(self._task.key)
-            text = planning.as_utf8(text) if isinstance(text, str) else ""
-            record.add_value(_INSTRUCTION_LEAF, text, len(episode))
+            record.add_value(_INSTRUCTION_LEAF, self._task.text_of(episode), len(episode))
         record.add_fields(episode, data.specs, targets, self._qualities)
         for flag, step in zip(FLAGS, (slice(1), slice(-1, None)), strict=True):
             if flag in self.added:
@@ -122,6 +119,13 @@ class Features:
                 record.add(self.added[flag], values)
         for key, leaf in self.meta.items():
             record.add_value(leaf, episode.meta[key])
+
+
+def _should_copy_instruction(data: rr.Dataset) -> bool:
+    """Return whether to copy the instruction to its usual name. An RLDS source keeps its tree."""
+    is_rlds = data.origin is not None and data.origin.format == "rlds"
+    is_text = data.specs.get(data.roles.one("instruction") or "") == rr.Spec((), TEXT)
+    return is_text and not is_rlds and INSTRUCTION not in data.specs
 
 
 def _needs_encoding(splits: rr.Splits, field: str) -> bool:

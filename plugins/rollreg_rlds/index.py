@@ -10,7 +10,6 @@ from crc32c import crc32c
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs import item_table
 from rollreg_rlds.schema import TEXT, Leaf
 from rollreg_rlds.values import Shape, Values
 
@@ -28,7 +27,7 @@ class StoredList(NamedTuple):
         start: Where its content starts in the record.
         stop: Where that ends.
         checksum: The checksum of the content.
-        table_at: Where its `item_table` is among the shard's tables, or `NO_TABLE`.
+        table_at: Where its `string_table` is among the shard's tables, or `NO_TABLE`.
         table_checksum: The checksum of that table.
     """
 
@@ -77,7 +76,7 @@ def index_record(
         offset: Where it starts in its shard.
         file: The shard, which errors name.
         leaves: The features that it has to hold.
-        tables: Gets the `item_table` of each list that has a string for each step.
+        tables: Gets the `string_table` of each list that has a string for each step.
     """
     example = _Example(codecs.parse_example(codecs.record_payload(record, offset, file), file))
     example.file = file
@@ -121,7 +120,7 @@ def _content(feature: codecs.Feature) -> memoryview:
 
 
 def _table_of(feature: codecs.Feature) -> rr.Array | None:
-    return item_table(content) if (content := _content(feature)) else None
+    return feature.string_table() if _content(feature) else None
 
 
 def _measure(

@@ -8,62 +8,65 @@ number that is stored as bytes reaches it as a string. It takes `action` and
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 import rollreg as rr
+from rollreg.support import SPLIT_NAMES
 from rollreg_rlds.schema import Leaf
 
 _ACTION, _OBSERVATION = "action", "observation"
-_USUAL_ACTIONS = ("actions", "acts")
-_USUAL_OBSERVATION = re.compile(r"(?:obs|observations?)(?:[./](.+))?", re.DOTALL)
-_NEVER_OBSERVED = re.compile(
-    r"(^|[._/])(act(s|ions?)?|rew(s|ards?)|discounts?|dones?|terminals?|termina(ted|tions)"
-    r"|truncat(ed|ions)|timeouts|is_first|is_last|next)($|[._/])"
-)
 _ADDED_BY_DLIMP = ("traj_metadata", "_len", "_traj_index", "_frame_index")
-_USUAL_SPLITS = {"training": "train", "validation": "val", "valid": "val"}
+ARRIVAL = (
+    "OpenVLA pairs an observation with the action taken from it, but these rows hold the action "
+    "that led to it: shift the actions with derive, and then set with_roles(alignment=)"
+)
 
 
-def field_names(specs: Mapping[str, rr.Spec]) -> dict[str, str]:
+def field_names(data: rr.Dataset) -> dict[str, str]:
     """Return the name that the pipeline needs for each field. A tree that suits it is kept."""
-    names = {name: name for name in specs}
-    if not _has(names, _ACTION) and (found := [n for n in _USUAL_ACTIONS if n in specs]):
-        names[found[0]] = _ACTION
-    if not any(name.startswith(f"{_OBSERVATION}/") for name in specs):
-        for name, key in _observations(specs).items():
+    names = {name: name for name in data.specs}
+    if not _has(names, _ACTION):
+        actions = data.roles.actions
+        usual = [name for name in actions if rr.Roles.usual(name) == "action"]
+        if len(usual or actions) == 1:
+            names[(usual or actions)[0]] = _ACTION
+    if not any(name.startswith(f"{_OBSERVATION}/") for name in data.specs):
+        for name, key in _observations(data).items():
             names[name] = f"{_OBSERVATION}/{re.sub(r'[./]', '_', key)}"
-    for name in specs:
-        top, slash, rest = names[name].partition("/")
+    for name, new in names.items():
+        top, slash, rest = new.partition("/")
         if top in _ADDED_BY_DLIMP:
             names[name] = f"{top}_{slash}{rest}"
     return names
 
 
-def _observations(specs: Mapping[str, rr.Spec]) -> dict[str, str]:
-    """Return the fields that are observations, each with its name among them.
+def _observations(data: rr.Dataset) -> dict[str, str]:
+    """Return the fields that go below `observation`, each with its key there.
 
-    Where no name says so, that is all but text, actions, rewards and flags.
+    If the source has no tree of observations, numbers without a role go there too.
     """
-    named = {
-        name: match[1] or ("image" if spec.kind == "image" else "state")
-        for name, spec in specs.items()
-        if (match := _USUAL_OBSERVATION.fullmatch(name))
-    }
-    return named or {
-        name: name
-        for name, spec in specs.items()
-        if spec.kind != "text" and not _NEVER_OBSERVED.search(name)
-    }
+    roles, keys = data.roles, {}
+    for name in roles.observations:
+        if name in (
+            "obs",
+            _OBSERVATION,
+            f"{_OBSERVATION}s",
+        ):  # `observation/obs` would say nothing.
+            keys[name] = "image" if data.specs[name].kind == "image" else "state"
+        elif short := rr.Roles.short_names([name])[name]:
+            keys[name] = short
+    others = [n for n, spec in data.specs.items() if n not in roles and spec.kind != "text"]
+    return {name: keys.get(name, name) for name in roles.observations + ([] if keys else others)}
 
 
 def split_names(splits: Collection[str]) -> dict[str, str]:
     """Return each split's name, with the usual words for training and validation replaced."""
     names: dict[str, str] = {}
     for split in splits:
-        new = _USUAL_SPLITS.get(split, split)
+        new = SPLIT_NAMES.get(split, split)
         names[split] = split if new in splits or new in names.values() else new
     return names
 

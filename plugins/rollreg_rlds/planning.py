@@ -13,14 +13,15 @@ from rollreg_rlds.schema import METADATA, NUMBERS, STEPS, TEXT, Encoding, Leaf
 
 FLAGS = ("is_first", "is_last")
 INSTRUCTION = "language_instruction"
-# Where formats keep the instruction, best first. A prefix such as `observation/` is allowed.
-_TASK_NAMES = (INSTRUCTION, "natural_language_instruction", "instruction", "task", "prompt")
 _ONLY_AS_LISTS = (TEXT, np.dtype(np.uint32))  # TensorFlow cannot make these of raw bytes.
-_WORTH_PACKING = 256  # More whole numbers than this are too slow and large as an int64_list.
+_WORTH_PACKING = 256  # More integers than this are too slow and large as an int64_list.
 
 
 class Task(NamedTuple):
-    """Where the source has the instruction: in a field, in a key of its metadata, or nowhere."""
+    """Where the source has the instruction: in a field, or under a key of the episodes' metadata.
+
+    With neither, it is whatever each episode gives as its `instruction`.
+    """
 
     field: str | None = None
     key: str | None = None
@@ -30,13 +31,33 @@ class Task(NamedTuple):
             return f"a copy of the field {self.field!r}"
         if self.key is not None:
             return f"the episodes' metadata {self.key!r}"
-        return "empty, since no text looks like one"
+        return "the instruction in each episode's metadata, or else empty"
+
+    def text_of(self, episode: rr.Episode) -> str:
+        """Return an episode's instruction, where that is in its metadata."""
+        text = episode.instruction if self.key is None else episode.meta.get(self.key)
+        return as_utf8(text) if isinstance(text, str) else ""
 
 
 def find_task(splits: rr.Splits, chosen: str | None) -> Task:
-    """Return the text with the name `chosen`, or else the one that looks like the instruction."""
+    """Return the text with the name `chosen`, or else the one that has the role `instruction`.
+
+    Raises:
+        UsageError: There is no text of that name, or several fields contend for the role.
+    """
     first = next(iter(splits.values()))
     fields = [name for name, spec in first.specs.items() if spec == rr.Spec((), TEXT)]
+    if chosen is None:
+        chosen = INSTRUCTION if INSTRUCTION in fields else first.roles.one("instruction")
+    if chosen is None:
+        rivals = [name for name in fields if rr.Roles.usual(name) == "instruction"]
+        if len(rivals) > 1:
+            raise rr.UsageError(
+                f"any of {', '.join(rivals)} may be the instruction: choose one with -w task=NAME"
+            )
+        return Task()
+    if chosen in fields:
+        return Task(field=chosen)
     keys = dict.fromkeys(
         key
         for data in splits.values()
@@ -44,18 +65,9 @@ def find_task(splits: rr.Splits, chosen: str | None) -> Task:
         for key, value in episode.meta.items()
         if isinstance(key, str) and isinstance(value, str)
     )
-    candidates = [(name, Task(field=name)) for name in sorted(fields, key=len)]
-    candidates += [(key, Task(key=key)) for key in sorted(keys, key=len)]
-    if chosen is not None:
-        for task in (task for name, task in candidates if name == chosen):
-            return task
+    if chosen not in keys:
         raise unknown_name("text for the task", chosen, [*fields, *keys])
-    ranked = [
-        (task.field is None, _TASK_NAMES.index(last), task)
-        for name, task in candidates
-        if (last := name.replace("/", ".").rpartition(".")[2]) in _TASK_NAMES
-    ]
-    return min(ranked, key=lambda entry: entry[:2])[2] if ranked else Task()
+    return Task(key=chosen)
 
 
 def field_names(

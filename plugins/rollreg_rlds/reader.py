@@ -1,6 +1,6 @@
 """Reading the `rlds` format."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -15,8 +15,16 @@ from rollreg_rlds.shards import ShardFile, ShardIndex, index_beside, index_shard
 from rollreg_rlds.sidecar import read_sidecar
 
 DESCRIPTIONS, PATHS = "field_descriptions", "feature_paths"  # Keys of a dataset's metadata.
+_STANDARD_ROLES = {
+    "is_first": "first",
+    "is_last": "last",
+    "is_terminal": "terminal",
+    "reward": "reward",
+    "discount": "discount",
+    "language_instruction": "instruction",
+}
 _REMOTE_THREADS = 16
-_MOST_MISSING = 10**6  # Each missing episode takes memory, and their number is only a claim.
+_MAX_MISSING = 10**6  # Each missing episode takes memory, and their number is only a claim.
 
 
 def list_splits(
@@ -60,26 +68,52 @@ def open_rlds(
     positions = [i for number in chosen for i in range(firsts[number], firsts[number + 1])]
     metas = [record.meta if isinstance(record, Record) else {} for _, record in entries]
     group = Fields(fields, entries, own.specs if own else {}, bool(pad))
-    labels: dict[str, Any]
+    columns = group.columns()
+    roles = _standard_roles(group.specs)
+    has_terminals = any(
+        rr.Roles.usual(name) in ("terminal", "done") for name in (*columns, *ignored)
+    )
     if own is None:
-        described = {leaf.name: leaf.description for leaf in fields if leaf.description}
-        paths = {
-            leaf.key: list(leaf.path or leaf.key.split("/"))
-            for leaf in leaves
-            if leaf.path or not leaf.key.startswith((schema.STEPS, schema.METADATA))
-        }
-        meta = about | {k: v for k, v in {DESCRIPTIONS: described, PATHS: paths}.items() if v}
-        labels = {"ids": positions, "episode_meta": metas, "meta": meta}
-    else:
-        labels = {
-            "ids": [own.ids[i] for i in positions],
-            "episode_meta": [
-                m | own.episode_meta[i] for m, i in zip(metas, positions, strict=True)
-            ],
-            "stored_at": [own.stored_at[i] for i in positions],
-            "meta": own.meta,
-        }
-    return rr.Dataset(group.columns(), group.lengths, **labels)
+        return rr.Dataset(
+            columns, group.lengths, ids=positions, episode_meta=metas,
+            meta=about | _feature_meta(leaves), roles=roles, alignment="final-state",
+            has_terminals=has_terminals,
+        )  # fmt: skip
+    return own.dataset(
+        columns,
+        group.lengths,
+        ids=[own.ids[i] for i in positions],
+        episode_meta=[meta | own.episode_meta[i] for meta, i in zip(metas, positions, strict=True)],
+        stored_at=[own.stored_at[i] for i in positions],
+        roles=roles,
+        # Version 1 kept no alignment. The writer never adds `is_terminal`, so RLDS was its source.
+        alignment="final-state" if "is_terminal" in columns else "action",
+        has_terminals=has_terminals,
+    )
+
+
+def _standard_roles(specs: Mapping[str, rr.Spec]) -> dict[str, str]:
+    """Return the roles of the fields that RLDS defines, where they have their usual form."""
+    return {
+        name: role
+        for name, role in _STANDARD_ROLES.items()
+        if name in specs
+        and not specs[name].shape
+        and (specs[name].kind == "text") == (role == "instruction")
+    }
+
+
+def _feature_meta(leaves: Sequence[schema.Leaf]) -> dict[str, Any]:
+    """Return the metadata from which the writer restores descriptions and unusual paths."""
+    descriptions = {
+        leaf.name: leaf.description for leaf in leaves if leaf.in_steps and leaf.description
+    }
+    paths = {
+        leaf.key: list(leaf.path or leaf.key.split("/"))
+        for leaf in leaves
+        if leaf.path or not leaf.key.startswith((schema.STEPS, schema.METADATA))
+    }
+    return {key: value for key, value in ((DESCRIPTIONS, descriptions), (PATHS, paths)) if value}
 
 
 def _chosen(shards: int | Sequence[int] | None, count: int) -> Sequence[int]:
@@ -116,7 +150,7 @@ def _entries(
             advance(1)
     records = [record for found in indexes for record in found.records]
     missing = sum(shard.episodes for shard in shards) - len(records)
-    if faults or missing > _MOST_MISSING or not any(isinstance(r, Record) for r in records):
+    if faults or missing > _MAX_MISSING or not any(isinstance(r, Record) for r in records):
         errors = [*records, *(found.cut_short for found in indexes)]
         faults += (fault for e in errors if isinstance(e, rr.DataError) for fault in e.faults)
         rr.FaultList(sorted(set(faults), key=str)).raise_if_any()

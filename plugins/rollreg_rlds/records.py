@@ -10,7 +10,6 @@ from crc32c import crc32c
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs import item_table, read_scattered
 from rollreg.columns import PROCESS_CACHE
 from rollreg_rlds.index import NO_TABLE, READ_WHOLE, Record, StoredList
 from rollreg_rlds.shards import ShardFile, whole_record
@@ -48,6 +47,22 @@ def _neighbourhoods(
         low, high = (low, max(high, start + size)) if members else (start, start + size)
         members.append(position)
     yield low, high, members
+
+
+def _read_scattered(wanted: Sequence[tuple[rr.Source, int, int]]) -> list[memoryview]:
+    """Return the bytes of each (file, start, size). Remote files share one round trip."""
+    positions: dict[rr.Source, list[int]] = {}
+    for position, (file, _, _) in enumerate(wanted):
+        positions.setdefault(file, []).append(position)
+    starts, sizes = np.array([item[1:] for item in wanted], np.int64).reshape(-1, 2).T
+    if len(positions) > 1:
+        codecs.fetch_ranges((file, starts[own], sizes[own]) for file, own in positions.items())
+    pieces = {}
+    for file, own in positions.items():
+        data, start = file.read_ranges(starts[own], sizes[own]).data, 0
+        for position in own:
+            pieces[position] = data[start : (start := start + wanted[position][2])]
+    return [pieces[position] for position in range(len(wanted))]
 
 
 class Records:
@@ -161,7 +176,7 @@ class Records:
         ]
         if self.files[0].is_remote:
             contents = {shard: shard.content() for shard in set(shards)}
-            return read_scattered(
+            return _read_scattered(
                 [(contents[s], *at) for s, at in zip(shards, places, strict=True)]
             )
         # Local ranges come a few to a shard, for which plain reads are the quickest.
@@ -214,13 +229,14 @@ class Records:
                 ranges[episode, key] = shard.index, shard.tables_at + stored.table_at, size
         fetched = {}
         with suppress(rr.DataError):
-            fetched = dict(zip(ranges, read_scattered(list(ranges.values())), strict=True))
+            fetched = dict(zip(ranges, _read_scattered(list(ranges.values())), strict=True))
         for place in missing:
             data, stored = fetched.get(place), StoredList(*self._lists[place].tolist())
             if data is not None and crc32c(data) == stored.table_checksum:
                 tables[place] = np.frombuffer(bytes(data), "<u4").reshape(-1, 2)
             else:
-                tables[place] = item_table(self._mapped_list(*place))
+                strings = codecs.Feature("", stored.kind, [self._mapped_list(*place)], None)
+                tables[place] = strings.string_table()
             if tables[place] is None:
                 raise self._corrupt(place[0])
             PROCESS_CACHE.put(self, place, tables[place])

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 
 import rollreg as rr
 from rollreg import codecs
-from rollreg.codecs import LARGEST_EXAMPLE, is_data_fault
+from rollreg.codecs import is_data_fault
 from rollreg_rlds import index_file
 from rollreg_rlds.index import Record, index_record
 from rollreg_rlds.index_file import IndexFile
@@ -156,7 +156,7 @@ def _scan(shard: ShardFile, leaves: Sequence[Leaf], tables: IO[bytes]) -> ShardI
 
 def whole_record(file: codecs.RangeReader, offset: int, size: int) -> memoryview:
     """Return a record's bytes, unverified. A large one is mapped, so that it takes no memory."""
-    if size > LARGEST_EXAMPLE + FRAMING:
+    if size > codecs.ExampleWriter.LIMIT + FRAMING:
         problem = f"corrupt: the record at offset {offset} is over 2 GB, more than an Example holds"
         raise rr.DataError(problem, file.name)
     return file.map(offset, size) if size > _WORTH_MAPPING else memoryview(file.read(offset, size))

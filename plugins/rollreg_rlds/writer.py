@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,7 +39,7 @@ class RldsWriter(rr.Writer):
             default, or with "keep", the source's JPEG and PNG files stay, and the rest become PNG.
         quality: For JPEG, from 1 to 100. By default 95.
         task: A text field, or a key of the episodes' metadata, to copy into the feature
-            `language_instruction`. For robomimic, by default its `instruction`.
+            `language_instruction`. By default, the field that has the role `instruction`.
         profile: "openvla" writes what the input pipeline of OpenVLA and Octo loads: float32, JPEG,
             `action`, a nested `observation`, a `language_instruction` and a split `train`.
     """
@@ -80,6 +80,7 @@ class RldsWriter(rr.Writer):
         )
         if self._for_openvla:
             refusals += openvla.refusals(features.names.values(), self._splits.values())
+            refusals += {openvla.ARRIVAL for data in splits.values() if data.alignment == "arrival"}
         return rr.Plan(
             fields=features.names,
             splits={old: new for old, new in self._splits.items() if old is not None},
@@ -164,12 +165,12 @@ class RldsWriter(rr.Writer):
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
         features = self._features
-        # Mending a bad episode can add a key that parts from before the repair do not hold.
+        # Repairing a bad episode can add a key that the parts written before that lack.
         keys = [key for key in features.meta if all(key in part.summary["meta"] for part in parts)]
         layout, labels = {}, {}
         splits: list[dict[str, Any]] = []
-        for split, group in groupby(parts, lambda part: self._splits[part.split]):
-            own = list(group)
+        for source_split, own in self.by_split(parts).items():
+            split = self._splits[source_split]
             for number, part in enumerate(own):
                 layout[info.shard_name(self._name, split, number, len(own))] = part.folder / _SHARD
             layout[index_file.index_name(split)] = index_file.join_indexes(
@@ -177,7 +178,7 @@ class RldsWriter(rr.Writer):
             )
             splits.append(_split_info(split, own))
             data = rr.concat(part.dataset for part in own)
-            labels[split] = sidecar.describe(data, features.names, keys)
+            labels[split] = rr.Sidecar.describe(data, features.names, omit=keys)
         meta = parts[0].dataset.meta
         about = {key: meta[key] for key in info.ABOUT if _is_text(meta.get(key))}
         about |= {"name": self._name, "version": self._version, "fileFormat": "tfrecord"}

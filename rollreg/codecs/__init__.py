@@ -25,7 +25,7 @@ from rollreg.codecs.images import (
 )
 from rollreg.codecs.jpeg import encode_jpeg
 from rollreg.codecs.json_values import from_json, interpreting, read_json, require_version, to_json
-from rollreg.codecs.long_examples import LARGEST_EXAMPLE, ExampleWriter, item_table
+from rollreg.codecs.long_examples import ExampleWriter
 from rollreg.codecs.npy import (
     NpyHeader,
     array_bytes,
@@ -36,7 +36,7 @@ from rollreg.codecs.npy import (
 )
 from rollreg.codecs.npz import NpzMember, list_npz, scan_npz
 from rollreg.codecs.pickles import read_pickle, read_pickled_npy
-from rollreg.codecs.tables import TableRow, read_table
+from rollreg.codecs.tables import Table, TableRow, read_table
 from rollreg.codecs.tensors import parse_tensor, tensor_prefix
 from rollreg.codecs.tfrecord import (
     frame_record,
@@ -54,12 +54,11 @@ from rollreg.sources.blame import blamed, blaming, is_data_fault
 from rollreg.sources.cache.entries import cached_file
 from rollreg.sources.changes import FileVersion
 from rollreg.sources.files import Bytes, RangeReader
-from rollreg.sources.ranged import fetch_ranges, is_on_disk, read_ranges, read_scattered
+from rollreg.sources.ranged import fetch_ranges, is_on_disk, read_ranges
 
 __all__ = [
     "BLOCK_BYTES",
     "CODECS",
-    "LARGEST_EXAMPLE",
     "MAX_PIXELS",
     "Bytes",
     "Clip",
@@ -71,6 +70,7 @@ __all__ = [
     "NpzMember",
     "PacketIndex",
     "RangeReader",
+    "Table",
     "TableRow",
     "VideoEncoder",
     "array_bytes",
@@ -96,7 +96,6 @@ __all__ = [
     "is_data_fault",
     "is_gzipped",
     "is_on_disk",
-    "item_table",
     "jpeg_quality",
     "list_npz",
     "lossy_jpeg_note",
@@ -113,7 +112,6 @@ __all__ = [
     "read_pickled_npy",
     "read_ranges",
     "read_record",
-    "read_scattered",
     "read_table",
     "record_offsets",
     "record_payload",

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import array
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from crc32c import crc32c
 
 from rollreg.codecs import wire
 from rollreg.errors import DataError
@@ -13,7 +15,7 @@ from rollreg.sources.files import Bytes
 from rollreg.spec import Array
 
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
-_KEY_TAG = 1 << 3 | wire.DELIMITED
+_FIRST_FIELD_TAG = 1 << 3 | wire.DELIMITED
 _LIST_NAMES = {BYTES_LIST: "bytes_list", FLOAT_LIST: "float_list", INT64_LIST: "int64_list"}
 
 
@@ -53,6 +55,26 @@ class Feature(NamedTuple):
             return wire.decode_varints(b"".join(runs))
         except ValueError as error:
             raise _invalid(error, self.file, self.key) from error
+
+    def string_table(self) -> Array | None:
+        """Return where each item of a bytes_list starts, or None if it is malformed.
+
+        Returns:
+            uint32 (items + 1, 2). Row i has the offset of item i, and the CRC-32C of all the bytes
+            before it. So `crc32c(run, crc_before) == crc_after` verifies any run of items.
+        """
+        strings = memoryview(b"".join(self.lists) if len(self.lists) != 1 else self.lists[0])
+        table, at, checksum = array.array("I", [0, 0]), 0, 0
+        while at < len(strings):
+            try:
+                size, start = wire.read_varint(strings, at + 1)
+            except ValueError:
+                return None
+            if strings[at] != _FIRST_FIELD_TAG or start + size > len(strings):
+                return None
+            at, checksum = start + size, crc32c(strings[at : start + size], checksum)
+            table.extend((at, checksum))
+        return np.frombuffer(table, np.uint32).reshape(-1, 2)
 
     def _items(self, wanted: int, unpacked: int | None) -> list[memoryview]:
         items = []
@@ -94,7 +116,8 @@ def parse_example(record: Bytes, file: object) -> dict[str, Feature]:
 
 def _split_entry(entry: memoryview) -> tuple[Bytes, list[memoryview]]:
     """Return the key and the value of an entry of the map. Writers put a short key first."""
-    if len(entry) > 2 and entry[0] == _KEY_TAG and (end := 2 + entry[1]) < min(len(entry), 0x82):
+    starts_with_key = len(entry) > 2 and entry[0] == _FIRST_FIELD_TAG
+    if starts_with_key and (end := 2 + entry[1]) < min(len(entry), 0x82):
         return entry[2:end], wire.repeated(entry[end:], 2)
     parts = [(number, content) for number, _, content in wire.fields(entry)]
     return dict(parts).get(1, b""), [content for number, content in parts if number == 2]

@@ -1,34 +1,33 @@
-"""Examples whose lists are too long to handle item by item, as those of RLDS episodes are."""
+"""Writing Examples that are too large to keep in memory, such as one for a whole episode."""
 
-import array
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from crc32c import crc32c
 
 from rollreg.codecs import wire
 from rollreg.codecs.example import BYTES_LIST, example_of_lists, list_kind, list_of_numbers, packed
 from rollreg.sources.files import Bytes
 from rollreg.spec import Array
 
-LARGEST_EXAMPLE = (1 << 31) - 1  # The limit of Protocol Buffers.
 _KEPT_IN_MEMORY = 16 << 20
 _WORTH_A_PIECE = 4096  # Shorter strings are joined, since each piece is a Python object.
-_ITEM_TAG = 1 << 3 | wire.DELIMITED
 
 
 class ExampleWriter:
-    """Builds an Example a run of items at a time. Past 16 MB, its lists wait in temporary files.
+    """Build a `tf.train.Example` in runs of items. Past 16 MB, it spills to temporary files.
 
     Args:
         folder: Where those files are made. They have no names, and vanish with the writer.
 
     Attributes:
         size: The bytes of the lists so far.
+        LIMIT: The most bytes that an Example may have, which Protocol Buffers sets.
     """
+
+    LIMIT = (1 << 31) - 1
 
     def __init__(self, folder: Path) -> None:
         self.size, self._in_memory, self._folder = 0, 0, folder
@@ -80,23 +79,3 @@ class ExampleWriter:
         """Delete the temporary files. Pieces that `finish` has returned stay valid."""
         for file in self._files.values():
             file.close()
-
-
-def item_table(strings: memoryview) -> Array | None:
-    """Return where each item of an undecoded bytes_list starts, or None if it is malformed.
-
-    Returns:
-        uint32 (items + 1, 2). Row i has the offset of item i, and the CRC-32C of all bytes before
-        it. So one call verifies any run of items: `crc32c(run, crc_before) == crc_after`.
-    """
-    table, at, checksum = array.array("I", [0, 0]), 0, 0
-    while at < len(strings):
-        try:
-            size, start = wire.read_varint(strings, at + 1)
-        except ValueError:
-            return None
-        if strings[at] != _ITEM_TAG or start + size > len(strings):
-            return None
-        at, checksum = start + size, crc32c(strings[at : start + size], checksum)
-        table.extend((at, checksum))
-    return np.frombuffer(table, np.uint32).reshape(-1, 2)

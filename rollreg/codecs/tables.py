@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from rollreg.errors import DataError, FaultList
-from rollreg.sources.source import Source
+import numpy as np
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-_DELIMITERS = ",;\t|"
-_MAX_TITLE_ROWS = 100
-_WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,400}))(?:[.,]0{1,2}|[.,]0{4,})?")
-_NO_VALUE = re.compile(r"|n/?a|null|none|#[a-z0/]+[!?]?", re.IGNORECASE)
-_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-_DECIMAL = re.compile(
-    r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|nan|NaN|-?inf"
-)
+from rollreg.codecs import cells as spelling
+from rollreg.codecs.csv_rows import column_names, find_header, read_text, split_rows
+from rollreg.errors import DataError, FaultList
+from rollreg.roles.guessing import usual_role
+from rollreg.roles.vocabulary import ENDS
+from rollreg.sources.source import Source
+from rollreg.spec import Array
+
+_FLAG_ROLES = (*ENDS, "success", "first", "last")
+_MAX_CELLS = 50_000_000
+_INTEGER = re.compile(r"([+-]?[0-9]+)(?:\.0*)?")
+_LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
+_UNLIKE_PYTHON = re.compile(r"[^0-9.eE+-]")
 
 
 class TableRow(NamedTuple):
@@ -37,120 +40,191 @@ class TableRow(NamedTuple):
     cells: dict[str, Any]
 
 
+class Table:
+    """Read a CSV file by columns, whatever its encoding, delimiter and line ends.
+
+    Titles above the header, empty rows and repeats of the header are left out.
+
+    Args:
+        source: The file.
+        required: The header is the first row with these names. Without any, it is the first that
+            is as wide as the data and has fewer numbers.
+
+    Attributes:
+        columns: The stripped cells of each column that has a name. Names are in lower case, with
+            `_` for spaces.
+        rows: Each row's place in the file, counted from 1 as a spreadsheet shows it.
+        short_rows: Those of `rows` that end before the last column. They are filled with "".
+        unnamed: The places, from 1, of the columns that have cells but no name.
+
+    Raises:
+        DataError: The file is not text or not CSV, has no such header, or has a row with more
+            cells than the header. The message gives the row's number.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("log.csv").write_text("Time;Done\\n0,5;no\\n1.200,5;yes")
+        >>> table = rr.codecs.Table(rr.locate("log.csv"))
+        >>> table.values("time"), table.values("done")
+        ([0.5, 1200.5], [False, True])
+    """
+
+    def __init__(self, source: Source, required: Collection[str] = ()) -> None:
+        content = read_text(source)
+        self._source, header = source, find_header(content, required, source)
+        self._delimiter, names = header.delimiter, header.names
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise DataError(f"row {header.row} names the column {repeated[0]!r} twice", source)
+        self.rows: list[int] = []
+        self.short_rows: list[int] = []
+        rows, faults = list[list[str]](), FaultList()
+        last = max(i for i, name in enumerate(names) if name)
+        for number, cells in islice(split_rows(content, self._delimiter, source), header.row, None):
+            if any(cells[len(names) :]):
+                problem = f"row {number} has more cells than the header has names"
+                faults += DataError(problem, source).faults
+            elif any(cells) and not _repeats(cells, names, last):
+                if len(rows) * len(names) > _MAX_CELLS:
+                    raise DataError(f"has over {_MAX_CELLS:,} cells, which is the limit", source)
+                self.rows.append(number)
+                self.short_rows += [number] * (len(cells) <= last)
+                rows.append(cells + [""] * (len(names) - len(cells)))
+        faults.raise_if_any()
+        columns = list(zip(*rows, strict=False)) or [()] * len(names)
+        named = list(zip(names, columns, strict=False))
+        self.columns: dict[str, Sequence[str]] = {name: cells for name, cells in named if name}
+        self.unnamed = [i for i, (name, cells) in enumerate(named, 1) if not name and any(cells)]
+
+    def values(self, name: str) -> list[Any]:
+        """Return a column as flags, integers or floats if all its cells are that, or else as text.
+
+        Flags are words like `true` and `no`. Numbers may have a decimal comma or grouped digits,
+        but `007` is text. Among flags and numbers, a cell that is empty or stands for no value,
+        like `n/a` or `#DIV/0!`, is None. So is `nan`, except among numbers other than 0 and 1.
+
+        Raises:
+            DataError: It is a column of flags, but one cell is none. As text, `"False"` is true.
+        """
+        cells = self.columns[name]
+        if (flags := self._flags(name)) is not None:
+            return flags
+        numbers = self._numbers(cells)
+        if numbers is None or any(map(_LEADING_ZERO.match, cells)):
+            return list(cells)
+        given = [number for number in numbers if number]
+        has_nan = any(cell.lower().endswith("nan") for cell in cells)
+        if all(map(_INTEGER.fullmatch, given)) and not (
+            has_nan and set(map(float, given)) - {0, 1}
+        ):
+            return [int(number.partition(".")[0]) if number else None for number in numbers]
+        return [
+            float(number) if number else math.nan if cell.lower().endswith("nan") else None
+            for number, cell in zip(numbers, cells, strict=True)
+        ]
+
+    def array(self, name: str) -> Array:
+        """Return a column as bool, int64 or float64, or as text in an array of objects.
+
+        A number without a value is NaN, and a flag without one is false.
+
+        Raises:
+            DataError: Most of its cells are flags or numbers, but one is not, or is ambiguous.
+        """
+        cells = self.columns[name]
+        if not self._has_decimal_commas and not _UNLIKE_PYTHON.search("".join(cells)):
+            with suppress(ValueError):  # The usual case needs no look at each cell.
+                return _number_array(cells)
+        if (flags := self._flags(name)) is not None:
+            return np.array(list(map(bool, flags)))
+        if (numbers := self._numbers(cells)) is not None:
+            return _number_array([number or "nan" for number in numbers])
+        given = self._given(name)
+        if not given:
+            return np.full(len(cells), np.nan)
+        if 2 * sum(spelling.is_number(cell) for _, cell in given) <= len(given):
+            return np.array(cells, object)
+        for row, cell in given:
+            if not spelling.is_number(cell):
+                raise self._spoiled(
+                    name, row, cell, "is no number, unlike the column's other cells"
+                )
+        row, cell = next((row, cell) for row, cell in given if "," in cell)
+        raise self._spoiled(name, row, cell, "has a comma that may mark decimals or thousands")
+
+    def _given(self, name: str) -> list[tuple[int, str]]:
+        """Return the row and the cell of each value that a column has."""
+        pairs = zip(self.rows, self.columns[name], strict=True)
+        return [(row, cell) for row, cell in pairs if not spelling.NO_VALUE.fullmatch(cell)]
+
+    def _flags(self, name: str) -> list[bool | None] | None:
+        """Return a column as flags, or None if it is not meant as flags."""
+        given = self._given(name)
+        cells = [cell for _, cell in given]
+        named_so = usual_role(name) in _FLAG_ROLES and not all(map(spelling.is_number, cells))
+        some_fit = any(spelling.flag(cell, loose=True) is not None for cell in cells)
+        if not (named_so and some_fit) and not spelling.are_mostly_flags(cells):
+            return None
+        for row, cell in given:
+            if spelling.flag(cell, loose=True) is None:
+                raise self._spoiled(name, row, cell, "is neither true nor false, unlike the others")
+        return [spelling.flag(cell, loose=True) for cell in self.columns[name]]
+
+    def _numbers(self, cells: Sequence[str]) -> list[str | None] | None:
+        """Return each cell as Python spells the number, or None if they are not all numbers."""
+        given = [cell for cell in cells if not spelling.NO_VALUE.fullmatch(cell)]
+        marks = [mark for mark in ".," if all(spelling.number(cell, mark) for cell in given)]
+        if len(marks) == 2:  # Cells like `1.234` or `1,234` follow the rest of the file.
+            marks = self._file_marks(has_comma=any("," in cell for cell in given))
+        if not given or len(marks) != 1:
+            return None
+        return [spelling.number(cell, marks[0]) for cell in cells]
+
+    def _file_marks(self, has_comma: bool) -> list[str]:
+        """Return the decimal marks that are plausible for a column that fits both."""
+        if not has_comma and not self._has_decimal_commas:
+            return ["."]
+        has_points = any(spelling.proves_mark(cell, ".") for cell in chain(*self.columns.values()))
+        if has_points != self._has_decimal_commas:
+            return ["." if has_points else ","]
+        return ["."] if not has_comma else [","] if self._delimiter == ";" else [".", ","]
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        columns = (cells for cells in self.columns.values() if "," in "".join(cells))
+        return any(spelling.proves_mark(cell, ",") for cell in chain(*columns))
+
+    def _spoiled(self, name: str, row: int, cell: str, problem: str) -> DataError:
+        return DataError(f"row {row}: {cell[:80]!r} in the column {name!r} {problem}", self._source)
+
+
+def _repeats(cells: list[str], names: list[str], probe: int) -> bool:
+    """Return whether a row repeats the header. One cell rules out most rows."""
+    first = "".join(cells[probe : probe + 1])[:1].lower()
+    return first in (names[probe][0], "#") and column_names(cells) == names
+
+
+def _number_array(numbers: Sequence[str]) -> Array:
+    with suppress(ValueError, OverflowError):
+        return np.array(list(map(int, numbers)), np.int64)
+    return np.array(list(map(float, numbers)))
+
+
 def read_table(
     source: Source, required: Collection[str], *, text: Collection[str] = ()
 ) -> list[TableRow]:
-    """Read a CSV file, whatever its encoding, delimiter and line ends.
-
-    Column names are put in lower case, with `_` for spaces. Cells are stripped. A column whose
-    cells are all booleans, whole numbers or decimals gets that type, with None where one is empty
-    or stands for no value, like `n/a` or `#DIV/0!`.
+    """Read a CSV file by rows. Each column has the values that `Table.values` gives.
 
     Args:
         source: The file.
         required: The header is the first row with these names. Rows above it are ignored.
         text: Columns that stay text, whatever they look like.
 
-    Returns:
-        The rows below the header, without empty rows and without repeats of the header.
-
     Raises:
-        DataError: The file is not text or not CSV, has no such header, or has a row with more
-            cells than the header. The message gives the row's number.
+        DataError: As for `Table` and `Table.values`.
     """
-    content = read_text(source)
-    delimiter, header_row, names = _find_header(content, required, source)
-    rows, faults = [], FaultList()
-    for number, cells in islice(_rows(content, delimiter, source), header_row, None):
-        if any(cells[len(names) :]):
-            with faults.catch():
-                raise DataError(f"row {number} has more cells than the header has names", source)
-        elif any(cells) and list(map(_column_name, cells)) != names:
-            padded = cells + [""] * len(names)
-            rows.append(TableRow(number, {n: c for n, c in zip(names, padded, strict=False) if n}))
-    faults.raise_if_any()
-    for name in set(filter(None, names)) - set(text):
-        values = _typed([row.cells[name] for row in rows], delimiter)
-        for row, value in zip(rows, values, strict=True):
-            row.cells[name] = value
-    return rows
-
-
-def read_text(source: Source) -> str:
-    """Return the file's text, without a byte order mark or DOS's mark for the end of a file."""
-    import chardet
-
-    data = source.read_bytes()
-    guess = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)
-    try:
-        return data.decode(guess["encoding"] or "utf-8").lstrip("\ufeff").rstrip("\x1a")
-    except UnicodeDecodeError as error:
-        raise DataError("expected text in UTF-8, UTF-16 or Windows-1252", source) from error
-
-
-def _rows(content: str, delimiter: str, source: Source) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's number and its stripped cells."""
-    number = 0
-    # The extra line shows whether a quote was left open, which would swallow the rows after it.
-    lines = io.StringIO(content + "\n\n", newline=None)
-    cells: list[str] = []
-    try:
-        for number, cells in enumerate(
-            csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
-        ):
-            yield number, [cell.strip() for cell in cells]
-    except csv.Error as error:
-        raise DataError(f"row {number + 1} is not valid CSV: {error}", source) from error
-    if cells:
-        raise DataError(f"row {number} opens a quote that is never closed", source)
-
-
-def _column_name(cell: str) -> str:
-    return "_".join(cell.lower().split())
-
-
-def _find_header(
-    content: str, required: Collection[str], source: Source
-) -> tuple[str, int, list[str]]:
-    """Return the delimiter, the number of the header's row, and the names of the columns."""
-    for delimiter in _DELIMITERS:
-        for number, names in _candidate_headers(content, delimiter, source):
-            if set(required) <= set(names):
-                if repeated := [name for name, n in Counter(names).items() if name and n > 1]:
-                    raise DataError(f"row {number} names the column {repeated[0]!r} twice", source)
-                return delimiter, number, names
-    raise DataError(f"expected a header row with the columns {', '.join(required)}", source)
-
-
-def _candidate_headers(
-    content: str, delimiter: str, source: Source
-) -> Iterator[tuple[int, list[str]]]:
-    with suppress(DataError):  # A wrong delimiter can make the text invalid.
-        for number, cells in islice(_rows(content, delimiter, source), _MAX_TITLE_ROWS):
-            yield number, list(map(_column_name, cells))
-
-
-def _typed(cells: Sequence[str], delimiter: str) -> list[Any]:
-    """Return a column's cells as the first of bool, int and float that fits all, or as text."""
-    # Semicolons go with decimal commas. Otherwise "1,234" alone could be either, and stays text.
-    decimal_comma = delimiter == ";" or any("," in c and not _GROUPED.fullmatch(c) for c in cells)
-
-    def boolean(cell: str) -> bool | None:
-        return {"true": True, "false": False}.get(cell.lower())
-
-    def whole(cell: str) -> int | None:
-        # Three zeros are left out of the pattern, since "1.000" and "1,000" can mean a thousand.
-        match = _WHOLE.fullmatch(cell)
-        return int(match[1]) if match else None
-
-    def decimal(cell: str) -> float | None:
-        cell = cell.replace(",", ".") if decimal_comma else cell
-        return float(cell) if _DECIMAL.fullmatch(cell) else None
-
-    parsers: list[Callable[[str], Any]] = [boolean, whole, decimal]
-    # If one "n/a" made a column text, its every "False" would count as true.
-    given = [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
-    for parse in parsers:
-        if given and all(parse(cell) is not None for cell in given):
-            return [parse(cell) for cell in cells]
-    return list(cells)
+    table = Table(source, required)
+    columns = {n: cells if n in text else table.values(n) for n, cells in table.columns.items()}
+    return [
+        TableRow(number, {name: values[i] for name, values in columns.items()})
+        for i, number in enumerate(table.rows)
+    ]

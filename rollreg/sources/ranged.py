@@ -6,8 +6,7 @@ what arrives is kept in the cache. These functions may be called from any thread
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,22 +28,6 @@ def read_ranges(file: Source, starts: ArrayLike, sizes: ArrayLike) -> NDArray[np
         FetchError: The server cannot be reached, or refuses.
     """
     return file.read_ranges(starts, sizes)
-
-
-def read_scattered(wanted: Sequence[tuple[Source, int, int]]) -> list[memoryview]:
-    """Return the bytes of each (file, start, size), in order. It is `read_ranges` across files."""
-    positions = defaultdict(list)
-    for position, (file, _, _) in enumerate(wanted):
-        positions[file].append(position)
-    starts, sizes = np.array([item[1:] for item in wanted], np.int64).reshape(-1, 2).T
-    if len(positions) > 1:
-        fetch_ranges((file, starts[own], sizes[own]) for file, own in positions.items())
-    pieces = {}
-    for file, own in positions.items():
-        data, start = read_ranges(file, starts[own], sizes[own]).data, 0
-        for position in own:
-            pieces[position] = data[start : (start := start + wanted[position][2])]
-    return [pieces[position] for position in range(len(wanted))]
 
 
 def fetch_ranges(wanted: Iterable[tuple[Source, ArrayLike, ArrayLike]]) -> None:

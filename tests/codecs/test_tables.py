@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollreg as rr
-from rollreg.codecs import read_table
+from rollreg.codecs import Table, read_table
 from tests.damage import mutations, rewrite
 
 CELLS = st.text(st.sampled_from("ab1é ,;\t|\"'\n"), max_size=6).map(str.strip)
@@ -61,6 +61,21 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(read):
         (";", ["0,5", "1,234"], [0.5, 1.234]),
         ("\t", ["0,5", "1,234"], [0.5, 1.234]),
         ("\t", ["1,234", "15"], ["1,234", "15"]),
+        (",", ["yes", "No", "nan", "1", "0.0"], [True, False, None, True, False]),
+        (",", ["True", "NaN", "False"], [True, None, False]),
+        (";", ["WAHR", "FALSCH"], [True, False]),
+        (",", ["Y", "n"], [True, False]),
+        (",", ["y", "y"], ["y", "y"]),
+        (",", ["no", "left", "right"], ["no", "left", "right"]),
+        (",", ["1.0", "nan", "0.0"], [1, None, 0]),
+        (",", ["3", "nan"], [3.0, float("nan")]),
+        (",", ['"1,200.5"', "7", '"2,000"'], [1200.5, 7.0, 2000.0]),
+        (",", ['"1,200,000"', '"2,000"'], [1200000, 2000]),
+        (";", ["1,200.5", "3.25"], [1200.5, 3.25]),
+        (";", ["1.200,5", "2.000", "\u22121"], [1200.5, 2000.0, -1.0]),
+        (";", ["1 200,5", "1\u202f000"], [1200.5, 1000.0]),
+        (";", ["1'200.5"], [1200.5]),
+        (";", ["1.234", "2.500"], [1.234, 2.5]),
     ],
 )
 def test_a_column_gets_the_type_of_all_its_cells(read, delimiter, cells, expected):
@@ -77,6 +92,8 @@ def test_a_column_gets_the_type_of_all_its_cells(read, delimiter, cells, expecte
         ("id,x\n1,2\n1,2,3", "row 3 has more cells"),
         ('id,x\n1,"open\n2,b\n', "row 2 opens a quote"),
         ("id,x\n1," + "long" * 50_000, "row 2 is not valid CSV"),
+        ("id,x\n1,True\n2,maybe\n3,no", "row 3: 'maybe' in the column 'x' is neither true"),
+        ("id,x,success\n1,,0\n2,,partly\n3,,?", "row 3: 'partly' in the column 'success'"),
         (b"id,x\n1,\x81", "expected text in UTF-8"),
     ],
     ids=lambda value: ascii(value[:14]),
@@ -100,3 +117,53 @@ def test_any_bytes_give_whole_rows_or_a_data_error(read, data):
     except rr.DataError:
         return
     assert all(row.cells.keys() == rows[0].cells.keys() >= {"id", "x"} for row in rows)
+
+
+@pytest.fixture
+def table(tmp_path):
+    return lambda text: Table(rr.locate(rewrite(tmp_path / "t.csv", text.encode())))
+
+
+def test_the_name_of_a_column_can_show_that_its_words_are_flags(table):
+    found = table("n,success,grade\n1,N,fail\n2,failure,fail\n3,1,pass")
+    assert found.values("success") == [False, False, True]
+    assert found.values("grade") == ["fail", "fail", "pass"]
+
+
+@pytest.mark.parametrize(("other", "expected"), [("0.5", 1234), ("0,5", 1.234)])
+def test_another_column_settles_what_a_comma_means(table, other, expected):
+    assert table(f"a\tb\n1,234\t{other}").array("a").tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "t,x,y\n1,0.5,a\n2,1.5,b",
+        "# t, x, y\n1, 0.5, a\n2, 1.5, b",
+        "Run 3; left arm\nfps,30\n\nT,X,Y,\n1,0.5,a,\n,,,\nT,X,Y,\n2,1.5,b,",
+        "Run 3, left arm;;\nt;x;y\n1;0,5;a\n2;1,5;b",
+        "sep=|\nt|x|y\n1|0.5|a\n2|1.5|b",
+        ",t,x,y\n0,1,0.5,a\n1,2,1.5,b",
+    ],
+)
+def test_a_header_is_found_without_knowing_its_names(table, content):
+    found = table(content)
+    arrays = {name: found.array(name) for name in found.columns}
+    assert {name: (array.dtype.kind, array.tolist()) for name, array in arrays.items()} == {
+        "t": ("i", [1, 2]),
+        "x": ("f", [0.5, 1.5]),
+        "y": ("O", ["a", "b"]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("1,2\n3,4\n5,6", "expected a header row"),
+        ("a,b\n1,2\n1,2x\n1,3", "row 3: '2x' in the column 'b' is no number"),
+        ('a,b\n1,12\n1,"1,200"', "row 3: '1,200' .* decimals or thousands"),
+    ],
+)
+def test_an_array_is_never_guessed(table, content, cause):
+    with pytest.raises(rr.DataError, match=cause):
+        table(content).array("b")

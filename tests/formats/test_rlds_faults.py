@@ -166,7 +166,7 @@ def test_a_stray_shard_is_listed(folder):
             "ignore='steps/sound'",
         ),
         ("features", lambda c: step_features(c).update(new={"text": {}}), "lacks the key"),
-        ("rollreg-rlds", lambda c: c.update(version=2), "upgrade rollreg"),
+        ("rollreg-rlds", lambda c: c.update(version=3), "upgrade rollreg"),
     ],
     ids=range(10),
 )

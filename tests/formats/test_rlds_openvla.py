@@ -108,7 +108,8 @@ def test_rlds_keeps_its_tree(tmp_path, options):
     ],
 )
 def test_observations_go_directly_below_observation(tmp_path, given, written):
-    data = one(**{given: NUMBERS}, action=NUMBERS, rel_actions=NUMBERS, reward=NUMBERS)
+    data = one(**{given: NUMBERS}, action=NUMBERS, rel_actions=NUMBERS, reward=NUMBERS[:, 0])
+    data = data.with_roles({"rel_actions": "action"})
     plan = rr.formats()["rlds"].writer(profile="openvla").plan({None: data}, tmp_path / "out")
     assert list(plan.fields.values()) == [written, "action", "rel_actions", "reward"]
     assert not plan.refusals

@@ -298,3 +298,14 @@ def test_a_bad_file_is_named_every_time(folder, name, damage, cause, size):
     for _ in range(2):
         with pytest.raises(rr.DataError, match=rf"{name}_ckpt\.50\.gz.*{cause}"):
             read()
+
+
+def test_other_checkpoints_and_attributes_are_unread_until_one_is_chosen(folder):
+    write_ring(folder, play(1), 75, number=7)
+    save(folder / "$store$_lives_ckpt.50.gz", np.zeros(75))
+    dataset = rr.open(folder)
+    assert list(dataset.unread) == ["lives", "checkpoint 7"]
+    assert dataset.roles["action"] == "action:target"
+    assert list(rr.open(folder, checkpoint=7).unread) == []
+    assert list(rr.open(folder, checkpoint="all").unread) == ["lives"]
+    assert len(OfflineDataset("Pong", 20, root=folder.parent, verbose=0).batch(3)[0]) == 3

@@ -131,3 +131,12 @@ def test_a_game_is_listed_whatever_else_its_folder_holds(synthetic, monkeypatch)
     assert len(rr.open(synthetic, env="pong").episodes) == 1
     with pytest.raises(rr.UsageError, match="several games: breakout, pong"):
         rr.open(synthetic)
+
+
+def test_a_misnamed_file_and_a_further_array_are_unread(synthetic):
+    first = stored(synthetic)[0]
+    np.savez(synthetic / GAME / "train_0.npz", rewards=np.ones(5), **first)
+    np.savez(synthetic / GAME / "trian_12.npz", **first)
+    dataset = rr.open(synthetic / GAME, split="train")
+    assert list(dataset.unread) == ["rewards", "trian_12.npz"]
+    assert dataset.roles == {"obs": "camera", "actions": "action:target"}

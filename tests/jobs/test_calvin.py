@@ -166,12 +166,13 @@ def test_shuffled_windows_hold_the_right_frames(split):
 
 
 @pytest.mark.parametrize("by", ["episode", "step"])
-@pytest.mark.parametrize("packed", [False, True])
-def test_a_split_shares_no_frame(tmp_path, split, by, packed):
-    dataset = rr.open(split).select("actions")
-    if packed:
-        rr.convert(dataset, tmp_path / "packed", "packed")
-        dataset = rr.open(tmp_path / "packed")
+@pytest.mark.parametrize("copy", [None, "packed", "calvin-tfrecord"])
+def test_a_split_shares_no_frame(tmp_path, split, by, copy):
+    dataset = rr.open(split)
+    if copy:
+        rr.convert(dataset, tmp_path / "copy", copy)
+        dataset = rr.open(tmp_path / "copy")
+    dataset = dataset.rename({dataset.roles.actions[0]: "actions"}).select("actions")
     for seed, fraction in enumerate([0.2, 0.4, 0.5, 0.7, 0.9]):
         sides = dataset.split(fraction, by=by, shuffle=bool(seed), seed=seed)
         first, second = (set(side[:]["actions"][:, 0]) for side in sides)
@@ -286,3 +287,15 @@ def test_bad_annotations_are_named(split, damage, cause):
     damage(split / ANNOTATIONS)
     with pytest.raises(rr.DataError, match=rf"auto_lang_ann\.npy.*{cause}"):
         rr.open(split)
+
+
+def test_records_keep_their_metadata_when_files_are_deleted_or_added(tmp_path, split):
+    write_tfrecords(split, out := tmp_path / "out")
+    (out / "0000000.tfrecord").rename(out / "0000099.tfrecord")
+    source, copy = rr.open(split), rr.open(out)
+    assert [e.meta for e in copy.episodes] == [e.meta for e in source.episodes[1:]] + [{}]
+    assert_same(np.diff(copy.episodes.stored_at[:-1]), np.diff(source.episodes.stored_at[1:]))
+    roles = {"action": "action:target", "terminate_episode": "last", "instruction": "instruction"}
+    assert roles.items() <= copy.roles.items()
+    (out / ".episodes.json").unlink()
+    assert rr.open(out).roles == copy.roles

@@ -229,3 +229,29 @@ def test_the_arithmetic_on_a_device_is_the_kernels(dtype):
     assert_same(_to_frames_in_torch(y, 0.5, 0.5), fixed2frame(y))
     own = per_channel(OWN["mean"]), OWN["std"]
     assert_same(_to_frames_in_torch(y, *own), z2frame(y, 0, *own))
+
+
+def test_every_rank_gets_all_clips_and_an_epoch_left_early_starts_afresh(root, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+
+    def firsts(loader):
+        return [actions[:, 0].tolist() for _, actions in loader]
+
+    shuffled, in_order = load(root)[0], load(root, shuffle=False)[0]
+    for loader in (shuffled, in_order):
+        torch.manual_seed(0)
+        whole = firsts(loader)
+        assert sum(map(len, whole)) == CLIPS
+        for count in (1, 1, 2, 2):
+            torch.manual_seed(0)
+            batches = iter(loader)
+            assert [next(batches)[1][:, 0].tolist() for _ in range(count)] == whole[:count]
+    assert len({tuple(next(iter(shuffled))[1][:, 0].tolist()) for _ in range(4)}) == 4
+
+
+def test_the_stream_has_roles_and_names_the_files_that_it_leaves(root):
+    np.save(root / "dones.npy", np.zeros(3))
+    stream = rr.open(root)
+    assert stream.roles == {"frames": "camera", "actions": "action:target"}
+    assert list(stream.unread) == ["dones.npy"]

@@ -224,3 +224,49 @@ def test_a_huge_count_in_the_manifest_is_refused(tmp_path):
     (root / "manifest.csv").write_text("dir,n_policy\na,99999999")
     with pytest.raises(rr.DataError, match=r"manifest\.csv: row 2: .* up to 10,000,000"):
         rr.open(root)
+
+
+@pytest.mark.parametrize("content", [b"my notes", b"", b"PK\x05\x06" + bytes(3)])
+def test_main_replaces_nothing_but_an_npz(tmp_path, root, content):
+    (notes := tmp_path / "notes.txt").write_bytes(content)
+    archive = shutil.make_archive(tmp_path / "backup", "zip", root)
+    before = contents(tmp_path)
+    for out in (notes, archive, root):
+        with pytest.raises(rr.OutputError, match="is not an npz"):
+            main(root, out)
+    assert contents(tmp_path) == before
+
+
+def test_main_replaces_what_the_script_wrote_or_left_cut_short(tmp_path, root, episodes):
+    for share in (1, 0.5):
+        np.savez(out := tmp_path / "out.npz", old=np.ones(99))
+        truncate(out, share)
+        main(root, out)
+        assert_pooled(out, episodes)
+
+
+def test_an_array_that_some_rollouts_lack_is_unread_and_pooling_goes_on(tmp_path):
+    episodes = {"a": rollout(4) | {"value": np.ones(4)}, "b": rollout(2)}
+    dataset = rr.open(root := write(tmp_path / "root", episodes))
+    assert dataset.unread == {"value": "1 of 2 rollouts lack it: b"}
+    assert dataset.roles == dict.fromkeys(TOKENS, "state")
+    main(root, tmp_path / "out.npz")
+    assert_pooled(tmp_path / "out.npz", episodes)
+
+
+def test_the_script_pools_no_other_tokens(tmp_path):
+    episodes = {"a": rollout(4) | {"action_hidden": np.ones((4, 3, 19), "f2")}}
+    cli("pool", write(tmp_path / "root", episodes), tmp_path / "out.npz")
+    assert_pooled(tmp_path / "out.npz", episodes)
+
+
+def test_a_spoiled_flag_is_named_and_pooling_goes_on(tmp_path, root, episodes):
+    manifest = root / "manifest.csv"
+    manifest.write_text(manifest.read_text().replace("True,1", "mostly,1"))
+    with pytest.raises(rr.DataError, match=r"row 3: 'mostly' in the column 'success'.*mixed_col"):
+        rr.open(root)
+    assert "success" not in rr.open(root, mixed_columns="drop").episodes[0].meta
+    assert rr.open(root, mixed_columns="text").episodes[1].meta["success"] == "mostly"
+    for number, source in enumerate([root, shutil.make_archive(tmp_path / "z", "zip", root)]):
+        cli("pool", source, tmp_path / f"{number}.npz")
+        assert_pooled(tmp_path / f"{number}.npz", episodes)
