@@ -85,9 +85,16 @@ class Spec:
 
     @classmethod
     def infer(cls, shape: Sequence[int], dtype: DTypeLike) -> Spec:
-        """Return the spec of a step of unknown kind: uint8 (H, W, 1, 3 or 4) is an image."""
-        image = as_dtype(dtype) == np.uint8 and len(shape) == 3 and shape[2] in (1, 3, 4)
-        return cls(shape, dtype, "image" if image else "array")
+        """Return the spec of a step of unknown kind.
+
+        uint8 (H, W, 1, 3 or 4) is an image. So is (1 or 3, H, W), if H and W are at least 8.
+        """
+        if as_dtype(dtype) != np.uint8 or len(shape) != 3:
+            return cls(shape, dtype)
+        if shape[2] in (1, 3, 4):
+            return cls(shape, dtype, "image")
+        is_planar = shape[0] in (1, 3) and min(size or 0 for size in shape[1:]) >= 8
+        return cls(shape, dtype, "image" if is_planar else "array", is_planar)
 
     @property
     def varies(self) -> bool:

@@ -22,7 +22,7 @@ from_conda_forge() {
 # Only rollreg's own dependencies are held back. The tools of the tests take what fits those.
 build_oldest() {
     from_conda_forge python=3.10 pytorch-cpu=2.1.2 numpy=1.26.0
-    extras=torch,tensorflow,lerobot,minari,umi,rosbag,dask,hub,s3,gcs
+    extras=torch,tensorflow,lerobot,minari,umi,rosbag,dask,hub,http,s3,gcs,gym
     $uv pip compile setup.cfg --python "$folder" --extra "$extras" --resolution lowest-direct \
         --annotation-style line --no-header | grep 'via.*rollreg' > "$folder/oldest.txt"
     $uv pip install --python "$folder" --constraint "$folder/oldest.txt" --editable ".[$extras]" \

@@ -183,7 +183,7 @@ def test_no_package_of_the_core_uses_anothers_private_names(layer):
 
 
 @pytest.mark.parametrize(
-    "code", ["dataset._view.table", "from rollreg.columns.composed import _Composed"]
+    "code", ["dataset._view.table", "from rollreg.columns.mapped import _Mapped"]
 )
 def test_a_reach_into_another_package_is_noticed(code):
     assert list(foreign_private_names([ast.parse(code)]))

@@ -20,9 +20,9 @@ from rollreg.formats.writer import Plan
 from rollreg.inspection.checking import Findings, check_source
 from rollreg.inspection.statistics import stats as statistics
 from rollreg.inspection.statistics.episodes import episode_stats
+from rollreg.roles.dimensions import NAMES, names_in
 from rollreg.roles.vocabulary import Alignment
 from rollreg.spec import Array
-from rollreg.steps.meaning import NAMES, names_in
 from rollreg.support.values import size_text
 
 _LONGEST_VALUE, _MOST_CELLS = 100, 16

@@ -1,14 +1,16 @@
 """Checking the arguments of a dataset's methods."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rollreg.dataset.mapping import Request
 from rollreg.errors import OutOfRangeError, UsageError, WrongTypeError
 from rollreg.kernels.arguments import indices
 from rollreg.spec import Rows
+from rollreg.support.names import require_known_fields
 from rollreg.transforms.base import Transform
 from rollreg.transforms.samples import SampleTransform
 
@@ -42,10 +44,20 @@ def require_function(given: object, action: str) -> None:
         raise WrongTypeError(f"{action} takes a function of an episode, not {given!r}")
 
 
-def chain(field: str, given: object) -> list[Transform]:
+def map_requests(transforms: Mapping[Any, object], fields: Collection[str]) -> list[Request]:
+    """Return what `Dataset.map` was given, as one request for each transform."""
+    requests = []
+    for key, given in by_field(transforms, "transform").items():
+        names = key if isinstance(key, tuple) and key else (key,)
+        require_known_fields(names, fields)
+        requests += [Request(names, transform) for transform in _chain(names[0], given)]
+    return requests
+
+
+def _chain(field: str, given: object) -> list[Transform]:
     """Return the transforms that `Dataset.map` was given for a field, as a flat list."""
     if isinstance(given, list | tuple):
-        return [transform for item in given for transform in chain(field, item)]
+        return [transform for item in given for transform in _chain(field, item)]
     if isinstance(given, SampleTransform):
         raise UsageError(
             f"{given!r} acts on whole samples: pass it to map_samples, not for {field!r}"

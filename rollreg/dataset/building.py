@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +16,8 @@ from rollreg.columns.loaded import (
 )
 from rollreg.columns.survey import Layout, Survey, survey
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import DataError, FaultList, RollregWarning, UsageError, WrongTypeError
+from rollreg.dataset.flattening import FlatLoad, flat_episode
+from rollreg.errors import DataError, FaultList, UsageError, WrongTypeError
 from rollreg.roles.vocabulary import Alignment
 from rollreg.spec import Array, Kind, Spec
 from rollreg.support.names import unknown_name
@@ -39,7 +39,9 @@ def from_episodes(
 ) -> Dataset:
     """Return a dataset of `{field: array}` dicts, each array (steps, ...). They are not copied.
 
-    A single value in a dict, like `"success": True`, becomes that episode's metadata.
+    A single value in a dict, like `"success": True`, becomes that episode's metadata. A nested
+    dict of steps gives fields such as `observation/image`. An array with one row more than the
+    actions has the final observation, and gives both `<name>` and `next_<name>`.
 
     Args:
         episodes: The dicts, or keys that `load` turns into them.
@@ -79,8 +81,9 @@ def from_episodes(
         )
     singles: list[Mapping[str, Any]] = [{}] * len(keys)
     checksums: dict[int, str] = {}
+    load = load and FlatLoad(load)
     if load is None:
-        loaded = [load_episode(episode, None) for episode in keys]
+        loaded = [load_episode(flat_episode(episode), None) for episode in keys]
         keys, singles = [arrays for arrays, _ in loaded], [single for _, single in loaded]
         found = survey([_layout(None, arrays) for arrays in keys], lengths=lengths)
         _raise_faults(found, names)
@@ -89,8 +92,6 @@ def from_episodes(
     else:
         first = survey([_layout(keys[0], load_episode(keys[0], load)[0])])
         found = Survey(first.specs, list(lengths))
-    if keys:
-        _warn_of_nested_steps(singles[0], found.lengths[0])
     found = _with_kinds(found, as_dict("kinds", kinds))
     group = LoadedEpisodes(found, keys, load, checksums) if load else MemoryEpisodes(found, keys)
     merged = [{**single, **extra} for single, extra in zip(singles, given, strict=True)]
@@ -140,20 +141,6 @@ def _raise_faults(found: Survey, ids: Sequence[str]) -> None:
         if isinstance(length, DataError):
             faults.append(replace(length.faults[0], episode=name))
     faults.raise_if_any()
-
-
-def _warn_of_nested_steps(single: Mapping[str, Any], length: object) -> None:
-    """Warn of a dict of steps, such as Gymnasium's observations, which no batch would have."""
-    for name, value in single.items():
-        for key, inner in value.items() if isinstance(value, Mapping) else ():
-            if tuple(getattr(inner, "shape", ()))[:1] == (length,):
-                warnings.warn(
-                    f"{name!r} is a dict, so it becomes metadata and is in no batch. For fields, "
-                    f"give each of its arrays a key of its own, such as '{name}/{key}'",
-                    RollregWarning,
-                    stacklevel=3,
-                )
-                break
 
 
 def _with_kinds(found: Survey, kinds: Mapping[str, Kind]) -> Survey:

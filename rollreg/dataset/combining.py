@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from rollreg.dataset.dataset import Dataset
+from rollreg.dataset.dimensions import in_one_order
+from rollreg.dataset.state import State
 from rollreg.errors import UsageError
+from rollreg.roles.labels import Label, common_labels
 from rollreg.samples import mixture
-from rollreg.samples.rl_fields import find_rl_fields
+from rollreg.samples.transition_fields import choose_fields, cut_at_ends
 from rollreg.samples.transitions import transitions as transition_samples
-from rollreg.steps.concatenation import concatenate, with_label, with_prefixed_ids
+from rollreg.steps.concatenation import (
+    agreed,
+    concatenate,
+    require_same_fields,
+    with_label,
+    with_prefixed_ids,
+)
+from rollreg.steps.gaps import Gaps
 from rollreg.steps.table import EpisodeTable
 from rollreg.steps.view import StepView
 from rollreg.support.names import unknown_name
@@ -23,8 +34,8 @@ def concat(
 ) -> Dataset:
     """Return the episodes of several datasets with the same fields, one dataset after another.
 
-    Metadata on which the datasets agree stays with the whole, and the rest moves to their
-    episodes. If their `fps` or the names of their dimensions differ, there is a warning.
+    Dimensions with the same names are put in the first dataset's order. Metadata on which the
+    datasets agree stays with the whole, and the rest moves to their episodes.
 
     Args:
         datasets: A list, whose episodes keep their ids; or a dict, whose ids become `name/id`.
@@ -32,7 +43,8 @@ def concat(
             dataset.
 
     Raises:
-        UsageError: The datasets differ in their fields, or no one dtype and rank holds a field.
+        UsageError: The datasets differ in their fields or in the names of their dimensions, or no
+            one dtype and rank holds a field.
 
     Example:
         >>> left, right = rr.from_episodes([{"x": [1, 2]}]), rr.from_episodes([{"x": [3]}])
@@ -49,9 +61,14 @@ def concat(
         if not parts or not all(isinstance(part, Dataset) for part in parts.values()):
             raise UsageError("concat needs a list of at least one dataset, or a dict of them")
     views = {key: part.steps_for("concat") for key, part in parts.items()}
+    require_same_fields(views)
+    ordered = in_one_order(
+        {key: State(view) for key, view in views.items()}, names_may_differ=False
+    )
+    views = {key: state.view for key, state in ordered.items()}
     joined = concatenate(with_prefixed_ids(views) if isinstance(datasets, Mapping) else views)
     first = next(iter(parts.values()))
-    return first._with(joined if label is None else with_label(joined, views, label))
+    return first.with_view(joined if label is None else with_label(joined, views, label))
 
 
 def mix(
@@ -66,7 +83,8 @@ def mix(
     A pass over the mixture has each share to within one sample. Each part is gone through without
     replacement, and a loader's next pass goes on where the last stopped, so a large part with a
     small share is covered in time. The field `dataset` holds the position of a sample's part, and
-    `meta["datasets"]` the parts' names.
+    `meta["datasets"]` the parts' names. Dimensions with the same names are put in one order. The
+    mixture has the `fps`, the roles and the names of dimensions on which its parts agree.
 
     Args:
         datasets: The parts by name. Each may have windows and transforms of its own.
@@ -94,11 +112,26 @@ def mix(
     size = sum(sizes.values()) if size is None else whole_number("size", size, 1)
     if size and not any(shares):
         raise UsageError("mix needs a part that has samples and a weight above 0")
-    node = mixture.mix(
-        {name: part.samples for name, part in parts.items()}, shares, size, bool(fill)
+    states = {name: State(part.view, part.samples) for name, part in parts.items()}
+    states = in_one_order(states, names_may_differ=True)
+    nodes = {name: state.node for name, state in states.items() if state.node is not None}
+    node = mixture.mix(nodes, shares, size, bool(fill))
+    return next(iter(parts.values()))._with(State(_view_of_mixture(states, node.fields), node))
+
+
+def _view_of_mixture(parts: Mapping[str, State], fields: Iterable[str]) -> StepView:
+    """Return a view without episodes, which has what the parts have in common."""
+    views = [part.view for part in parts.values()]
+    labels = common_labels([view.labels for view in views])
+    added = {name: Label(is_declared=True) for name in fields if name not in labels.by_field}
+    meta = {
+        key: value for key, value in agreed([v.plain_meta for v in views]).items() if key == "fps"
+    }
+    no_episodes = EpisodeTable.build([], None, None, None)
+    gaps = replace(Gaps.of_all(view.gaps for view in views), refusals=())
+    return StepView(
+        {}, no_episodes, {"datasets": list(parts), **meta}, labels.updated(added), gaps=gaps
     )
-    no_episodes = StepView({}, EpisodeTable.build([], None, None, None), {"datasets": list(parts)})
-    return next(iter(parts.values()))._with(no_episodes, node)
 
 
 def transitions(
@@ -119,9 +152,10 @@ def transitions(
     or fewer at the end of its episode. `terminal` says whether it ended the episode in a terminal,
     which a time-out is not, and `discount` is 0 then.
 
-    A stored next observation is used. Without one, the last step of an episode is a transition
-    only if it is terminal, and then has its own observation as the next. Where the last row is a
-    final state without an action, as in RLDS and OGBench, it is only a next observation.
+    Transitions follow the dataset's roles and alignment, and never cross a raised end. A stored
+    next observation is used. Without one, the last step of an episode is a transition only if it
+    is terminal, and then has its own observation as the next. With the alignments "final-state"
+    and "arrival", the last row is only a next observation.
 
     Args:
         ds: A dataset of steps.
@@ -129,14 +163,15 @@ def transitions(
         discount: The discount of one step, from 0 to 1.
         stack: Give so many frames as an observation, newest last, with zeros before the start.
         observation: The source's field, or several as a list or a common prefix, which come as
-            `observation/<name>`. This and the next three are found for every built-in RL format.
+            `observation/<name>`. By default this and the next three go by the roles.
         action: The source's field, or several.
         reward: The source's field. Without one, or with False, there is no `reward`.
-        terminal: The source's field that is true at the last step of an episode that ended in a
-            terminal, or False if none did.
+        terminal: The source's field that is true where an episode ends in a terminal, or False if
+            none does.
 
     Raises:
-        UsageError: A field is unknown, or cannot be told from the others.
+        UsageError: A field is unknown, or no field has a role that is needed, or `keep_steps`
+            has left gaps that a transition would jump over.
 
     Example:
         >>> steps = {"obs": [5, 6], "action": [0, 1], "reward": [1, 2], "terminal": [False, True]}
@@ -150,8 +185,10 @@ def transitions(
     view.require_allowed("transitions")
     n, discount = whole_number("n", n, 1), real_number("discount", discount, 0, 1)
     stack = None if stack is None else whole_number("stack", stack, 1)
-    found = find_rl_fields(view, observation, action, reward, terminal)
-    return ds._with_samples(transition_samples(view, found, n, discount, stack))
+    chosen = choose_fields(view, observation, action, reward)
+    view, ends_in_terminal = cut_at_ends(view, terminal)
+    node = transition_samples(view, chosen, ends_in_terminal, n, discount, stack)
+    return ds._with(State(view).with_samples(node, node.view.labels))
 
 
 def _named(datasets: Mapping[str, Dataset], action: str) -> Mapping[str, Dataset]:

@@ -15,29 +15,43 @@ from rollreg.columns.base import Column
 from rollreg.columns.context import ReadContext
 from rollreg.dataset import arguments, summary
 from rollreg.dataset.advice import warn_if_slow_to_shuffle
+from rollreg.dataset.dimensions import select_dims
+from rollreg.dataset.mapping import History, map_fields
+from rollreg.dataset.state import State
 from rollreg.errors import DataError, UsageError, WrongTypeError
 from rollreg.loading.loader import Loader
+from rollreg.roles.guessing import guess_alignment
 from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import Alignment
-from rollreg.samples import operations
 from rollreg.samples.anchored import AnchoredSamples
 from rollreg.samples.base import Pad, Samples
 from rollreg.samples.mapped import map_samples
 from rollreg.samples.windows import Offsets, windows
 from rollreg.spec import Batch, Spec
-from rollreg.steps import deriving, thinning
+from rollreg.steps import cutting, deriving, resampling, splitting, thinning
 from rollreg.steps.episodes import Episode, Episodes
 from rollreg.steps.fields import Field, Recipe
 from rollreg.steps.gaps import Gaps, Refusal
-from rollreg.steps.meaning import with_names_moved
-from rollreg.steps.splitting import split_table
+from rollreg.steps.instructions import with_copies_replaced
+from rollreg.steps.joining import join_fields
 from rollreg.steps.table import EpisodeTable
 from rollreg.steps.view import Origin, StepView
 from rollreg.support.names import NameMap, require_field_name, require_known_fields
+from rollreg.support.randomness import fresh_seed
 from rollreg.support.recycling import Recycler
-from rollreg.support.values import as_dict, as_index, as_list, checked_seed, positions_in_slice
+from rollreg.support.values import (
+    as_dict,
+    as_index,
+    as_list,
+    checked_seed,
+    positions_in_slice,
+    real_number,
+)
 from rollreg.transforms.base import Transform
+from rollreg.transforms.dimensions import Dims
 from rollreg.transforms.samples import SampleTransform
+
+_PASSES_TO_DRAW_FROM = 1 << 31
 
 # For reads outside a loader, which has memory of its own. At most 64 MB lie idle here.
 _DEFAULT_CONTEXT = ReadContext(allocate=Recycler(spare=4, largest=16 << 20))
@@ -73,10 +87,10 @@ class Dataset:
         DataError: A column has more or fewer rows than the episodes have steps.
     """
 
-    view: StepView  # The episodes, the metadata, and the fields that can be read by episode.
-    _node: Samples | None = None  # None while the samples are the view's own steps.
-    _steps_node: Samples | None = None  # Those steps as samples, made when first needed.
-    context = _DEFAULT_CONTEXT
+    _state: State
+    _history: History | None = None
+    _steps_node: Samples | None = None  # The view's own steps as samples, made when first needed.
+    _context = _DEFAULT_CONTEXT
 
     def __init__(
         self,
@@ -113,12 +127,26 @@ class Dataset:
         gaps = Gaps(
             as_dict("unread", unread), as_dict("unread_episodes", unread_episodes), tuple(refusals)
         )
-        view = StepView(
-            {}, table, as_dict("meta", meta), has_named_recording=recording is not None,
-            has_terminals=has_terminals, gaps=gaps,
-        )  # fmt: skip
-        fields = {name: Field(column, Recipe("stored", name)) for name, column in columns.items()}
-        self.view = view.with_fields(fields).with_roles(as_dict("roles", roles), alignment)
+        fields = {
+            name: Field(column, Recipe("stored", name, step=column.spec))
+            for name, column in columns.items()
+        }
+        view = StepView({}, table, {}, has_terminals=has_terminals, gaps=gaps).with_fields(fields)
+        view = replace(
+            view,
+            labels=view.labels.with_roles(as_dict("roles", roles), view.specs),
+            has_named_recording=recording is not None,
+        )
+        view = view.with_meta(as_dict("meta", meta), view.specs, strict=False)
+        self._state = State(view.with_alignment(alignment or guess_alignment(view.specs)))
+
+    @property
+    def view(self) -> StepView:
+        """The episodes, the metadata and the fields that can be read by episode.
+
+        :meta private:
+        """
+        return self._state.view
 
     @property
     def samples(self) -> Samples:
@@ -126,29 +154,47 @@ class Dataset:
 
         :meta private:
         """
-        if self._node is not None:
-            return self._node
+        if self._state.node is not None:
+            return self._state.node
         if self._steps_node is None:
             self._steps_node = AnchoredSamples(self.view)
         return self._steps_node
 
-    def with_context(self, **changes: Any) -> Dataset:
-        """Return the same dataset, which reads with these changes to its `ReadContext`.
-
-        Work that is spread over threads hands each a dataset with `cpus=1`.
+    @property
+    def context(self) -> ReadContext:
+        """The context in which it reads.
 
         :meta private:
         """
-        other = self._with(self.view, self._node)
-        other.context = replace(self.context, **changes)
-        return other
+        return self._context
+
+    def steps_for(self, action: str) -> StepView:
+        """Return the view of steps, for an action that has to come before windows.
+
+        :meta private:
+        """
+        if self._state.node is not None:
+            raise UsageError(
+                f"this dataset has windows or other samples: call {action} first, before windows, "
+                "map_samples, transitions or mix"
+            )
+        return self.view
 
     def with_view(self, view: StepView) -> Dataset:
         """Return a dataset of the steps of another view, in the same context.
 
         :meta private:
         """
-        return self._with(view)
+        return self._with(State(view))
+
+    def with_context(self, **changes: Any) -> Dataset:
+        """Return the same dataset, which reads with these changes to its context.
+
+        :meta private:
+        """
+        other = self._with(self._state)
+        other._context = replace(self._context, **changes)
+        return other
 
     def opened_from(self, origin: Origin) -> Dataset:
         """Return the dataset with its origin.
@@ -159,44 +205,28 @@ class Dataset:
         if not view.has_named_recording:  # Each opening of one source is the same recording.
             identity = str(origin.source), origin.format, sorted(origin.options.items())
             table = replace(table, stored_at=table.on_one_line()).in_recording(*identity)
-        return self._with(replace(view, table=table, origin=origin), self._node)
+        return self._with_same_samples(replace(view.as_stored(), table=table, origin=origin))
 
-    def _with(self, view: StepView, node: Samples | None = None) -> Dataset:
-        """Return a dataset of this view, whose samples are its steps unless a node is given."""
+    def _with(self, state: State) -> Dataset:
         dataset = object.__new__(Dataset)
-        dataset.view, dataset._node = view, node
-        if self.context is not _DEFAULT_CONTEXT:
-            dataset.context = self.context
+        dataset._state = state
+        if self._context is not _DEFAULT_CONTEXT:
+            dataset._context = self._context
         return dataset
 
-    def _with_samples(self, node: Samples) -> Dataset:
-        """Return a dataset of other samples of the same episodes."""
-        readable = node.episode_view()
-        return self._with(replace(self.view, fields=readable.fields if readable else {}), node)
-
-    def steps_for(self, action: str) -> StepView:
-        """Return the view of steps, for an action that has to come before windows.
-
-        :meta private:
-        """
-        if self._node is not None:
-            raise UsageError(
-                f"this dataset has windows or other samples: call {action} first, before windows, "
-                "map_samples, transitions or mix"
-            )
-        return self.view
+    def _with_same_samples(self, view: StepView) -> Dataset:
+        return self._with(State(view, self._state.node))
 
     @property
     def specs(self) -> Mapping[str, Spec]:
         """The shape, dtype and kind of one sample of each field."""
-        if self._node is not None:
-            return NameMap("field", self._node.specs)
-        return NameMap("field", {name: f.column.spec for name, f in self.view.fields.items()})
+        node = self._state.node
+        return NameMap("field", self.view.specs if node is None else node.specs)
 
     @property
     def episodes(self) -> Episodes:
         """The episodes, in order. A mixture has none of its own, and raises `UsageError`."""
-        if self._node is not None and self._node.episode_bounds() is None:
+        if self._state.node is not None and self._state.node.episode_bounds() is None:
             raise UsageError("these samples have no episodes of their own: ask the mixture's parts")
         return Episodes(self.view, self.context)
 
@@ -261,19 +291,36 @@ class Dataset:
             IndexError: An index is out of range.
             DataError: The stored data is damaged, or the samples differ in shape.
         """
-        return self.samples.read(arguments.positions(indices, len(self)), self.context)
+        positions, context = arguments.positions(indices, len(self)), self._context
+        if self._state.node is not None and context.seed is None:
+            seed = fresh_seed()  # A mixture's pass is one more random draw of this read.
+            passes = np.full(len(positions), seed % _PASSES_TO_DRAW_FROM, np.uint64)
+            context = replace(context, seed=seed, passes=passes)
+        return self.samples.read(positions, context)
 
     def select(self, *fields: str) -> Dataset:
-        """Return a view with only these fields, in this order. The others are never read."""
+        """Return a view with only these fields, in this order. The others are never read.
+
+        A padded window's `<field>_valid` stays with its field.
+        """
         require_known_fields(fields, self.specs)
-        chosen = self._with(replace(self.view, gaps=replace(self.view.gaps, unread={})), self._node)
-        return chosen._project({name: name for name in fields})
+        masks = [mask for name in fields if (mask := self._valid_mask(name))]
+        view = replace(self.view, gaps=replace(self.view.gaps, unread={}))
+        chosen = {name: name for name in (*fields, *masks)}
+        return self._with(State(view, self._state.node).project(chosen))
+
+    def _valid_mask(self, field: str) -> str | None:
+        """Return the field that says which steps of a padded window are real, if there is one."""
+        node, mask = self._state.node, f"{field}_valid"
+        is_mask = node is not None and mask in node.fields and node.fields[mask].step.dtype == bool
+        return mask if is_mask and self.view.labels[mask].is_declared else None
 
     def rename(self, mapping: Mapping[str, str]) -> Dataset:
         """Return a view in which fields have other names.
 
         Args:
-            mapping: The new name for each old one. Fields that it leaves out keep theirs.
+            mapping: The new name for each old one. Fields that it leaves out keep theirs, but a
+                padded window's `<field>_valid` follows its field.
 
         Raises:
             UsageError: A field is unknown, or two would have the same name.
@@ -281,16 +328,31 @@ class Dataset:
         require_known_fields(arguments.by_field(mapping, "new name"), self.specs)
         for name in mapping.values():
             require_field_name(name)
-        names = [mapping.get(name, name) for name in self.specs]
+        masks = {self._valid_mask(old): f"{new}_valid" for old, new in mapping.items()}
+        names = [mapping.get(name, masks.get(name, name)) for name in self.specs]
         if clashes := [name for name, count in Counter(names).items() if count > 1]:
             raise UsageError(f"renaming would give two fields named {clashes[0]!r}")
-        return self._project(dict(zip(names, self.specs, strict=True)))
+        return self._with(self._state.project(dict(zip(names, self.specs, strict=True))))
 
-    def _project(self, sources: Mapping[str, str]) -> Dataset:
-        if self._node is None:
-            return self._with(self.view.project(sources))
-        view = replace(self.view, meta=with_names_moved(self.view.meta, sources))
-        return self._with(view)._with_samples(operations.project(self._node, sources))
+    def select_dims(self, dims: Mapping[str, Dims], fill: float | None = None) -> Dataset:
+        """Return a view in which fields have only some dimensions of their last axis.
+
+        Args:
+            dims: For each field, the dimensions to keep in their new order, by name or by number.
+            fill: The value of a name that a field lacks. `<field>_present` then marks the real
+                dimensions. By default such a name is refused.
+
+        Raises:
+            UsageError: A field or a dimension is unknown.
+
+        Example:
+            >>> arm = rr.from_episodes([{"q": [[1, 2]]}], meta={"names": {"q": ["elbow", "grip"]}})
+            >>> step = arm.select_dims({"q": ["grip", "wrist", "elbow"]}, fill=0)[0]
+            >>> step["q"].tolist(), step["q_present"].tolist()
+            ([2, 0, 1], [True, False, True])
+        """
+        fill = None if fill is None else real_number("fill", fill, -np.inf, np.inf)
+        return self._with(select_dims(self._state, arguments.by_field(dims, "dimensions"), fill))
 
     def with_roles(
         self, roles: Mapping[str, str | None] | None = None, alignment: Alignment | None = None
@@ -309,13 +371,19 @@ class Dataset:
             >>> steps.with_roles({"u": "action:delta", "crash": "terminal"}).roles
             {'u': 'action:delta', 'crash': 'terminal'}
         """
-        return self._with(
-            self.steps_for("with_roles").with_roles(as_dict("roles", roles), alignment)
-        )
+        labels = self.view.labels.with_roles(as_dict("roles", roles), self._state.steps)
+        view = replace(self.view, labels=labels)
+        return self._with_same_samples(view.with_alignment(alignment) if alignment else view)
 
     def with_meta(self, **values: Any) -> Dataset:
-        """Return a view whose metadata has these values too, as in `with_meta(fps=30)`."""
-        return self._with(replace(self.view, meta={**self.view.meta, **values}), self._node)
+        """Return a view whose metadata has these values too, as in `with_meta(fps=30)`.
+
+        `names={field: [...]}` names the dimensions of fields, in place of all earlier names.
+
+        Raises:
+            UsageError: A field has more or fewer dimensions than it is given names.
+        """
+        return self._with_same_samples(self.view.with_meta(values, self._state.steps))
 
     def drop_meta(self, *keys: Any) -> Dataset:
         """Return a view without these keys in the dataset's metadata, or in any episode's.
@@ -323,10 +391,12 @@ class Dataset:
         Raises:
             UsageError: Neither the dataset nor any episode has one of the keys.
         """
-        return self._with(self.view.drop_meta(keys), self._node)
+        return self._with_same_samples(self.view.drop_meta(keys))
 
     def concat_fields(self, fields: Sequence[str], into: str) -> Dataset:
         """Return a view in which some fields are replaced by one that has them side by side.
+
+        If each has a next observation, those are joined too, into `next_<into>`.
 
         Args:
             fields: The fields to join, along their last axis. A scalar counts as one value.
@@ -339,16 +409,20 @@ class Dataset:
         if isinstance(fields, str) or not isinstance(fields, Iterable) or not fields:
             raise WrongTypeError(f"concat_fields takes a list of fields, not {fields!r}")
         require_field_name(into)
-        return self._with(view.join(fields, into))
+        return self.with_view(join_fields(view, list(fields), into))
 
-    def map(self, transforms: Mapping[str, Transform | Sequence[Transform]]) -> Dataset:
+    def map(
+        self, transforms: Mapping[str, Transform | Sequence[Transform]] | Mapping[Any, Any]
+    ) -> Dataset:
         """Return a view in which each step of some fields is transformed as it is read.
 
-        A transform acts on the steps themselves, so padding with zeros stays zero.
+        A transform acts on the steps themselves, so padding with zeros stays zero. A next
+        observation inherits its twin's transforms, unless it is given its own.
 
         Args:
             transforms: For each field, a transform from `rollreg.transforms` or a list of them,
-                which run in order.
+                which run in order. The fields of a tuple, such as `("image", "depth")`, share
+                their random draws.
 
         Raises:
             UsageError: A field is unknown, or a transform does not fit its steps.
@@ -359,15 +433,11 @@ class Dataset:
             >>> steps.map({"state": [Normalize(0, 2), PadTo(3)]})[0]["state"].tolist()
             [1.0, 2.0, 0.0]
         """
-        view, node = self.view, self._node
-        for name, chain in arguments.by_field(transforms, "transform").items():
-            require_known_fields([name], self.specs)
-            for transform in arguments.chain(name, chain):
-                if node is None:
-                    view = view.map(name, transform)
-                else:
-                    node = operations.map_steps(node, name, transform)
-        return self._with(view) if node is None else self._with_samples(node)
+        requests = arguments.map_requests(transforms, self.specs)
+        state, history = map_fields(self._state, requests, self._history)
+        result = self._with(state)
+        result._history = history
+        return result
 
     def derive(self, functions: Mapping[str, Callable[[Episode], ArrayLike]]) -> Dataset:
         """Return a view with fields that are computed from whole episodes.
@@ -389,7 +459,8 @@ class Dataset:
             array([1, 1, 3])
         """
         functions = arguments.by_field(functions, "function")
-        return self._with(deriving.derive(self.steps_for("derive"), functions))
+        view = self.steps_for("derive")
+        return self.with_view(with_copies_replaced(view, deriving.derive(view, functions)))
 
     def keep_steps(self, choose: Callable[[Episode], ArrayLike | slice]) -> Dataset:
         """Return a view with only some steps of each episode, which become consecutive.
@@ -408,18 +479,51 @@ class Dataset:
         """
         view = self.steps_for("keep_steps")
         arguments.require_function(choose, "keep_steps")
-        return self._with(thinning.keep_steps(view, choose, replace(self.context, seed=0)))
+        return self.with_view(thinning.keep_steps(view, choose, replace(self.context, seed=0)))
 
-    def resample(self, fps: float) -> Dataset:
-        """Return a view at another rate, and with that `fps` in its metadata.
+    def cut_episodes(self, flag: str | Callable[[Episode], ArrayLike] | None = None) -> Dataset:
+        """Return a view in which a new episode starts after each step at which a flag is true.
 
-        Step k is the stored step `floor(k * meta["fps"] / fps + 0.5)`, for as long as that exists.
-        Values are neither summed nor blended, so rewards and relative actions keep their size.
+        The pieces of an episode get its metadata, and the ids `<id>/0`, `<id>/1` and so on.
+
+        Args:
+            flag: A field, or a function of an episode that gives a flag for each step. By default
+                the roles decide: it cuts after each run of raised ends.
 
         Raises:
-            UsageError: The dataset has no `fps`, which `with_meta` can give it.
+            UsageError: The field is unknown, or there is not one flag for each step.
+
+        Example:
+            >>> steps = rr.from_episodes([{"x": [1, 2, 3], "reset": [False, True, False]}])
+            >>> [episode["x"].tolist() for episode in steps.cut_episodes("reset").episodes]
+            [[1, 2], [3]]
         """
-        return self._with(thinning.resample(self.steps_for("resample"), fps))
+        view = self.steps_for("cut_episodes")
+        return self.with_view(cutting.cut_episodes(view, flag, replace(self.context, seed=0)))
+
+    def resample(self, fps: float, hold: Dims | Mapping[str, Dims] | None = None) -> Dataset:
+        """Return a view at another rate, and with that `fps` in its metadata.
+
+        Step k is the stored step `floor(k * meta["fps"] / fps + 0.5)`, and covers the stored
+        transitions up to the next step. Over those, rewards and delta actions are summed,
+        discounts multiplied and ends kept. Everything else is held.
+
+        Args:
+            fps: The new rate.
+            hold: For an action of unknown kind, the dimensions that are held while the others are
+                summed, by name or by number. For several actions, a dict of such.
+
+        Raises:
+            UsageError: The dataset has no `fps`, which `with_meta` can give it, or it is not known
+                whether an action is a target or a delta.
+
+        Example:
+            >>> steps = {"action": [[1, 0], [1, 1], [1, 1], [1, 0]], "reward": [0.0, 0, 0, 1]}
+            >>> batch = rr.from_episodes([steps], meta={"fps": 10}).resample(5, hold=[1])[:]
+            >>> batch["action"].tolist(), batch["reward"].tolist()
+            ([[2, 0], [2, 1]], [0.0, 1.0])
+        """
+        return self.with_view(resampling.resample(self.steps_for("resample"), fps, hold))
 
     def subset(self, positions: ArrayLike | slice) -> Dataset:
         """Return a view of the episodes at these positions, in this order.
@@ -430,7 +534,7 @@ class Dataset:
         view = self.steps_for("subset")
         count = len(view.table)
         chosen = positions_in_slice(positions, count) if isinstance(positions, slice) else positions
-        return self._with(view.pick(arguments.positions(chosen, count)))
+        return self.with_view(view.pick(arguments.positions(chosen, count)))
 
     def filter(self, predicate: Callable[[Episode], object]) -> Dataset:
         """Return a view of the episodes for which `predicate(episode)` is true. It runs now."""
@@ -442,7 +546,7 @@ class Dataset:
         self,
         fraction: float,
         *,
-        by: Literal["episode", "step"] = "episode",
+        by: Literal["episode", "step", "id"] | Callable[[Episode], object] = "episode",
         shuffle: bool = False,
         seed: int = 0,
     ) -> tuple[Dataset, Dataset]:
@@ -451,18 +555,20 @@ class Dataset:
         Args:
             fraction: The share of the first.
             by: "episode" keeps episodes whole, and those that overlap together. "step" meets the
-                fraction exactly, by cutting the episodes at the border in two.
-            shuffle: Choose each side's episodes at random, rather than from the front.
-            seed: For that choice.
+                fraction exactly, by cutting the episodes at the border in two. "id" decides by a
+                hash of each episode's id, so it stays on its side as the data grows. A function
+                of an episode does the same by its result, such as the task.
+            shuffle: For "episode" and "step", choose at random rather than from the front.
+            seed: For that choice, and for the hash.
 
         Raises:
             UsageError: `by` is "episode", and there is only one, or they all share steps.
         """
         view = self.steps_for("split")
-        first, second = split_table(
-            view.table, fraction, by, checked_seed("seed", seed) if shuffle else None
-        )
-        return self._with(replace(view, table=first)), self._with(replace(view, table=second))
+        fraction, seed = real_number("fraction", fraction, 0, 1), checked_seed("seed", seed)
+        context = replace(self.context, seed=0)
+        first, second = splitting.split(view, fraction, by, shuffle, seed, context)
+        return self.with_view(first), self.with_view(second)
 
     def windows(
         self,
@@ -496,7 +602,9 @@ class Dataset:
         """
         view, requests = self.steps_for("windows"), arguments.by_field(offsets, "offsets")
         view.require_allowed("windows")
-        return self._with_samples(windows(view, requests, stride, pad, overhang))
+        resampling.require_one_rate(view, "a window")
+        node = windows(view, requests, stride, pad, overhang)
+        return self._with(self._state.with_samples(node, node.view.labels))
 
     def map_samples(
         self, *transforms: SampleTransform | Callable[..., Mapping[str, Any]]
@@ -519,10 +627,10 @@ class Dataset:
             >>> pairs.map_samples(lambda batch: {"sum": batch["x"].sum(1)})[:]
             {'sum': array([3, 6])}
         """
-        node = self.samples
+        node, labels = self.samples, self.view.labels
         for transform in transforms:
-            node = map_samples(node, transform)
-        return self._with_samples(node) if transforms else self
+            node, labels = map_samples(node, labels, transform)
+        return self._with(self._state.with_samples(node, labels)) if transforms else self
 
     def batches(
         self,
@@ -571,7 +679,7 @@ class Dataset:
         return loader
 
     def __repr__(self) -> str:
-        return summary.as_text(self.view, self._node, self.specs)
+        return summary.as_text(self.view, self._state.node, self.specs)
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self.view, self._node, self.specs)
+        return summary.as_html(self.view, self._state.node, self.specs)

@@ -28,13 +28,19 @@ def _headline(view: StepView, samples: Samples | None) -> str:
     return f"Dataset{origin}: {', '.join(parts)}"
 
 
+def _described(view: StepView, specs: Mapping[str, Spec]) -> list[tuple[str, str]]:
+    """Return each field's spec as text, followed by its role if it has one."""
+    roles = {name: f", {role}" for name, role in view.roles.items()}
+    return [(name, f"{spec}{roles.get(name, '')}") for name, spec in specs.items()]
+
+
 def as_text(view: StepView, samples: Samples | None, specs: Mapping[str, Spec]) -> str:
     """Return a headline and a line for each field. `samples` is None for plain steps."""
     width = max(map(len, specs), default=0)
-    fields = (f"  {name:{width}}  {spec}" for name, spec in specs.items())
+    fields = (f"  {name:{width}}  {text}" for name, text in _described(view, specs))
     return "\n".join(map(printable, [_headline(view, samples), *fields]))
 
 
 def as_html(view: StepView, samples: Samples | None, specs: Mapping[str, Spec]) -> str:
     """Return a headline, and a table of the fields and the dataset's metadata."""
-    return html_table(_headline(view, samples), [*specs.items(), *view.meta.items()])
+    return html_table(_headline(view, samples), [*_described(view, specs), *view.meta.items()])

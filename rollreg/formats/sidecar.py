@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rollreg.codecs.json_values import from_json, interpreting, read_json, require_version, to_json
 from rollreg.codecs.npy import checked_shape
@@ -15,6 +18,7 @@ from rollreg.errors import DataError
 from rollreg.roles.vocabulary import fits, is_exclusive, require_alignment, require_role, twin_of
 from rollreg.sources.source import Source
 from rollreg.spec import Spec
+from rollreg.steps.view import StepView
 from rollreg.support.values import whole_number
 
 MAX_STEPS = 1 << 40
@@ -55,8 +59,9 @@ class Sidecar:
     """
 
     def __init__(self, description: Mapping[str, Any], file: Source) -> None:
-        self.description, self.file = description, file
+        self.file = file
         with interpreting(file):
+            self.description = description = _upgraded(description)
             require_version(description.get("sidecar", _VERSION), _VERSION, file)
             episodes = list(description["episodes"])
             self.specs = {name: _spec(entry) for name, entry in description["fields"].items()}
@@ -89,15 +94,16 @@ class Sidecar:
             names: The name under which each written field reads back. By default, all keep theirs.
             omit: Keys of the episodes' metadata to leave out, since the format holds them itself.
         """
-        roles = data.roles
-        view = data.view.with_roles({name: roles.get(name) for name in data.specs}, None)
+        view = data.view
+        view = replace(view, labels=view.labels.with_roles(_lasting_roles(view), view.specs))
         if names is not None:
             view = view.project({new: old for old, new in names.items() if old in view.fields})
-        episodes = []
-        for episode, stored_at in zip(data.episodes, data.episodes.stored_at.tolist(), strict=True):
+        stored_at, episodes = data.episodes.stored_at.tolist(), []
+        for position, episode in enumerate(data.episodes):
             meta = to_json({key: value for key, value in episode.meta.items() if key not in omit})
-            place = {"length": len(episode), "stored_at": stored_at}
-            episodes.append({"id": episode.id, **place, "meta": meta})
+            entry = {"id": episode.id, "length": len(episode), "stored_at": stored_at[position]}
+            gaps = {"skips_steps": True} if view.table.skips_steps[position] else {}
+            episodes.append(entry | gaps | {"meta": meta})
         return {
             "sidecar": _VERSION,
             "meta": to_json(view.meta),
@@ -173,7 +179,31 @@ class Sidecar:
             ),
         }
         lengths = self.lengths if lengths is None else lengths
-        return Dataset(columns, lengths, **(kept | options | meaning))
+        data = Dataset(columns, lengths, **(kept | options | meaning))
+        skipping = [entry.get("skips_steps", False) for entry in self.description["episodes"]]
+        if len(skipping) != len(data.episodes):
+            return data
+        table = replace(data.view.table, skips_steps=np.array(skipping, bool))
+        return data.with_view(replace(data.view, table=table))
+
+
+def _lasting_roles(view: StepView) -> dict[str, str | None]:
+    """Return each field's role. A next observation that no longer matches its twin has none."""
+    roles = {name: view.roles.get(name) for name in view.fields}
+    twins = {name: twin for name, role in roles.items() if (twin := twin_of(role))}
+    return roles | {name: None for name, twin in twins.items() if not view.twins_agree(twin, name)}
+
+
+def _upgraded(description: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a description of version 1 with the meaning that its metadata stood for."""
+    layout = description["meta"].get("flat_npz_layout")
+    if "sidecar" in description or layout is None:
+        return description
+    meaning: dict[str, Any] = {"has_terminals": False}
+    if layout == "ogbench":
+        roles = {name: "last" for name in description["fields"] if name == "terminals"}
+        meaning |= {"alignment": "final-state", "roles": roles}
+    return {**description, **meaning}
 
 
 def _applies(role: str | None, name: str, columns: Mapping[str, Column]) -> bool:

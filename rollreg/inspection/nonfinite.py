@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rollreg.dataset.dataset import Dataset
+from rollreg.roles.dimensions import names_in
 from rollreg.roles.vocabulary import ACTIONS, SCALARS
 from rollreg.spec import Array, is_float
 from rollreg.steps.episodes import Episode
-from rollreg.steps.meaning import names_in
 from rollreg.support.names import abridged
 
 

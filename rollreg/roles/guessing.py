@@ -3,28 +3,28 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from rollreg.roles.vocabulary import ACTIONS, NEXT, SCALARS, fits, is_scalar
+from rollreg.roles.vocabulary import ACTIONS, NEXT, SCALARS, Alignment, fits, is_scalar, twin_of
 from rollreg.spec import Spec
 
 # Each is a field, or a tree of fields such as `obs/image`. The first that a dataset has counts.
-OBSERVATION_ROOTS = ("observation", "observations", "obs", "frames", "env_states")
-ACTION_ROOTS = ("action", "actions", "acts", "act")
+OBSERVATION_ROOTS = ("observation", "observations", "obs", "ob", "frames", "env_states")
+ACTION_ROOTS = ("action", "actions", "acts", "act", "acs")
 SEPARATORS = "/."
 
 _WHOLE_NAMES = {
     "reward": "rewards?|rews?",
     "discount": "discounts?",
-    "terminal": "(is_)?terminals?|terminations?|terminated",
-    "timeout": "time_?outs?|truncations?|truncated",
-    "done": "(is_)?dones?",
+    "terminal": "(is_)?(terminals?|terminated)|terminations?|terms?",
+    "timeout": "(is_)?(time_?outs?|truncated|truncs?)|truncations?|timed_out",
+    "done": "(is_|episode_)?dones?|dones_float",
     "success": "(is_)?success(es)?",
-    "first": "(is_)?first|episode_starts?",
-    "last": "(is_)?last",
+    "first": "(is_)?firsts?|episode_starts?",
+    "last": "(is_)?last|is_end|episode_ends?",
 }
 _LAST_WORDS = {
-    "instruction": "instructions?|tasks?|prompt|task_description",
-    "time": "timestamps?|time",
-    "counter": "index|idx|id|step",
+    "instruction": "instructions?|tasks?|prompt|task_(description|text)|lang(uage)?(_raw)?|caption",
+    "time": r"(timestamps?|time|stamp)(_s|_secs?|_seconds|_?\(s\))?",
+    "counter": "index|idx|id|step|timestep|frame|frame_number|episode",
     "state": "states?|qpos|qvel|proprio|observations?|obs|pos|positions?|joints?|pose",
 }
 _PICTURE_WORDS = {
@@ -65,6 +65,16 @@ def guess_roles(specs: Mapping[str, Spec]) -> dict[str, str | None]:
     observed = _first_root(specs, OBSERVATION_ROOTS)
     acted = _first_root(specs, ACTION_ROOTS)
     return {name: _guess(name, specs, observed, acted) for name in specs}
+
+
+def guess_alignment(specs: Mapping[str, Spec]) -> Alignment:
+    """Return "final-state" for steps that are marked as the RLDS specification marks them."""
+    roles = guess_roles(specs).values()
+    if any(map(twin_of, roles)):
+        return "action"
+    has_other_ends = "terminal" in roles or "done" in roles
+    is_marked = "is_terminal" in specs or ("is_last" in specs and not has_other_ends)
+    return "final-state" if is_marked else "action"
 
 
 def names_joints_of(action: Sequence[str], state: Sequence[str]) -> bool:

@@ -53,8 +53,9 @@ class Roles(Mapping[str, str]):
 
     @property
     def actions(self) -> list[str]:
-        """The actions, of any kind."""
-        return self.having(*ACTIONS)
+        """The actions, of any kind. Beside one with a usual name, others are only alternatives."""
+        actions = self.having(*ACTIONS)
+        return [name for name in actions if guessing.usual_role(name) == "action"] or actions
 
     @staticmethod
     def usual(name: object) -> str | None:

@@ -30,6 +30,11 @@ class Meaning(NamedTuple):
     names: tuple[str, ...] | None = None
 
 
+def after_users_code(role: str | None) -> Meaning:
+    """Return what a field means after a user's function: no names, and an action of no kind."""
+    return Meaning("action" if role in ACTIONS else role)
+
+
 def twin_of(role: str | None) -> str | None:
     """Return the field that a role `next:<field>` refers to, or None for any other role."""
     return role.removeprefix(NEXT) if role and role.startswith(NEXT) else None

@@ -111,6 +111,7 @@ class AnchoredSamples(Samples):
     Attributes:
         view: As given.
         anchors: As given.
+        selectors: As given.
     """
 
     def __init__(
@@ -119,17 +120,21 @@ class AnchoredSamples(Samples):
         anchors: Anchors | None = None,
         selectors: Mapping[str, Selector] | None = None,
     ) -> None:
-        self.view, self.anchors, self._selectors = view, anchors, dict(selectors or {})
+        self.view, self.anchors, self.selectors = view, anchors, dict(selectors or {})
         self._columns = view.columns
         self.fields = {name: self._describe(name) for name in self._columns}
-        self._random_fields = {name for name, c in self._columns.items() if random_stages(c)}
-        self._draws = bool(self._random_fields) or any(s.draws for s in self._selectors.values())
+        self._drawn_by = {
+            name: field.drawn_by or name
+            for name, field in view.fields.items()
+            if random_stages(field.column)
+        }
+        self._draws = bool(self._drawn_by) or any(s.draws for s in self.selectors.values())
         self._episodes = Ranges((anchors or Anchors()).counts(view.table.lengths))
         empty = np.flatnonzero(view.table.lengths == 0).tolist()
         self._unreadable = [episode for episode in empty if view.table.faults[episode]]
 
     def _describe(self, name: str) -> SampleField:
-        column, selector = self._columns[name], self._selectors.get(name)
+        column, selector = self._columns[name], self.selectors.get(name)
         offsets, pad = (selector.offsets, selector.pad) if selector else (None, Selector.pad)
         return SampleField(column.spec, offsets, pad, random_stages(column))
 
@@ -144,10 +149,10 @@ class AnchoredSamples(Samples):
     def read_into(self, indices: Rows, context: ReadContext, into: Destination | None) -> Batch:
         at, wanted = self._locate(indices, context), {}
         for name, column in self._columns.items():
-            selector = self._selectors.get(name)
+            selector = self.selectors.get(name)
             rows, real = selector.choose(at) if selector else (at.rows, None)
             zero_where = real if selector and selector.pad == "zero" else None
-            keys = derive_keys(at.keys, name) if name in self._random_fields else None
+            keys = derive_keys(at.keys, self._drawn_by[name]) if name in self._drawn_by else None
             wanted[name] = FieldRows(column, rows, zero_where, keys)
         return read_fields(wanted, self.view.table, at.episodes, context, into)
 
@@ -156,13 +161,13 @@ class AnchoredSamples(Samples):
         if self.anchors and (self.anchors.before or self.anchors.stride > 1):
             steps = self.anchors.before + steps * self.anchors.stride
         keys = context.sample_keys(len(indices)) if self._draws else np.empty(0, np.uint64)
-        remaining = table.lengths.take(episodes) - 1 - steps if self._selectors else steps[:0]
+        remaining = table.lengths.take(episodes) - 1 - steps if self.selectors else steps[:0]
         return Located(episodes, steps, table.starts.take(episodes) + steps, remaining, keys)
 
     def real_steps(
         self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
     ) -> Array | None:
-        selector = self._selectors.get(name)
+        selector = self.selectors.get(name)
         if selector is None or selector.pad == "drop" or (zeros_only and selector.pad != "zero"):
             return None
         return selector.choose(self._locate(indices, context)).real
@@ -170,7 +175,7 @@ class AnchoredSamples(Samples):
     def structure(self) -> list[object]:
         table = self.view.table
         anchors = self.anchors and [np.asarray(number).tolist() for number in self.anchors]
-        settings = {n: s.describe() for n, s in self._selectors.items() if s.describe() is not None}
+        settings = {n: s.describe() for n, s in self.selectors.items() if s.describe() is not None}
         return [
             table.ids.tolist(),
             table.lengths.tolist(),
@@ -197,21 +202,25 @@ class AnchoredSamples(Samples):
     def episode_view(self) -> StepView:
         fields = {}
         for name, field in self.view.fields.items():
-            selector = self._selectors.get(name)
+            selector = self.selectors.get(name)
             column = selector.by_step(field.column, self.view) if selector else field.column
             if column is not None:
                 fields[name] = replace(field, column=column)
         return replace(self.view, fields=fields)
 
     def _has_steps(self, name: str) -> bool:
-        return name not in self._selectors or self._selectors[name].rows_are_steps
+        return name not in self.selectors or self.selectors[name].rows_are_steps
 
     def project(self, sources: Mapping[str, str]) -> AnchoredSamples:
-        selectors = {n: self._selectors[s] for n, s in sources.items() if s in self._selectors}
+        selectors = {n: self.selectors[s] for n, s in sources.items() if s in self.selectors}
         return AnchoredSamples(self.view.project(sources), self.anchors, selectors)
 
-    def map_steps(self, name: str, transform: Transform) -> AnchoredSamples | None:
+    def map_steps(
+        self, name: str, transform: Transform, drawn_by: str | None
+    ) -> AnchoredSamples | None:
         inputs = [name, *transform.reads]
         if transform.reads and not all(map(self._has_steps, inputs)):
             return None  # The other fields would be read at rows that mean something else in them.
-        return AnchoredSamples(self.view.map(name, transform), self.anchors, self._selectors)
+        return AnchoredSamples(
+            self.view.map(name, transform, drawn_by), self.anchors, self.selectors
+        )

@@ -30,15 +30,15 @@ class WithConstants(Wrapping):
     def __init__(self, parent: Samples, constants: Mapping[str, Constant]) -> None:
         added = {name: constant.field for name, constant in constants.items()}
         super().__init__(parent, {**parent.fields, **added})
-        self._constants = constants
+        self.constants = constants
 
     def read(self, indices: Rows, context: ReadContext) -> Batch:
         return self.read_into(indices, context, Destination({}, indices))
 
     def read_into(self, indices: Rows, context: ReadContext, into: Destination) -> Batch:
-        theirs = {name: array for name, array in into.arrays.items() if name not in self._constants}
+        theirs = {name: array for name, array in into.arrays.items() if name not in self.constants}
         batch = self.parent.read_into(indices, context, Destination(theirs, into.places))
-        for name, (field, given) in self._constants.items():
+        for name, (field, given) in self.constants.items():
             spec = field.spec
             value = padding_value(spec.dtype) if given is None else given
             if name in into.arrays:
@@ -50,22 +50,23 @@ class WithConstants(Wrapping):
     def real_steps(
         self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
     ) -> Array | None:
-        if name not in self._constants:
+        if name not in self.constants:
             return self.parent.real_steps(name, indices, context, zeros_only)
-        field, value = self._constants[name]
+        field, value = self.constants[name]
         window = () if field.offsets is None else (len(field.offsets),)
         return np.zeros((len(indices), *window), bool) if value is None else None
 
     def project(self, sources: Mapping[str, str]) -> Samples:
-        own = {n: self._constants[s] for n, s in sources.items() if s in self._constants}
+        own = {n: self.constants[s] for n, s in sources.items() if s in self.constants}
         parent = project(self.parent, {n: s for n, s in sources.items() if n not in own})
         return WithConstants(parent, own)
 
-    def map_steps(self, name: str, transform: Transform) -> Samples | None:
-        if self._constants.keys().isdisjoint([name, *transform.reads]):
-            return WithConstants(map_steps(self.parent, name, transform), self._constants)
-        if name not in self._constants or self._constants[name].value is not None:
+    def map_steps(self, name: str, transform: Transform, drawn_by: str | None) -> Samples | None:
+        if self.constants.keys().isdisjoint([name, *transform.reads]):
+            leader = drawn_by if drawn_by in self.parent.fields else None
+            return WithConstants(map_steps(self.parent, name, transform, leader), self.constants)
+        if name not in self.constants or self.constants[name].value is not None:
             return None
         field = self.fields[name]  # Padding stays zero, in the shape of the transform's result.
         padding = Constant(replace(field, step=Chain(name, field.step, [transform]).result))
-        return WithConstants(self.parent, {**self._constants, name: padding})
+        return WithConstants(self.parent, {**self.constants, name: padding})

@@ -12,6 +12,8 @@ import numpy as np
 
 from rollreg.columns.context import ReadContext
 from rollreg.errors import UsageError
+from rollreg.roles.labels import Labels
+from rollreg.roles.vocabulary import after_users_code
 from rollreg.samples.base import Cost, SampleField, Samples, Wrapping
 from rollreg.samples.operations import (
     Projected,
@@ -28,23 +30,43 @@ from rollreg.support.names import require_known_fields
 from rollreg.support.portable import Portable
 from rollreg.support.randomness import derive_keys
 from rollreg.transforms.base import Transform
-from rollreg.transforms.samples import SampleTransform, fitted
+from rollreg.transforms.samples import SampleTransform, Window
 
 _TRIAL_SIZE = 3  # With more than one sample, a function that loses the first axis shows it.
 
 
-def map_samples(samples: Samples, transform: SampleTransform | Callable[..., Any]) -> Samples:
-    """Return samples that have been through a transform. It is tried once, to learn its fields."""
+def map_samples(
+    samples: Samples, labels: Labels, transform: SampleTransform | Callable[..., Any]
+) -> tuple[Samples, Labels]:
+    """Return samples that have been through a transform, and what their fields then mean.
+
+    The transform is tried once, to learn its fields.
+    """
     if isinstance(transform, Transform):
         raise UsageError(f"{transform!r} acts on the steps of one field: pass it to map instead")
     if not callable(transform):
         raise UsageError(f"map_samples takes SampleTransforms and functions, not {transform!r}")
-    if not isinstance(transform, SampleTransform):
-        return MappedSamples(samples, transform, None, None)
-    reads, writes = (_declared(transform, role) for role in ("reads", "writes"))
-    require_known_fields(reads, samples.fields)
-    windows = {name: (samples.fields[name].step, samples.fields[name].offsets) for name in reads}
-    return MappedSamples(samples, fitted(transform, windows), reads, writes)
+    reads = writes = None
+    if isinstance(transform, SampleTransform):
+        reads, writes = (_declared(transform, role) for role in ("reads", "writes"))
+        require_known_fields(reads, samples.fields)
+        fields = {name: samples.fields[name] for name in reads}
+        transform = transform.fitted_to(
+            {
+                name: Window(f.step, f.offsets, labels.meaning(name), f.pad)
+                for name, f in fields.items()
+            }
+        )
+    result = MappedSamples(samples, transform, reads, writes)
+    steps = {name: field.step for name, field in result.fields.items()}
+    after = labels.projected({name: name for name in steps if name in samples.fields}, steps)
+    for name in result.changed & samples.fields.keys():
+        before = labels.meaning(name)
+        if isinstance(transform, SampleTransform):
+            after = after.after(name, transform.meaning(name, before), steps[name])
+        else:
+            after = after.after(name, after_users_code(before.role), steps[name])
+    return result, after.with_guesses([n for n in steps if n not in samples.fields], steps)
 
 
 def _declared(transform: SampleTransform, role: str) -> list[str]:
@@ -62,6 +84,9 @@ class MappedSamples(Wrapping):
         function: Takes a batch and perhaps a random generator, and returns a dict of arrays.
         reads: The fields that it needs, or None for all.
         writes: The fields that it adds or replaces, or None if its result is the whole batch.
+
+    Attributes:
+        changed: The fields that the function does not hand on as it got them.
     """
 
     def __init__(
@@ -71,12 +96,18 @@ class MappedSamples(Wrapping):
         reads: list[str] | None,
         writes: list[str] | None,
     ) -> None:
-        self._function, self._takes_rng = Portable(function), _takes_rng(function)
+        self.function, self._takes_rng = Portable(function), _takes_rng(function)
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._reads, self._writes = reads, writes
+        self.reads, self.writes = reads, writes
         self._stream = f"map_samples {parent.batch_functions}"
         given = _trial_batch(parent if reads is None else select(parent, reads))
+        unchanged = {name: array.copy() for name, array in given.items()}
         result = self._call(dict(given), _TRIAL_SIZE, ReadContext(seed=0))
+        self.changed = {
+            name
+            for name, array in result.items()
+            if array is not given.get(name) or array.tobytes() != unchanged[name].tobytes()
+        }
         sources = {name: _source_of(name, array, given, parent) for name, array in result.items()}
         self._continues = {name: source for name, source in sources.items() if source is not None}
         self._written = {
@@ -88,7 +119,7 @@ class MappedSamples(Wrapping):
         self._set_parent(parent)
 
     def _set_parent(self, parent: Samples) -> None:
-        kept = {} if self._writes is None else parent.fields
+        kept = {} if self.writes is None else parent.fields
         super().__init__(parent, {**kept, **self._written})
         self.batch_functions += 1
 
@@ -108,9 +139,9 @@ class MappedSamples(Wrapping):
         if not len(indices):
             specs = {name: field.spec for name, field in self.fields.items() if name not in direct}
             return {name: np.empty((0, *s.fixed_shape), s.dtype) for name, s in specs.items()}
-        given = batch if self._reads is None else {name: batch[name] for name in self._reads}
+        given = batch if self.reads is None else {name: batch[name] for name in self.reads}
         result = self._checked(self._call(given, len(indices), context))
-        if self._writes is None:
+        if self.writes is None:
             return _unshared(result, {})
         result = _unshared(result, {n: array for n, array in batch.items() if n not in result})
         for name in result.keys() & self.parent.fields.keys():
@@ -119,18 +150,18 @@ class MappedSamples(Wrapping):
         return batch | result
 
     def _touches(self, name: str) -> bool:
-        return self._reads is None or name in self._reads or name in self._written
+        return self.reads is None or name in self.reads or name in self._written
 
     def _call(self, batch: Batch, size: int, context: ReadContext) -> Batch:
         arguments: list[Any] = [batch]
         if self._takes_rng:
             keys = derive_keys(context.sample_keys(size), self._stream)
             arguments.append(np.random.default_rng(int(np.bitwise_xor.reduce(keys))))
-        result = self._function(*arguments)
+        result = self.function(*arguments)
         if not isinstance(result, Mapping):
             raise UsageError(f"{self._name} has to return a dict, not {type(result).__name__}")
         arrays = {}
-        for name in result if self._writes is None else self._writes:
+        for name in result if self.writes is None else self.writes:
             if not isinstance(name, str) or name not in result:
                 raise UsageError(f"{self._name} has to return a field named {name!r}, as text")
             arrays[name] = self._as_field(name, result[name], size)
@@ -171,22 +202,22 @@ class MappedSamples(Wrapping):
 
     def episode_view(self) -> StepView | None:
         view = self.parent.episode_view()
-        changed = self.parent.fields if self._writes is None else self._written
+        changed = self.parent.fields if self.writes is None else self._written
         return without_fields(view, set(changed))
 
     def project(self, sources: Mapping[str, str]) -> Samples | None:
-        if self._reads is None:
+        if self.reads is None:
             return None
         if self._written.keys().isdisjoint(sources.values()):
             return project(self.parent, sources)
-        needed = {*self._reads, *sources.values(), *self._continues.values()}
+        needed = {*self.reads, *sources.values(), *self._continues.values()}
         parent = select(self.parent, [name for name in self.parent.fields if name in needed])
         return Projected(self._over(parent), sources)
 
-    def map_steps(self, name: str, transform: Transform) -> Samples | None:
+    def map_steps(self, name: str, transform: Transform, drawn_by: str | None) -> Samples | None:
         if self._touches(name) or not self._written.keys().isdisjoint(transform.reads):
             return None
-        return self._over(map_steps(self.parent, name, transform))
+        return self._over(map_steps(self.parent, name, transform, drawn_by))
 
 
 def _takes_rng(function: Callable[..., Any]) -> bool:

@@ -123,7 +123,7 @@ class Mixture(Samples):
     """
 
     def __init__(self, parts: Sequence[Samples], counts: Rows, names: Sequence[str]) -> None:
-        self._parts, self._counts = parts, counts
+        self.parts, self._counts = parts, counts
         self._sizes = np.array([len(part) for part in parts], np.int64)
         self.fields = {name: _mixed_field([part.fields[name] for part in parts]) for name in names}
         self.batch_functions = max(part.batch_functions for part in parts)
@@ -136,9 +136,9 @@ class Mixture(Samples):
     ) -> Iterator[tuple[Samples, Rows, Rows, ReadContext]]:
         """Yield (part, its samples, their places in the read, their context) for each part."""
         passes = np.zeros(len(indices), np.uint64) if context.passes is None else context.passes
-        keys = derive_keys(derive_keys(context.order_seed, "mixture"), np.arange(len(self._parts)))
+        keys = derive_keys(derive_keys(context.order_seed, "mixture"), np.arange(len(self.parts)))
         for part, places, own in place_in_parts(indices, passes, self._counts, self._sizes, keys):
-            yield self._parts[part], own, places, context.for_samples(places)
+            yield self.parts[part], own, places, context.for_samples(places)
 
     def read(self, indices: Rows, context: ReadContext) -> Batch:
         size = len(indices)
@@ -162,11 +162,26 @@ class Mixture(Samples):
                 real[places] = own
         return real
 
+    def hidden_samples(self) -> int:
+        return sum(
+            max(len(part) - count, 0) + part.hidden_samples()
+            for part, count in zip(self.parts, self._counts.tolist(), strict=True)
+            if count
+        )
+
+    def episode_numbers(self, indices: Rows, context: ReadContext) -> Rows | None:
+        numbers = np.empty(len(indices), np.int64)
+        for part, samples, places, own_context in self._visits(indices, context):
+            if (own := part.episode_numbers(samples, own_context)) is None:
+                return None
+            numbers[places] = own * len(self.parts) + self.parts.index(part)
+        return numbers
+
     def structure(self) -> list[object]:
-        return ["mixture", self._counts.tolist(), [part.structure() for part in self._parts]]
+        return ["mixture", self._counts.tolist(), [part.structure() for part in self.parts]]
 
     def cost(self) -> Cost:
-        costs = [part.cost() for part in self._parts]
+        costs = [part.cost() for part in self.parts]
         return Cost(
             max(cost.bytes for cost in costs),
             costliest(cost.access for cost in costs),
@@ -175,15 +190,13 @@ class Mixture(Samples):
         )
 
     def views(self) -> Sequence[StepView]:
-        return [view for part in self._parts for view in part.views()]
+        return [view for part in self.parts for view in part.views()]
 
     def project(self, sources: Mapping[str, str]) -> Mixture:
-        return Mixture(
-            [project(part, sources) for part in self._parts], self._counts, list(sources)
-        )
+        return Mixture([project(part, sources) for part in self.parts], self._counts, list(sources))
 
-    def map_steps(self, name: str, transform: Transform) -> Mixture | None:
-        parts = [map_steps(part, name, transform) for part in self._parts]
+    def map_steps(self, name: str, transform: Transform, drawn_by: str | None) -> Mixture | None:
+        parts = [map_steps(part, name, transform, drawn_by) for part in self.parts]
         if len({(part.specs[name].shape, part.specs[name].dtype) for part in parts}) > 1:
             raise UsageError(f"cannot map {name!r}: it is not made of the same steps in each part")
         return Mixture(parts, self._counts, list(self.fields))

@@ -6,6 +6,7 @@ here do it to the finished batch.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -23,7 +24,6 @@ from rollreg.support.names import require_known_fields
 from rollreg.support.randomness import derive_keys
 from rollreg.transforms.base import Transform
 from rollreg.transforms.fusing import costs_about_a_copy
-from rollreg.transforms.random import key_count
 
 
 def project(samples: Samples, sources: Mapping[str, str]) -> Samples:
@@ -41,11 +41,13 @@ def select(samples: Samples, names: list[str]) -> Samples:
     return project(samples, {name: name for name in names})
 
 
-def map_steps(samples: Samples, name: str, transform: Transform) -> Samples:
+def map_steps(
+    samples: Samples, name: str, transform: Transform, drawn_by: str | None = None
+) -> Samples:
     """Return samples in which each step of a field goes through a transform."""
     require_known_fields([name, *transform.reads], samples.fields)
-    done = samples.map_steps(name, transform)
-    return _MappedSteps(samples, name, (transform,)) if done is None else done
+    done = samples.map_steps(name, transform, drawn_by)
+    return MappedSteps(samples, name, (transform,), drawn_by) if done is None else done
 
 
 def zero_padded_steps(
@@ -66,47 +68,54 @@ class Projected(Wrapping):
 
     def __init__(self, parent: Samples, sources: Mapping[str, str]) -> None:
         super().__init__(parent, {name: parent.fields[source] for name, source in sources.items()})
-        self._sources = sources
+        self.sources = sources
 
     def read(self, indices: Rows, context: ReadContext) -> Batch:
         batch = self.parent.read(indices, context)
-        return {name: batch[source] for name, source in self._sources.items()}
+        return {name: batch[source] for name, source in self.sources.items()}
 
     def read_into(self, indices: Rows, context: ReadContext, into: Destination) -> Batch:
-        arrays = {self._sources[name]: array for name, array in into.arrays.items()}
+        arrays = {self.sources[name]: array for name, array in into.arrays.items()}
         rest = self.parent.read_into(indices, context, Destination(arrays, into.places))
-        return {name: rest[source] for name, source in self._sources.items() if source in rest}
+        return {name: rest[source] for name, source in self.sources.items() if source in rest}
 
     def real_steps(
         self, name: str, indices: Rows, context: ReadContext, zeros_only: bool = False
     ) -> Array | None:
-        return self.parent.real_steps(self._sources[name], indices, context, zeros_only)
+        return self.parent.real_steps(self.sources[name], indices, context, zeros_only)
 
     def episode_view(self) -> StepView | None:
         view = self.parent.episode_view()
-        return view and view.project({n: s for n, s in self._sources.items() if s in view.fields})
+        return view and view.project({n: s for n, s in self.sources.items() if s in view.fields})
 
     def project(self, sources: Mapping[str, str]) -> Samples:
-        return project(self.parent, {name: self._sources[s] for name, s in sources.items()})
+        return project(self.parent, {name: self.sources[s] for name, s in sources.items()})
 
-    def map_steps(self, name: str, transform: Transform) -> Samples | None:
-        if any(self._sources[other] != other for other in transform.reads):
+    def map_steps(self, name: str, transform: Transform, drawn_by: str | None) -> Samples | None:
+        if any(self.sources[other] != other for other in transform.reads):
             return None
-        return Projected(map_steps(self.parent, self._sources[name], transform), self._sources)
+        leader = drawn_by and self.sources[drawn_by]
+        return Projected(
+            map_steps(self.parent, self.sources[name], transform, leader), self.sources
+        )
 
 
-class _MappedSteps(Wrapping):
+class MappedSteps(Wrapping):
     """A parent's batches, with a chain of transforms applied to each step of one field."""
 
-    def __init__(self, parent: Samples, name: str, stages: tuple[Transform, ...]) -> None:
-        field = parent.fields[name]
-        self._name, self._stages, self._others = name, stages, stages[0].reads
+    def __init__(
+        self, parent: Samples, name: str, stages: tuple[Transform, ...], drawn_by: str | None
+    ) -> None:
+        field, self._drawn_by = parent.fields[name], drawn_by
+        self.name, self.stages, self._others = name, stages, stages[0].reads
         self._chain = Chain(name, field.step, stages, field.draws)
         for other in self._others:
             if parent.fields[other].offsets != field.offsets:
                 raise UsageError(f"cannot map {name!r}: {other!r} needs the same window as it has")
         field = replace(
-            field, step=self._chain.result, draws=field.draws + sum(map(key_count, stages))
+            field,
+            step=self._chain.result,
+            draws=field.draws + sum(stage.key_count for stage in stages),
         )
         super().__init__(parent, {**parent.fields, name: field})
 
@@ -114,60 +123,72 @@ class _MappedSteps(Wrapping):
         return self._transformed(self.parent.read(indices, context), indices, context)
 
     def read_into(self, indices: Rows, context: ReadContext, into: Destination) -> Batch:
-        needed = {self._name, *self._others}
+        needed = {self.name, *self._others}
         arrays = {name: array for name, array in into.arrays.items() if name not in needed}
         batch = self.parent.read_into(indices, context, Destination(arrays, into.places))
         return self._transformed(batch, indices, context)
 
     def _transformed(self, batch: Batch, indices: Rows, context: ReadContext) -> Batch:
-        field = self.fields[self._name]
+        field = self.fields[self.name]
         lead = (len(indices),) if field.offsets is None else (len(indices), len(field.offsets))
-        window = len(field.offsets or [0])
-        rows, keys = np.arange(len(indices) * window), None
+        count, keys = math.prod(lead), None
         steps, *others = (
-            batch[name].reshape(len(rows), *batch[name].shape[len(lead) :])
-            for name in (self._name, *self._others)
+            batch[name].reshape(count, *batch[name].shape[len(lead) :])
+            for name in (self.name, *self._others)
         )
-        if any(map(key_count, self._stages)):
-            keys = derive_keys(context.sample_keys(len(indices)), self._name).repeat(window)
+        if any(stage.key_count for stage in self.stages):
+            keys = derive_keys(context.sample_keys(len(indices)), self._drawn_by or self.name)
+            keys = keys.repeat(len(field.offsets or [0]))
+        is_padding = self._zero_padding(steps, indices, context)
         result = field.step
-        out = (
-            None
-            if result.varies
-            else context.allocate((len(rows), *result.fixed_shape), result.dtype)
-        )
-        buffer = Buffer(result, len(rows), out, threads=context.threads())
+        # Where the shape varies, it may take a step of padding to learn the result's.
+        rows = np.arange(count) if result.varies else np.flatnonzero(~is_padding)
+        shape = (count, *result.fixed_shape)
+        out = None if result.varies else context.allocate(shape, result.dtype)
+        buffer = Buffer(result, len(rows), out, None if result.varies else rows, context.threads())
         if len(rows):
             sink = self._chain.leading_to(
-                buffer, keys, lambda put: [other[put] for other in others]
+                buffer,
+                None if keys is None else keys[rows],
+                lambda put: [other[rows[put]] for other in others],
             )
-            sink(Block(steps, rows, rows), None)
-        values = buffer.result().reshape(*lead, *buffer.result().shape[1:])
-        if (padding := zero_padded_steps(self.parent, self._name, indices, context)) is not None:
-            # A function of the batch may have moved steps, or filled the padding on purpose.
-            given = batch[self._name][padding]
-            padding[padding] = (given == padding_value(given.dtype)).reshape(len(given), -1).all(1)
-            values[padding] = padding_value(values.dtype)
-        return batch | {self._name: values}
+            sink(Block(steps, rows, np.arange(len(rows))), None)
+        values = buffer.result()
+        values[is_padding] = padding_value(values.dtype)
+        return batch | {self.name: values.reshape(*lead, *values.shape[1:])}
+
+    def _zero_padding(self, steps: Array, indices: Rows, context: ReadContext) -> Array:
+        """Return whether each step is zero padding, which no transform gets to see."""
+        padding = zero_padded_steps(self.parent, self.name, indices, context)
+        if padding is None:
+            return np.zeros(len(steps), bool)
+        # A function of the batch may have moved steps, or filled the padding on purpose.
+        padding = padding.reshape(-1)
+        given = steps[padding]
+        padding[padding] = (given == padding_value(given.dtype)).all(tuple(range(1, given.ndim)))
+        return padding
 
     def cost(self) -> Cost:
         cost = self.parent.cost()
-        cheap = all(map(costs_about_a_copy, self._stages))
-        size = cost.bytes + self.fields[self._name].spec.nbytes
+        cheap = all(map(costs_about_a_copy, self.stages))
+        size = cost.bytes + self.fields[self.name].spec.nbytes
         return cost._replace(bytes=size, only_copies=cost.only_copies and cheap)
 
     def episode_view(self) -> StepView | None:
-        return without_fields(self.parent.episode_view(), {self._name})
+        return without_fields(self.parent.episode_view(), {self.name})
 
     def project(self, sources: Mapping[str, str]) -> Samples:
-        if self._name not in sources.values():
+        if self.name not in sources.values():
             return project(self.parent, sources)
         needed = select(self.parent, list(dict.fromkeys([*sources.values(), *self._others])))
-        return Projected(_MappedSteps(needed, self._name, self._stages), sources)
+        return Projected(MappedSteps(needed, self.name, self.stages, self._drawn_by), sources)
 
-    def map_steps(self, name: str, transform: Transform) -> Samples | None:
-        if name == self._name and not self._others and not transform.reads:
-            return _MappedSteps(self.parent, name, (*self._stages, transform))
-        if self._name in (name, *transform.reads) or name in self._others:
+    def map_steps(self, name: str, transform: Transform, drawn_by: str | None) -> Samples | None:
+        if name == self.name and not self._others and not transform.reads:
+            return MappedSteps(
+                self.parent, name, (*self.stages, transform), drawn_by or self._drawn_by
+            )
+        if self.name in (name, *transform.reads) or name in self._others:
             return None
-        return _MappedSteps(map_steps(self.parent, name, transform), self._name, self._stages)
+        parent = map_steps(self.parent, name, transform, drawn_by)
+        return MappedSteps(parent, self.name, self.stages, self._drawn_by)

@@ -9,15 +9,15 @@ import numpy as np
 
 from rollreg.columns.arrays import ArrayColumn
 from rollreg.columns.base import Column
-from rollreg.columns.mapped import changes_of
 from rollreg.columns.rearranged import Chained
 from rollreg.errors import UsageError
+from rollreg.roles.labels import Label, Labels
+from rollreg.roles.vocabulary import ACTIONS, NEXT, OBSERVATIONS
 from rollreg.samples.anchored import AnchoredSamples, Anchors, Chosen, Located, Selector
-from rollreg.samples.rl_fields import RlFields
+from rollreg.samples.returns import SummedRewards
+from rollreg.samples.transition_fields import TransitionFields
 from rollreg.samples.windows import AtOffsets
 from rollreg.spec import Array, Rows, Spec, common_spec
-from rollreg.steps.deriving import DerivedColumn
-from rollreg.steps.episodes import Episode
 from rollreg.steps.fields import Field
 from rollreg.steps.view import StepView
 
@@ -58,82 +58,109 @@ class _Horizon:
 
 
 def transitions(
-    view: StepView, found: RlFields, n: int, discount: float, stack: int | None
+    view: StepView,
+    chosen: TransitionFields,
+    ends_in_terminal: Array,
+    n: int,
+    discount: float,
+    stack: int | None,
 ) -> AnchoredSamples:
-    """Return the samples of `rollreg.transitions`."""
-    has_next = len(found.next_observations) == len(found.observations)
-    if has_next or found.ends_with_final_state:
-        unused_rows = np.full(len(view.table), int(not has_next))
-    else:
-        unused_rows = np.where(found.ends_in_terminal, 0, 1)
-    horizon = _Horizon(n, unused_rows, found.ends_in_terminal)
-    columns: dict[str, Column] = {}
-    selectors: dict[str, Selector] = {}
-    for suffix, name in found.observations.items():
-        columns[f"observation{suffix}"] = view.fields[name].column
-        if stack:
-            selectors[f"observation{suffix}"] = AtOffsets(range(1 - stack, 1), "zero")
-    columns |= {
-        f"action{suffix}": view.fields[name].column for suffix, name in found.actions.items()
-    }
-    if found.reward:
-        columns["reward"] = _rewards(view, found.reward, horizon, discount)
-    for suffix, name in found.observations.items():
-        stored = found.next_observations.get(suffix)
-        field = f"next_observation{suffix}"
-        columns[field], selectors[field] = _next_observations(view, name, stored, horizon, stack)
+    """Return the samples of `rollreg.transitions`, for a view that is cut at its ends."""
+    twins = {name: view.roles.next_of(name) for name in chosen.observations.values()}
+    _require_no_gaps(view, is_harmless=n == 1 and not stack and all(twins.values()))
+    unused_rows = np.ones(len(view.table), np.int64)
+    if view.alignment == "action":
+        unused_rows[ends_in_terminal | all(twins.values())] = 0
+    horizon = _Horizon(n, unused_rows, ends_in_terminal)
+    delay = int(view.alignment == "arrival")  # Such an action and reward are in the next row.
+    made: dict[str, tuple[Field, Selector | None, Label]] = {}
+    for suffix, name in chosen.observations.items():
+        frames = AtOffsets(range(1 - stack, 1), "zero") if stack else None
+        made[f"observation{suffix}"] = (
+            view.fields[name],
+            frames,
+            _label(view, name, OBSERVATIONS, "state"),
+        )
+    for suffix, name in chosen.actions.items():
+        later = AtOffsets(delay, "drop") if delay else None
+        made[f"action{suffix}"] = view.fields[name], later, _label(view, name, ACTIONS, "action")
+    if chosen.reward:
+        rewards = _rewards(view, chosen.reward, horizon, discount, delay)
+        made["reward"] = Field(rewards), None, Label("reward", True)
+    for suffix, name in chosen.observations.items():
+        column, selector = _next_observations(view, name, twins[name], horizon, stack)
+        label = replace(made[f"observation{suffix}"][2], role=f"{NEXT}observation{suffix}")
+        made[f"next_observation{suffix}"] = Field(column), selector, label
     longest = min(n, int(view.table.lengths.max(initial=1)))
     discounts = np.append(0, discount ** np.arange(1, longest + 1)).astype(np.float32)
-    columns |= {"terminal": ArrayColumn([False, True]), "discount": ArrayColumn(discounts)}
-    selectors |= {"terminal": _Terminal(horizon), "discount": _Discount(horizon, discount)}
-    fields = {name: Field(column) for name, column in columns.items()}
-    return AnchoredSamples(replace(view, fields=fields), Anchors(after=unused_rows), selectors)
+    made["terminal"] = (
+        Field(ArrayColumn([False, True])),
+        _Terminal(horizon),
+        Label("terminal", True),
+    )
+    made["discount"] = (
+        Field(ArrayColumn(discounts)),
+        _Discount(horizon, discount),
+        Label("discount", True),
+    )
+    fields = _with_shared_draws({name: field for name, (field, _, _) in made.items()}, view, chosen)
+    labels = Labels({name: label for name, (_, _, label) in made.items()})
+    selectors = {name: selector for name, (_, selector, _) in made.items() if selector}
+    view = replace(view, fields=fields, labels=labels)
+    return AnchoredSamples(view, Anchors(after=unused_rows), selectors)
 
 
-def _rewards(view: StepView, field: str, horizon: _Horizon, discount: float) -> Column:
+def _label(view: StepView, field: str, family: tuple[str, ...], default: str) -> Label:
+    """Return a field's label as an observation or an action, whatever role it had."""
+    label, role = view.labels[field], view.roles.get(field)
+    return Label(role if role in family else default, True, label.names, label.transforms)
+
+
+def _with_shared_draws(
+    fields: dict[str, Field], view: StepView, chosen: TransitionFields
+) -> dict[str, Field]:
+    """Return the fields, of which those that were cropped together still are, as are their next."""
+    suffixes = {name: suffix for suffix, name in chosen.observations.items()}
+    for name, suffix in suffixes.items():
+        if leader := view.fields[name].drawn_by:
+            for root in ("observation", "next_observation"):
+                drawn_by = root + suffixes.get(leader, f"/{leader}")
+                fields[root + suffix] = replace(fields[root + suffix], drawn_by=drawn_by)
+    return fields
+
+
+def _require_no_gaps(view: StepView, *, is_harmless: bool) -> None:
+    skipping = np.flatnonzero(view.table.skips_steps)
+    if len(skipping) and not (is_harmless and view.alignment == "action"):
+        raise UsageError(
+            f"keep_steps has left out steps within episode {view.table.ids[skipping[0]]!r}, and a "
+            "transition would jump over them. That takes stored next observations, n=1 and no "
+            "stack. Or call cut_episodes at each gap, before keep_steps"
+        )
+
+
+def _rewards(view: StepView, field: str, horizon: _Horizon, discount: float, delay: int) -> Column:
     """Return the column of each transition's reward, as float32."""
     stored = view.fields[field].column
-    if horizon.n == 1 and stored.spec == Spec((), np.float32):
+    if horizon.n == 1 and not delay and stored.spec == Spec((), np.float32):
         return stored
-    # Where a last row starts no transition, its reward belongs to none.
-    metas = ({"unused_rows": count} for count in horizon.unused_rows.tolist())
-    marked = replace(view, table=view.table.with_metas(metas))
-    if not marked.table.lengths.any():
-        return ArrayColumn(np.empty(0, np.float32))
-    return DerivedColumn(marked, "reward", _SummedRewards(field, horizon.n, discount))
-
-
-@dataclass(frozen=True)
-class _SummedRewards:
-    """Gives, for each step of an episode, the discounted sum of the next n rewards."""
-
-    field: str
-    n: int
-    discount: float
-
-    def __call__(self, episode: Episode) -> Array:
-        usable = len(episode) - episode.meta["unused_rows"]
-        rewards = episode[self.field].reshape(-1)[:usable].astype(np.float64)
-        sums = np.zeros(len(episode))
-        for ahead in range(min(self.n, usable)):
-            sums[: usable - ahead] += self.discount**ahead * rewards[ahead:]
-        return sums.astype(np.float32)
+    counts = np.maximum(view.table.lengths - horizon.unused_rows, 0)
+    return SummedRewards(stored, view.table.starts, counts, horizon.n, discount, delay)
 
 
 def _next_observations(
-    view: StepView, name: str, stored: str | None, horizon: _Horizon, stack: int | None
+    view: StepView, name: str, twin: str | None, horizon: _Horizon, stack: int | None
 ) -> tuple[Column, Selector]:
     """Return the column that next observations come from, and what chooses their rows."""
     observations = view.fields[name].column
-    if stored is None:
+    if twin is None:
         return observations, _NextObservation(horizon, stack, None)
-    following = view.fields[stored].column
+    following = view.fields[twin].column
     spec = common_spec([observations.spec, following.spec])
-    alike = changes_of(observations) == changes_of(following)
-    if spec is None or spec.shape != observations.spec.shape or not alike:
+    if spec is None or not view.twins_agree(name, twin):
         raise UsageError(
-            f"{name!r} ({observations.spec}) and {stored!r} ({following.spec}) differ in their "
-            "steps or their transforms: map both alike, or leave the second out"
+            f"{name!r} ({observations.spec}) and {twin!r} ({following.spec}) differ in their "
+            "steps, or in how they were changed: derive both alike, or leave the second out"
         )
     if not stack:
         return following, _NextObservation(horizon, None, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -12,6 +13,8 @@ from rollreg.columns.arrays import ArrayColumn
 from rollreg.columns.base import Column
 from rollreg.columns.rearranged import OneRowRepeated
 from rollreg.errors import UsageError
+from rollreg.roles.labels import Label
+from rollreg.roles.vocabulary import is_exclusive
 from rollreg.samples.anchored import AnchoredSamples, Anchors, Chosen, Located, Selector
 from rollreg.samples.base import Pad
 from rollreg.samples.goals import DistanceToGoal, Future, Goal, Last
@@ -72,6 +75,7 @@ def windows(
     if pad not in _PADS:
         raise unknown_name("pad", pad, _PADS)
     fields: dict[str, Field] = {}
+    labels: dict[str, Label] = {}
     selectors: dict[str, Selector] = {}
     added: dict[str, tuple[Field, Selector]] = {}
     for name, request in requests.items():
@@ -81,6 +85,10 @@ def windows(
         if source != name and name in view.fields:
             raise UsageError(f"cannot window {source!r} as {name!r}: that field exists")
         fields[name], selectors[name] = view.fields[source], selector
+        if source != name:  # A goal or a next step is no second reward, say.
+            label, role = view.labels[source], view.labels.meaning(source).role
+            role = None if role and is_exclusive(role) else role
+            labels[name] = Label(role, True, label.names, label.transforms)
         added |= _companion(name, selector, view)
     if clashes := sorted(added.keys() & {*view.fields, *fields}):
         cause = "padding" if clashes[0].endswith("_valid") else "a goal"
@@ -89,7 +97,8 @@ def windows(
         *_margins(selectors.values(), pad, overhang), whole_number("stride", stride, 1)
     )
     for name, (field, selector) in added.items():
-        fields[name], selectors[name] = field, selector
+        fields[name], selectors[name], labels[name] = field, selector, Label(is_declared=True)
+    view = replace(view, labels=view.labels.updated(labels))
     return AnchoredSamples(view.with_fields(fields), anchors, selectors)
 
 

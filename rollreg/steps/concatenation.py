@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,20 +10,40 @@ import numpy as np
 
 from rollreg.columns.arrays import per_episode
 from rollreg.columns.rearranged import Chained
-from rollreg.errors import RollregWarning, UsageError
+from rollreg.errors import UsageError
+from rollreg.roles.labels import common_labels
 from rollreg.spec import common_spec
 from rollreg.steps.fields import Field, Recipe
-from rollreg.steps.gaps import Gaps
-from rollreg.steps.meaning import NAMES
+from rollreg.steps.gaps import MIXED_ALIGNMENTS, Gaps
 from rollreg.steps.table import EpisodeTable
 from rollreg.steps.view import StepView
 from rollreg.support.digest import digest
-from rollreg.support.names import abridged, require_field_name
+from rollreg.support.names import require_field_name
 
 
 def concatenate(parts: Mapping[Any, StepView]) -> StepView:
-    """Return the episodes of all the parts, one part after another. Errors name parts by key."""
+    """Return the episodes of parts that have the same fields, with dimensions in the same order."""
     views = list(parts.values())
+    fields = {name: _chained_field(name, views) for name in views[0].fields}
+    meta = agreed([view.plain_meta for view in views])
+    tables = [_with_own_metadata(view, meta) for view in views]
+    gaps = Gaps.of_all(view.gaps for view in views)
+    if len({view.alignment for view in views}) > 1:
+        _refuse_arrivals(parts)
+        gaps = replace(gaps, refusals=(*gaps.refusals, MIXED_ALIGNMENTS))
+    return StepView(
+        fields,
+        EpisodeTable.chain(tables, [view.row_count for view in views]),
+        meta,
+        common_labels([view.labels for view in views]),
+        views[0].alignment,
+        has_terminals=any(view.has_terminals for view in views),
+        gaps=gaps,
+    )
+
+
+def require_same_fields(parts: Mapping[Any, StepView]) -> None:
+    """Raise a `UsageError` that names two parts by key, unless all have the same fields."""
     first_key, first = next(iter(parts.items()))
     for key, view in parts.items():
         if differing := sorted(view.fields.keys() ^ first.fields.keys()):
@@ -32,20 +51,16 @@ def concatenate(parts: Mapping[Any, StepView]) -> StepView:
                 f"datasets {first_key!r} and {key!r} differ in the fields {', '.join(differing)}: "
                 "select or rename first"
             )
-    fields = {name: _chained_field(name, views) for name in first.fields}
-    _warn_of_other_rates(parts)
-    common = _agreed([view.meta for view in views])
-    if names := _common_dimension_names(parts):
-        common[NAMES] = names
-    tables = [_with_own_metadata(view, common) for view in views]
-    return StepView(
-        fields,
-        EpisodeTable.chain(tables, [v.row_count for v in views]),
-        common,
-        alignment=first.alignment,
-        has_terminals=any(v.has_terminals for v in views),
-        gaps=Gaps.of_all(v.gaps for v in views),
-    )
+
+
+def _refuse_arrivals(parts: Mapping[Any, StepView]) -> None:
+    arrivals = [key for key, view in parts.items() if view.alignment == "arrival"]
+    if arrivals:
+        other = next(key for key in parts if key not in arrivals)
+        raise UsageError(
+            f"in {arrivals[0]!r} a row has the action that led to it, but in {other!r} the action "
+            "that was taken from it. Make the transitions of each, and mix those"
+        )
 
 
 def with_prefixed_ids(parts: Mapping[str, StepView]) -> dict[str, StepView]:
@@ -74,10 +89,10 @@ def _chained_field(name: str, views: Sequence[StepView]) -> Field:
     # The result has no origin, so its fields have to remember how the parts were opened.
     options = [view.origin and sorted(view.origin.options.items()) for view in views]
     recipe = Recipe("concat", options, tuple(view.fields[name].recipe for view in views))
-    return replace(views[0].fields[name], column=Chained(spec, columns), recipe=recipe)
+    return Field(Chained(spec, columns), recipe, views[0].fields[name].drawn_by)
 
 
-def _agreed(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def agreed(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Return the items that all the mappings have."""
     return {
         key: value
@@ -94,35 +109,5 @@ def _same(a: Any, b: Any) -> bool:
 
 def _with_own_metadata(view: StepView, common: Mapping[str, Any]) -> EpisodeTable:
     """Return a part's table, with the metadata that the whole lacks moved to its episodes."""
-    own = {k: v for k, v in view.meta.items() if k not in common or not _same(v, common[k])}
+    own = {k: v for k, v in view.plain_meta.items() if k not in common or not _same(v, common[k])}
     return view.table.with_metas(own | meta for meta in view.table.metas) if own else view.table
-
-
-def _warn_of_other_rates(parts: Mapping[Any, StepView]) -> None:
-    rates = [(key, view.meta["fps"]) for key, view in parts.items() if view.meta.get("fps")]
-    if other := next((rate for rate in rates if not _same(rate[1], rates[0][1])), None):
-        warnings.warn(
-            f"the datasets differ in fps: {rates[0][0]!r} has {rates[0][1]}, and {other[0]!r} has "
-            f"{other[1]}. A window would span other times in each: resample them first",
-            RollregWarning,
-            stacklevel=4,
-        )
-
-
-def _common_dimension_names(parts: Mapping[Any, StepView]) -> dict[str, Any]:
-    """Return the names of dimensions on which all parts agree, and warn where two contradict."""
-    stated = [view.meta.get(NAMES) for view in parts.values()]
-    tables = [names if isinstance(names, Mapping) else {} for names in stated]
-    contradicted = []
-    for field in next(iter(parts.values())).fields:
-        labels = [names[field] for names in tables if field in names]
-        if not all(_same(other, labels[0]) for other in labels[1:]):
-            contradicted.append(repr(field))
-    if contradicted:
-        warnings.warn(
-            f"the datasets give other names to the dimensions of {abridged(contradicted)}, so one "
-            "column may mean different things in each. Compare their meta['names']",
-            RollregWarning,
-            stacklevel=4,
-        )
-    return _agreed(tables)

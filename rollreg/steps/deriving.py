@@ -11,10 +11,11 @@ import numpy as np
 
 from rollreg.columns.base import ComputedColumn
 from rollreg.columns.cache import PROCESS_CACHE
-from rollreg.columns.context import ReadContext
+from rollreg.columns.context import ONE_THREAD, ReadContext
 from rollreg.columns.ranges import Ranges, group_by
 from rollreg.columns.sinks import Block
 from rollreg.errors import DataError, UsageError
+from rollreg.roles.vocabulary import after_users_code
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec, as_steps
 from rollreg.steps.episodes import Episode
@@ -34,8 +35,14 @@ def derive(view: StepView, functions: Mapping[str, Callable[[Episode], Any]]) ->
         require_field_name(name)
         if not callable(function):
             raise UsageError(f"cannot derive {name!r}: expected a function, not {function!r}")
-        fields[name] = Field(DerivedColumn(view, name, function), Recipe("derived", name))
-    return view.with_fields(fields).without_dimension_names(fields)
+        column = DerivedColumn(view, name, function)
+        fields[name] = Field(column, Recipe("derived", name, step=column.spec))
+    result = view.with_fields(fields)
+    labels = result.labels
+    for name in fields.keys() & view.fields.keys():
+        role = labels.meaning(name).role
+        labels = labels.after(name, after_users_code(role), result.specs[name])
+    return replace(result, labels=labels)
 
 
 class _Page(NamedTuple):
@@ -53,6 +60,7 @@ class DerivedColumn(ComputedColumn):
     """
 
     def __init__(self, view: StepView, name: str, function: Callable[[Episode], Any]) -> None:
+        super().__init__()
         self._name, self._function, self._row_count = name, Portable(function), view.row_count
         # An episode that a subset repeats has the same rows each time, so it is computed once.
         with_steps = np.flatnonzero(view.table.lengths)
@@ -71,7 +79,12 @@ class DerivedColumn(ComputedColumn):
     def __len__(self) -> int:
         return self._row_count
 
-    def computed_blocks(self, rows: Rows, context: ReadContext) -> Iterator[Block]:
+    def decoded_with(self, row: int) -> range:
+        episode = int(self._starts.searchsorted(row, "right")) - 1
+        start = int(self._starts[episode])
+        return range(start, start + int(self._view.table.lengths[episode]))
+
+    def blocks(self, rows: Rows, context: ReadContext = ONE_THREAD) -> Iterator[Block]:
         episodes = self._episodes_of(rows)
         places = self._episode_bounds[episodes] + (rows - self._starts[episodes])
         for number, positions in group_by(self._page_of[episodes]):
@@ -95,6 +108,11 @@ class DerivedColumn(ComputedColumn):
         inputs = self._inputs(rows)
         whole = inputs.table.rows()
         return {file: None for column in inputs.columns.values() for file in column.files(whole)}
+
+    def verify_checksums(self, rows: Rows) -> None:
+        inputs = self._inputs(rows)
+        for column in inputs.columns.values():
+            column.verify_checksums(inputs.table.rows())
 
     def fingerprint(self, rows: Rows) -> object:
         inputs = self._inputs(rows)

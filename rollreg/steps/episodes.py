@@ -22,10 +22,11 @@ from rollreg.errors import (
 )
 from rollreg.roles.mapping import Roles
 from rollreg.sources.files import Bytes
+from rollreg.sources.source import Source
 from rollreg.spec import Array, Batch, Rows
 from rollreg.steps.display import html_filmstrip, html_table, is_plain_picture
+from rollreg.steps.overlaps import stored_starts
 from rollreg.steps.reading import FieldRows, read_fields
-from rollreg.steps.splitting import stored_starts
 from rollreg.steps.view import StepView
 from rollreg.support.names import abridged, require_known_fields, suggestion
 from rollreg.support.randomness import derive_keys
@@ -65,7 +66,7 @@ class Episode:
     def instruction(self) -> str | None:
         """The task in words: the first text of the instruction field, or else of the metadata."""
         field = self._view.roles.one("instruction")
-        texts = self[field].ravel().tolist() if field else []
+        texts = self[field].ravel().tolist() if field and field in self._view.fields else []
         named = (value for key, value in self.meta.items() if Roles.usual(key) == "instruction")
         for value in (*texts, *named):
             text = value[0] if isinstance(value, list | tuple) and value else value
@@ -113,11 +114,14 @@ class Episode:
         Raises:
             DataError: The stored data is damaged. The error names the file.
         """
-        rows, wanted = self.rows(start, stop), {}
-        for name, column in self._columns(fields).items():
+        rows, columns, wanted = self.rows(start, stop), self._columns(fields), {}
+        draws = any(map(random_stages, columns.values()))
+        read_key = self._context.sample_keys(1) if draws else 0
+        for name, column in columns.items():
             wanted[name] = FieldRows(column, rows)
             if random_stages(column):  # A step draws by its row, however the episode is divided.
-                keys = derive_keys(derive_keys(self._context.sample_keys(1), name), rows)
+                drawn_by = self._view.fields[name].drawn_by or name
+                keys = derive_keys(derive_keys(read_key, drawn_by), rows)
                 wanted[name] = FieldRows(column, rows, keys=keys)
         episodes = np.full(len(rows), self._position)
         return read_fields(wanted, self._view.table, episodes, self._context)
@@ -153,6 +157,10 @@ class Episode:
         except DataError as error:
             error.locate(episode=self.id, field=field)
             raise
+
+    def files(self, field: str) -> list[Source]:
+        """Return the files in which the episode's steps of a field are stored."""
+        return list(dict.fromkeys(self.column(field).files(self.rows())))
 
     def video_frames(self, field: str) -> list[object] | None:
         """Return where a field's steps lie in video files, so that a writer can copy them.

@@ -1,4 +1,4 @@
-"""A field of a view: its column, its role, and how it is made of stored fields."""
+"""A field of a view: its column, and how it is made of stored fields."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from rollreg.columns.base import Column
-from rollreg.steps.meaning import Claimant
+from rollreg.spec import Spec
 
 
 class Recipe(NamedTuple):
@@ -22,17 +22,24 @@ class Recipe(NamedTuple):
         argument: The name under which it was stored or derived; for "map", the `Transform`;
             for "concat", the options with which each part was opened.
         inputs: The recipes of the fields that it is made of.
+        step: For a stored or derived field, the spec of one step.
     """
 
     operation: Literal["stored", "derived", "map", "join", "concat", "adjusted", "made"]
     argument: object = None
     inputs: tuple[Recipe, ...] = ()
+    step: Spec | None = None
 
     def walk(self) -> Iterator[Recipe]:
         """Yield this recipe and all that it is made of."""
         yield self
         for part in self.inputs:
             yield from part.walk()
+
+    def changes(self) -> set[object]:
+        """Return the kinds of change that the stored values go through, to compare two fields."""
+        parts = (part for part in self.walk() if part.operation in ("map", "derived"))
+        return {type(part.argument) if part.operation == "map" else "derived" for part in parts}
 
     def outline(self) -> list[object]:
         """Return the recipe as plain data, without its transforms, which columns describe."""
@@ -44,16 +51,15 @@ MADE = Recipe("made")
 
 
 @dataclass(frozen=True)
-class Field(Claimant):
+class Field:
     """A field of a view.
 
     Attributes:
         column: Its steps.
         recipe: How it is made.
-        draws_as: The name that keys its random draws, if not its own. Fields with the same one
-            are cropped at the same place.
+        drawn_by: The field whose random draws it shares, so that both are cropped at one place.
     """
 
     column: Column
     recipe: Recipe = MADE
-    draws_as: str | None = None
+    drawn_by: str | None = None

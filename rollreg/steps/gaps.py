@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from rollreg.errors import UsageError
+from rollreg.roles.mapping import Roles
+from rollreg.roles.vocabulary import ACTIONS
 from rollreg.steps.fields import Field, Recipe
 
 Use: TypeAlias = Literal["windows", "transitions", "batches", "convert"]
@@ -22,26 +23,37 @@ class Refusal:
         reason: The cause, and the option that settles it.
         uses: Any of "windows", "transitions", "batches" and "convert".
         field: The stored field that it is about. It lapses once a view no longer has that.
-        unless_mapped: Whether it also lapses once that field has been transformed.
+        only_as_action: Whether it holds only while that field is an action, or a part of one.
+        unless_mapped: It also lapses once that field has been through a transform of these classes.
         unless_to: The formats to which converting is right all the same.
     """
 
     reason: str
     uses: Collection[Use]
     field: str | None = None
-    unless_mapped: bool = False
+    only_as_action: bool = False
+    unless_mapped: tuple[type, ...] = ()
     unless_to: Collection[str] = ()
 
-    def concerns(self, fields: Iterable[Field]) -> bool:
+    def concerns(self, fields: Mapping[str, Field], roles: Roles) -> bool:
         """Return whether it holds for a view with these fields."""
-        recipes = (part for each in fields for part in self._parts(each.recipe))
-        return self.field is None or Recipe("stored", self.field) in recipes
+        names = roles.having(*ACTIONS) if self.only_as_action else fields
+        recipes = (fields[name].recipe for name in names if name in fields)
+        return self.field is None or any(map(self._has_the_field, recipes))
 
-    def _parts(self, recipe: Recipe) -> Iterable[Recipe]:
-        yield recipe
-        if not (self.unless_mapped and recipe.operation == "map"):
-            for part in recipe.inputs:
-                yield from self._parts(part)
+    def _has_the_field(self, recipe: Recipe) -> bool:
+        if recipe.operation == "stored":
+            return recipe.argument == self.field
+        is_mended = isinstance(recipe.argument, self.unless_mapped)
+        return not is_mended and any(map(self._has_the_field, recipe.inputs))
+
+
+MIXED_ALIGNMENTS = Refusal(
+    "these episodes were joined from datasets of different alignments, so their last rows mean "
+    "different things. Make the transitions of each and mix those, or say which alignment holds "
+    "for all, with with_roles(alignment=) or --alignment",
+    uses=("transitions", "convert"),
+)
 
 
 @dataclass(frozen=True)
@@ -67,9 +79,3 @@ class Gaps:
             {name: why for part in each for name, why in part.unread_episodes.items()},
             tuple(refusal for part in each for refusal in part.refusals),
         )
-
-    def require_allowed(self, use: Use, fields: Collection[Field], to: str | None = None) -> None:
-        """Raise a `UsageError` if this use of these fields is refused."""
-        for refusal in self.refusals:
-            if use in refusal.uses and to not in refusal.unless_to and refusal.concerns(fields):
-                raise UsageError(refusal.reason)

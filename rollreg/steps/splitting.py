@@ -1,56 +1,106 @@
 """Dividing episodes in two, so that no stored step is on both sides."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
 import numpy as np
 
+from rollreg.columns.context import ReadContext
 from rollreg.columns.ranges import Ranges, rows_of_spans
 from rollreg.errors import UsageError
-from rollreg.spec import Rows
+from rollreg.spec import Array, Rows
+from rollreg.steps.ends import with_marked_borders
+from rollreg.steps.episodes import Episode
+from rollreg.steps.overlaps import find_clusters
 from rollreg.steps.table import EpisodeTable
+from rollreg.steps.view import StepView
+from rollreg.support.digest import digest
 from rollreg.support.names import unknown_name
-from rollreg.support.randomness import permutation
-from rollreg.support.values import real_number
+from rollreg.support.randomness import derive_keys, permutation, uniform
 
 
-def split_table(
-    table: EpisodeTable, fraction: float, by: str, seed: int | None
-) -> tuple[EpisodeTable, EpisodeTable]:
-    """Return the two sides of `Dataset.split`, each in the table's order. A `seed` shuffles."""
-    if by not in ("episode", "step"):
-        raise unknown_name("way to split", by, ("episode", "step"))
-    fraction = real_number("fraction", fraction, 0, 1)
+def split(
+    view: StepView,
+    fraction: float,
+    by: str | Callable[[Episode], object],
+    shuffle: bool,
+    seed: int,
+    context: ReadContext,
+) -> tuple[StepView, StepView]:
+    """Return the two sides of `Dataset.split`."""
+    table = view.table
+    if not callable(by) and by not in ("episode", "step", "id"):
+        raise unknown_name("way to split", by, ("episode", "step", "id"))
     if not len(table):
-        return table, table
+        return view, view
+    if callable(by):
+        keys = [by(Episode(view, position, context)) for position in range(len(table))]
+        sides = _split_by_keys(table, keys, fraction, seed, fill_both=True)
+    elif by == "id":
+        sides = _split_by_keys(table, table.ids.tolist(), fraction, seed, fill_both=False)
+    else:
+        sides = _split_in_order(table, fraction, cut=by == "step", seed=seed if shuffle else None)
+    first, second = (replace(view, table=side) for side in sides)
+    if by == "step":
+        return with_marked_borders(first), with_marked_borders(second)
+    return first, second
+
+
+def _split_in_order(
+    table: EpisodeTable, fraction: float, *, cut: bool, seed: int | None
+) -> tuple[EpisodeTable, EpisodeTable]:
+    """Return two sides, each in the table's order.
+
+    Args:
+        table: The episodes, of which there is at least one.
+        fraction: The share of the first side.
+        cut: Meet that share exactly, by cutting the episodes at the border.
+        seed: Shuffles the episodes first.
+    """
     starts = table.on_one_line()
-    clusters = _clusters(starts, table.extents())
+    clusters = find_clusters(starts, table.extents())
     if seed is not None:
         clusters = permutation(int(clusters.max()) + 1, seed)[clusters]
-    if by == "step":
+    if cut:
         table.require_readable(range(len(table)))
         return _cut(table, starts, clusters, fraction)
-    first = clusters < _clusters_to_take(np.bincount(clusters), fraction)
-    return table.pick(np.flatnonzero(first)), table.pick(np.flatnonzero(~first))
+    return _sides(table, clusters < _clusters_to_take(np.bincount(clusters), fraction))
 
 
-def stored_starts(table: EpisodeTable) -> Rows:
-    """Return a start for each episode, such that those which share steps overlap from there."""
-    starts = table.on_one_line()
-    if not table.thinned():
-        return starts
-    # A start and a length cannot say which steps were kept, so linked episodes get one start.
-    clusters = _clusters(starts, table.extents())
-    longest = np.zeros(clusters.max() + 1, np.int64)
-    np.maximum.at(longest, clusters, table.lengths)
-    return Ranges(longest).bounds[clusters]
+def _split_by_keys(
+    table: EpisodeTable, keys: Sequence[object], fraction: float, seed: int, *, fill_both: bool
+) -> tuple[EpisodeTable, EpisodeTable]:
+    """Return two sides, on which each episode lands by a hash of its key and the seed.
+
+    Episodes that share a key or any steps form a group, which goes by its first episode's key.
+    With `fill_both`, a side that would be empty gets the group that came nearest to it.
+    """
+    hashes = np.array([int(digest(key)[:15], 16) for key in keys], np.int64)
+    clusters = find_clusters(table.on_one_line(), table.extents())
+    leaders = _first_of_linked([clusters, np.unique(hashes, return_inverse=True)[1]])
+    draws = uniform(derive_keys(seed, hashes[leaders]), "split")
+    first = draws < fraction
+    if fill_both and 0 < fraction < 1 and first.all() == first.any():
+        if not leaders.any():
+            raise UsageError("cannot split: all the episodes have one key, or share steps")
+        first = draws < draws.max() if first.all() else draws == draws.min()
+    return _sides(table, first)
 
 
-def _clusters(starts: Rows, lengths: Rows) -> Rows:
-    """Number the runs of episodes that are linked by shared steps, in order of appearance."""
-    order = starts.argsort(kind="stable")
-    reach = np.maximum.accumulate((starts + lengths)[order])
-    labels = np.empty(len(starts), np.int64)
-    labels[order] = np.concatenate([[0], np.cumsum(starts[order][1:] >= reach[:-1])])
-    _, first_seen = np.unique(labels, return_index=True)
-    return first_seen.argsort().argsort()[labels]
+def _first_of_linked(groupings: Sequence[Rows]) -> Rows:
+    """Return, for each episode, the first one that any chain of these groups links it to."""
+    leaders, previous = np.arange(len(groupings[0])), None
+    while previous is None or (leaders != previous).any():
+        previous = leaders
+        for groups in groupings:
+            lowest = np.full(len(leaders), len(leaders))
+            np.minimum.at(lowest, groups, leaders)
+            leaders = leaders[lowest[groups]]
+    return leaders
+
+
+def _sides(table: EpisodeTable, is_first: Array) -> tuple[EpisodeTable, EpisodeTable]:
+    return table.pick(np.flatnonzero(is_first)), table.pick(np.flatnonzero(~is_first))
 
 
 def _clusters_to_take(sizes: Rows, fraction: float) -> int:

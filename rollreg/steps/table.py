@@ -16,6 +16,9 @@ from rollreg.errors import DataError, Fault, UsageError
 from rollreg.spec import Array, Rows
 from rollreg.support.digest import digest
 
+ENDS_IN_TERMINAL = "terminal"
+"""The key of an episode's metadata that says so, where no field does."""
+
 
 @dataclass(frozen=True, eq=False)
 class EpisodeTable:
@@ -31,7 +34,7 @@ class EpisodeTable:
         stored_at: Where it starts in that recording. Episodes that overlap there share steps.
         kept_steps: None if its steps are consecutive in the recording. Else, after `keep_steps`
             or `resample`, how far from `stored_at` each of them is.
-        has_its_end: Whether its last step is the last one that was recorded.
+        skips_steps: Whether `keep_steps` has left out steps between two of its own.
     """
 
     starts: Rows
@@ -42,7 +45,7 @@ class EpisodeTable:
     streams: Rows
     stored_at: Rows
     kept_steps: Array
-    has_its_end: Array
+    skips_steps: Array
 
     @classmethod
     def build(
@@ -65,7 +68,7 @@ class EpisodeTable:
             np.full(len(given), secrets.randbits(62)),
             starts if stored_at is None else np.asarray(stored_at, np.int64),
             np.full(len(given), None),
-            np.ones(len(given), bool),
+            np.zeros(len(given), bool),
         )
         if (steps < 0).any() or any(len(column) != len(given) for column in table._columns()):
             raise UsageError(
@@ -103,8 +106,7 @@ class EpisodeTable:
             lengths=stop - first,
             stored_at=self.stored_at + skipped,
             kept_steps=kept_steps,
-            has_its_end=self.has_its_end & (stop == self.lengths),
-        )
+        ).without_ends(stop < self.lengths)
 
     def keeping(self, chosen: Sequence[Rows]) -> tuple[EpisodeTable, Rows]:
         """Keep some steps of each episode, which may repeat but never go back.
@@ -118,18 +120,27 @@ class EpisodeTable:
             for steps, earlier in zip(chosen, self.kept_steps, strict=True)
         ]
         skipped = np.array([steps[0] if len(steps) else 0 for steps in stored], np.int64)
-        last_kept = np.array([steps[-1] if len(steps) else -1 for steps in chosen], np.int64)
         table = replace(
             self,
             starts=Ranges(lengths).bounds[:-1],
             lengths=lengths,
-            has_its_end=self.has_its_end & (last_kept == self.lengths - 1),
             stored_at=self.stored_at + skipped,
             kept_steps=_object_array(
                 steps - steps[0] if (np.diff(steps) != 1).any() else None for steps in stored
             ),
         )
         return table, np.concatenate([lengths[:0], *chosen]) + self.starts.repeat(lengths)
+
+    def without_ends(self, lost: Array) -> EpisodeTable:
+        """Return the table once the episodes where `lost` is true have lost their last steps.
+
+        Some formats say in an episode's metadata that it ended in a terminal. It no longer does.
+        """
+        metas = self.metas.copy()
+        for i in np.flatnonzero(lost).tolist():
+            if metas[i].get(ENDS_IN_TERMINAL):
+                metas[i] = {**metas[i], ENDS_IN_TERMINAL: False}
+        return replace(self, metas=metas)
 
     def in_recording(self, *identity: object) -> EpisodeTable:
         """Return the same episodes, as parts of the one recording that these values identify."""

@@ -93,3 +93,32 @@ def test_one_stream_can_be_split_by_step_only():
 def test_a_fraction_outside_0_to_1_is_refused(fraction):
     with pytest.raises(rr.UsageError, match="from 0 to 1"):
         recording([(0, 5), (5, 5)]).split(fraction)
+
+
+def numbered(count):
+    return rr.from_episodes([{"x": [i], "task": f"task {i % 7}"} for i in range(count)])
+
+
+@pytest.mark.parametrize("by", ["id", lambda episode: episode.meta["task"]])
+def test_an_episode_stays_on_its_side_as_the_data_grows(by):
+    (_, before), (train, after) = (
+        numbered(count).split(0.7, by=by, seed=3) for count in (100, 400)
+    )
+    assert before[:]["x"].tolist() == [x for x in after[:]["x"].tolist() if x < 100]
+    assert len(train) + len(after) == 400
+    assert 0 < len(after) < 240
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_episodes_with_one_key_or_shared_steps_stay_together(seed):
+    sides = numbered(30).split(0.95, by=lambda episode: episode.meta["task"], seed=seed)
+    first, second = ({episode.meta["task"] for episode in side.episodes} for side in sides)
+    assert first
+    assert second
+    assert first.isdisjoint(second)
+    starts = np.arange(40) // 2 * 10 + np.arange(40) % 2
+    steps = rr.columns.Spans(rr.columns.ArrayColumn(np.arange(200)), starts, [3] * 40)
+    first, second = rr.Dataset({"x": steps}, [3] * 40, stored_at=starts).split(
+        0.5, by="id", seed=seed
+    )
+    assert set(first[:]["x"].tolist()).isdisjoint(second[:]["x"].tolist())

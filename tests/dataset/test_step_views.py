@@ -101,20 +101,14 @@ def test_resampling_takes_the_nearest_step(fps, wanted):
     assert (values(view), view.meta["fps"]) == ([wanted], fps)
 
 
-def test_parts_of_different_rates_are_warned_of_and_can_be_resampled_together():
-    with pytest.warns(rr.RollregWarning, match="'slow' has 10, and 'fast' has 20.*resample"):
-        both = rr.concat({"slow": counting(3, fps=10), "fast": counting(6, fps=20)})
+def test_parts_of_different_rates_give_no_windows_until_they_are_resampled():
+    both = rr.concat({"slow": counting(3, fps=10), "fast": counting(6, fps=20)})
+    with pytest.raises(rr.UsageError, match=r"differ in fps, from 10 to 20.*resample"):
+        both.windows({"x": [0, 1]})
     assert "fps" not in both.meta
     assert [episode.meta["fps"] for episode in both.episodes] == [10, 20]
     assert values(both.resample(10)) == [[0, 1, 2], [0, 2, 4]]
     assert rr.concat([counting(1, fps=30), counting(1, fps=30.0)]).meta["fps"] == 30
-
-
-def test_parts_that_name_a_dimension_differently_are_warned_of():
-    with pytest.warns(rr.RollregWarning, match="dimensions of 'y'"):
-        both = rr.concat([counting(1, names=NAMES), counting(1, names=NAMES | {"y": ["z"]})])
-    assert both.meta["names"] == {"x": ["time"]}
-    assert both.episodes[1].meta["names"]["y"] == ["z"]
 
 
 def test_the_names_of_dimensions_follow_the_fields_that_are_left_alone():
@@ -179,7 +173,7 @@ def test_views_with_lambdas_pickle_and_convert(tmp_path):
 
 def test_encoded_images_pass_through_views_that_leave_them_alone(tmp_path):
     rr.convert(rr.from_episodes(rr.support.toy_episodes(2, size=8)), tmp_path / "out", "rlds")
-    stored = rr.open(tmp_path / "out").with_meta(fps=10)
+    stored = rr.open(tmp_path / "out").with_meta(fps=10).with_roles({"action": "action:delta"})
     view = rr.concat({"a": stored}).keep_steps(lambda e: slice(2, 6)).derive({"n": len}).resample(5)
     wanted = stored.episodes[1].encoded("image")
     assert list(map(bytes, view.episodes[1].encoded("image"))) == [bytes(wanted[i]) for i in (2, 4)]

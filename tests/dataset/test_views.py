@@ -210,13 +210,6 @@ def test_scattered_rows_of_many_episodes_in_memory():
         assert_same(data.take(rows), {"x": steps[rows], "text": np.full(len(rows), "a", object)})
 
 
-def test_steps_in_a_nested_dict_do_not_vanish_unnoticed():
-    with pytest.warns(rr.RollregWarning, match="'obs/state'"):
-        rr.from_episodes([{"action": np.zeros(3), "obs": {"state": np.zeros((3, 2))}}])
-    data = rr.from_episodes([{"action": np.zeros(3), "config": {"seed": 1}}])
-    assert data.episodes[0].meta == {"config": {"seed": 1}}
-
-
 @pytest.mark.parametrize(
     ("slip", "advice"),
     [

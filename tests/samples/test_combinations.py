@@ -20,14 +20,6 @@ def of_part(mixture, number, field):
     return batch[field][batch["dataset"] == number]
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_weights_on_a_mixture_belong_to_the_samples_that_indexing_gives(seed):
-    parts = {"a": np.arange(100), "b": np.arange(100, 130)}
-    mixture = rr.mix({name: rr.from_episodes([{"x": x}]) for name, x in parts.items()}, [1, 1])
-    loader = mixture.batches(130, weights=mixture[:]["x"] < 10, seed=seed)
-    assert all((batch["x"] < 10).all() for _ in range(3) for batch in loader)
-
-
 def test_a_filled_field_stays_zero_and_out_of_pooled_statistics_after_functions():
     mixture = rr.mix({"a": ARM, "b": ARM.select("state")}, fill="zero")
     same = mixture.map_samples(dict)
@@ -72,15 +64,6 @@ def test_a_new_field_of_a_windows_shape_is_a_window():
     assert rr.stats(view, pooled=True)["twice"].count == 9
 
 
-@pytest.mark.parametrize(
-    "change", [lambda ds: ds.map({"obs": Normalize(9, 1)}), lambda ds: ds.derive({"obs": len})]
-)
-def test_transitions_refuse_a_next_observation_that_was_not_changed_alike(change):
-    rows = {"obs": np.float32([1, 2]), "next_obs": np.float32([2, 3]), "action": [0, 0]}
-    with pytest.raises(rr.UsageError, match=r"'obs'.*'next_obs'.*alike"):
-        rr.transitions(change(rr.from_episodes([rows])), terminal=False)
-
-
 def test_an_episode_that_is_cut_short_does_not_end_in_its_terminal():
     steps = np.arange(4)
     data = rr.from_episodes(
@@ -95,8 +78,7 @@ def test_how_an_episode_ends_is_not_lost_by_renaming_or_joining():
     rlds = rr.from_episodes([{"obs": [1, 2, 3], "action": [0, 0, 0], "is_terminal": [0, 0, 1]}])
     renamed = rlds.rename({"is_terminal": "terminal"})
     assert rr.transitions(renamed)[:]["terminal"].tolist() == [False, True]
-    with pytest.raises(rr.UsageError, match="OGBench"):
-        rr.transitions(rr.concat([renamed, renamed.with_meta(flat_npz_layout="ogbench")]))
+    assert rr.transitions(rr.concat([renamed] * 2))[:]["terminal"].tolist() == [False, True] * 2
 
 
 def test_a_column_that_changes_its_rows_harms_no_other_field():
@@ -124,7 +106,7 @@ def test_a_copy_never_reads_the_originals_memory():
 
 
 def test_a_random_function_draws_for_each_copy_of_a_step():
-    noisy = ARM.map({"state": Apply(lambda x: x + np.random.default_rng().random(x.shape))})
+    noisy = ARM.map({"state": Apply(lambda x, rng: x + rng.random(x.shape))})
     batch = noisy.windows({"again": ("state", 0)}).take([0, 0])
     assert len(np.unique([batch["state"], batch["again"]])) == 4
 
@@ -142,16 +124,6 @@ def test_names_of_dimensions_follow_a_rename_after_windows():
     pairs = ARM.with_meta(names={"state": ["s"], "action": ["a"]}).windows({"action": [0]})
     swapped = pairs.rename({"state": "action", "action": "state"})
     assert swapped.meta["names"] == {"action": ["s"], "state": ["a"]}
-
-
-def test_a_loop_that_replaces_an_open_iteration_is_warned_of():
-    loader = ARM.batches(1, shuffle=True)
-    batches = iter(loader)
-    next(batches), next(batches)
-    batches = iter(loader)
-    next(batches), next(batches)
-    with pytest.warns(rr.RollregWarning, match="steps="):
-        iter(loader)
 
 
 def test_a_loader_can_still_be_made_by_its_class():

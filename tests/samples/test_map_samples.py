@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg.dataset.state import State
 from rollreg.samples.base import Wrapping
 from rollreg.testing import assert_same
 from rollreg.transforms import Normalize, NormalizePixels, PadTo, Pool, RandomCrop, Relative
@@ -109,7 +110,7 @@ def test_a_new_kind_of_sample_needs_only_the_protocol():
             return self.parent.read(len(self) - 1 - indices, context)
 
     parent = STEPS.samples
-    view = STEPS._with_samples(Reversed(parent, parent.fields))
+    view = STEPS._with(State(STEPS.view, Reversed(parent, parent.fields)))
     view = view.rename({"state": "s"}).map({"s": Normalize(1, 1)}).select("s")
     loader = view.batches(5)
     loader.load_state_dict(loader.state_dict())

@@ -142,3 +142,10 @@ def test_numbers_get_the_wider_dtype_but_pixels_do_not():
     raw = part(2, image=np.zeros((2, 4, 4, 3), "u1"))
     with pytest.raises(rr.UsageError, match=r"'image'.*other scales"):
         rr.mix({"raw": raw, "scaled": raw.map({"image": rr.transforms.NormalizePixels(0, 1)})})
+
+
+def test_reads_by_index_cover_a_large_part_in_time_but_statistics_do_not_change():
+    both = rr.mix({"large": part(40), "small": part(2, 100)}, [1, 1], size=10)
+    seen = {x for _ in range(400) for x in both[:]["x"].tolist()}
+    assert seen == {*range(40), 100, 101}
+    assert len({float(rr.stats(both)["x"].mean) for _ in range(3)}) == 1

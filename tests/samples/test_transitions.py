@@ -106,21 +106,10 @@ def test_several_observations_keep_their_names():
     assert list(chosen.specs)[:2] == ["observation/a", "observation/x"]
 
 
-def test_ogbenchs_last_row_is_a_final_state_and_no_terminal():
-    rows = {"observations": [1, 2, 3], "actions": [0, 0, 0], "terminals": [0, 0, 1]}
-    batch = rr.transitions(rr.from_episodes([rows], meta={"flat_npz_layout": "ogbench"}))[:]
-    assert (batch["next_observation"].tolist(), batch["terminal"].any()) == ([2, 3], False)
-
-
 def test_an_episodes_metadata_may_say_that_it_ended_in_a_terminal():
     rows = {"obs": [1, 2], "next_obs": [2, 3], "acts": [0, 0]}
     data = rr.from_episodes([rows | {"terminal": True}, rows | {"terminal": False}])
     assert rr.transitions(data)[:]["terminal"].tolist() == [False, True, False, False]
-
-
-def test_only_the_last_flag_of_an_episode_ends_it():
-    data = rr.from_episodes([{"obs": [1, 2, 3], "actions": [0, 0, 0], "dones": [0, 1, 1]}])
-    assert rr.transitions(data)[:]["terminal"].tolist() == [False, False, True]
 
 
 def test_a_transform_of_stacked_observations_leaves_their_zeros():

@@ -10,10 +10,10 @@ import numpy as np
 
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
+from rollreg.roles.dimensions import names_in
 from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import PICTURES
 from rollreg.spec import Array, Rows, Spec, is_float
-from rollreg.steps.meaning import names_in
 
 MAX_STEPS = 2000  # Of a longer episode, only the start is shown.
 MAX_LINES = 32

@@ -18,9 +18,9 @@ from rollreg.dataset.dataset import Dataset
 from rollreg.errors import RollregWarning, UsageError, WrongTypeError
 from rollreg.inspection.statistics.selection import select
 from rollreg.inspection.statistics.streaming import Values, as_table, dimensions
+from rollreg.roles.dimensions import names_in
 from rollreg.samples.base import SampleField
 from rollreg.spec import Array, Batch, Spec, is_bfloat16
-from rollreg.steps.meaning import names_in
 from rollreg.support.names import NameMap
 from rollreg.support.progress import ProgressOption
 from rollreg.support.tasks import require_executor, takes_tasks
