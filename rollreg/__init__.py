@@ -39,6 +39,7 @@ from rollreg.formats.writer import Part, Plan, Splits, Writer
 from rollreg.inspection.statistics.episodes import episode_stats
 from rollreg.inspection.statistics.stats import Stats, stats
 from rollreg.loading.loader import Loader
+from rollreg.recording.recorder import Recorder
 from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import Meaning
 from rollreg.samples.goals import Future, Last
@@ -73,6 +74,7 @@ __all__ = [
     "OutputError",
     "Part",
     "Plan",
+    "Recorder",
     "Refusal",
     "Registry",
     "Report",

@@ -1,5 +1,6 @@
 """Plain arrays: npz files, and rollreg's own store for shuffled training."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -51,4 +52,5 @@ def rollreg_formats() -> list[rr.Format]:
             writer=packed_writer.PackedWriter,
             sample=partial(_write_sample, "packed"),
         ),
+        replace(rr.Recorder.format, sample=partial(_write_sample, "recording")),
     ]

@@ -6,15 +6,67 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
-from rollreg.codecs import is_on_disk, read_npy_header, read_ranges
+from rollreg.codecs import read_npy_header
 from rollreg.columns import Block, NpyColumn, Ranges
 
 _FETCHED_WHOLE = 1 << 20  # One request for a smaller file is cheaper than many for its rows.
 _FETCHED_AT_ONCE = 64 << 20
 
+CHECKSUM_BLOCK = 16 << 20
+"""The manifest has the CRC-32 of a file up to each multiple of this, and of the whole."""
+
 Shape = tuple[int, ...]
+
+
+class Checksums:
+    """Verifies parts of a file against the running checksums that its manifest has.
+
+    Args:
+        file: The file.
+        running: The CRC-32 of its bytes up to the end of each block. Before rollreg 0.3, the
+            whole file was one block.
+    """
+
+    def __init__(self, file: rr.Source, running: Sequence[int]) -> None:
+        self._file, self._running = file, [0, *running]
+        self._verified: set[tuple[str, int]] = set()
+
+    def verify(self, start: int, stop: int) -> None:
+        """Raise a `DataError` unless the header, and the blocks with these bytes, are intact."""
+        last, stamp = len(self._running) - 2, self._file.stamp()
+        first, end = (min(offset // CHECKSUM_BLOCK, last) for offset in (start, max(stop - 1, 0)))
+        for block in sorted({0, *range(first, end + 1)}):
+            if (stamp, block) not in self._verified:
+                self._verify_block(block, is_last=block == last)
+                self._verified.add((stamp, block))
+
+    def _verify_block(self, block: int, is_last: bool) -> None:
+        checksum = self._running[block]
+        with self._file.reader() as file:
+            stop = file.size if is_last else (block + 1) * CHECKSUM_BLOCK
+            for at in range(block * CHECKSUM_BLOCK, stop, CHECKSUM_BLOCK):
+                checksum = crc32(file.map(at, min(CHECKSUM_BLOCK, stop - at)), checksum)
+        if checksum != self._running[block + 1]:
+            raise rr.DataError("corrupt: it fails its CRC", self._file)
+
+
+class PlainColumn(NpyColumn):
+    """An npy file of a store, which is mapped and has checksums."""
+
+    def __init__(self, file: rr.Source, dtype: np.dtype[Any], running: Sequence[int]) -> None:
+        super().__init__(file, bfloat16=dtype.name == "bfloat16")
+        self._file, self._checksums = file, Checksums(file, running)
+
+    def verify_checksums(self, rows: rr.Rows) -> None:
+        if len(rows):
+            size = self.spec.nbytes
+            first = self._file.size - len(self) * size  # The header comes before the rows.
+            self._checksums.verify(
+                first + int(rows.min()) * size, first + (int(rows.max()) + 1) * size
+            )
 
 
 class ArrayFile:
@@ -25,9 +77,9 @@ class ArrayFile:
         column: Its rows, mapped. Reading this fetches all of a remote file.
     """
 
-    def __init__(self, file: rr.Source, dtype: Any) -> None:
+    def __init__(self, file: rr.Source, dtype: Any, checksums: Sequence[int]) -> None:
         self.file, self._dtype = file, np.dtype(dtype)
-        self.column = NpyColumn(file, bfloat16=self._dtype.name == "bfloat16")
+        self.column = PlainColumn(file, self._dtype, checksums)
         self._data_start: int | None = None
         if file.is_remote and file.size > _FETCHED_WHOLE:
             header = read_npy_header(file)
@@ -46,7 +98,7 @@ class ArrayFile:
     @property
     def is_mapped(self) -> bool:
         """Whether it is read through `column` at present, and not by ranges."""
-        return self._data_start is None or is_on_disk(self.file)
+        return self._data_start is None or self.file.is_on_disk
 
     def mapped(self) -> rr.Array:
         """Return the whole array. Unlike `column.array`, this notices if the file is rewritten."""
@@ -74,7 +126,7 @@ class ArrayFile:
         """Return the values of the rows from each start to its stop, in one flat array."""
         size = self.column.spec.nbytes
         offsets = (self._data_start or 0) + starts * size
-        data: rr.Array = read_ranges(self.file, offsets, (stops - starts) * size)
+        data: rr.Array = self.file.read_ranges(offsets, (stops - starts) * size)
         return np.asarray(data.view(self._dtype))
 
 
@@ -120,8 +172,17 @@ class ShapedColumn(rr.Column):
         return [array.file for array in self._arrays]
 
     def fingerprint(self, rows: rr.Rows) -> object:
-        # A remote field gets this class or `NpyColumn`, by how much of it the cache has.
+        # A remote field gets this class or `PlainColumn`, by how much of it the cache has.
         return self.values.column.fingerprint(rows)
+
+    def decoded_with(self, row: int) -> range | None:
+        return None  # Reading a row is about as fast as copying it from the decoded cache.
+
+    def _item_spans(self, rows: rr.Rows) -> Iterator[rr.Rows]:
+        """Yield the numbers of the first and the last value of some rows, for each run."""
+        for shape, first, steps, _ in self._shapes.partition(rows):
+            if len(steps) and (size := math.prod(shape)):
+                yield first + np.array([steps.min() * size, (steps.max() + 1) * size - 1])
 
 
 class NumberColumn(ShapedColumn):
@@ -146,6 +207,10 @@ class NumberColumn(ShapedColumn):
                 data = values.fetch(starts, starts + stride).reshape(len(starts), *shape)
                 yield Block(data, np.arange(len(starts)), put[at : at + count])
 
+    def verify_checksums(self, rows: rr.Rows) -> None:
+        for span in self._item_spans(rows) if self.spec.varies else [rows]:
+            self.values.column.verify_checksums(span)
+
 
 class TextColumn(ShapedColumn):
     """Texts as UTF-8 bytes in `values`. Text i lies from `bounds[i]` to `bounds[i + 1]`."""
@@ -163,6 +228,11 @@ class TextColumn(ShapedColumn):
             size = math.prod(shape)
             texts = self._texts((first + steps[:, None] * size + np.arange(size)).reshape(-1))
             yield Block(np.array(texts, object).reshape(len(put), *shape), np.arange(len(put)), put)
+
+    def verify_checksums(self, rows: rr.Rows) -> None:
+        for span in self._item_spans(rows):
+            self._bounds.column.verify_checksums(bounds := span + np.array([0, 1]))
+            self.values.column.verify_checksums(self._bounds.take(bounds))
 
     def _texts(self, numbers: rr.Rows) -> list[str]:
         if not len(numbers):

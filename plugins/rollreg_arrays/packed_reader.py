@@ -67,7 +67,8 @@ def _read_manifest(folder: rr.Source) -> rr.Sidecar:
             if "encoding" in entry and (entry["encoding"] not in _ENCODINGS or spec.kind == "text"):
                 raise ValueError(f"{name!r} cannot have the encoding {entry['encoding']!r}")
             for file in _files_of(entry, spec):
-                whole_number("crc32", file["crc32"])
+                for checksum in _checksums(file):
+                    whole_number("crc32", checksum)
                 if not _FILE_NAME.fullmatch(file["file"]):
                     raise ValueError(f"{name!r} is not in an npy file beside it")
             if spec.varies:
@@ -85,17 +86,26 @@ def _files_of(entry: Any, spec: rr.Spec) -> list[Any]:
     return [entry["values"], entry["bounds"]] if spec.kind == "text" else [entry["values"]]
 
 
+def _checksums(file: Any) -> list[int]:
+    """Return the running checksums in a file's entry, which end with that of the whole."""
+    return [*file.get("running_crc32", ()), file["crc32"]]
+
+
 def _column(folder: rr.Source, manifest: rr.Sidecar, name: str) -> rr.Column:
     entry, spec = manifest.description["fields"][name], manifest.specs[name]
-    files = [folder / file["file"] for file in _files_of(entry, spec)]
+    files = _files_of(entry, spec)
+
+    def array(position: int, dtype: Any) -> ArrayFile:
+        return ArrayFile(folder / files[position]["file"], dtype, _checksums(files[position]))
+
     if spec.varies:
         shapes = EpisodeShapes(entry["shapes"], manifest.lengths)
     else:
         shapes = EpisodeShapes([spec.fixed_shape], [sum(manifest.lengths)])
     if len(files) > 1:
         kind = _ENCODINGS[entry["encoding"]] if "encoding" in entry else TextColumn
-        return kind(spec, shapes, ArrayFile(files[0], np.uint8), ArrayFile(files[1], np.int64))
-    values = ArrayFile(files[0], spec.dtype)
+        return kind(spec, shapes, array(0, np.uint8), array(1, np.int64))
+    values = array(0, spec.dtype)
     values.require((shapes.items,) if spec.varies else (shapes.steps, *spec.fixed_shape))
     if spec.varies or not values.is_mapped:
         return NumberColumn(spec, shapes, values)

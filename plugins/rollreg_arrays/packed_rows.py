@@ -80,6 +80,9 @@ class ImageColumn(_EncodedColumn):
             raise rr.DataError(f"image files cannot hold {spec}, as packed.json says", values.file)
         super().__init__(spec, shapes, values, index)
 
+    def decoded_with(self, row: int) -> range:
+        return range(row, row + 1)
+
     def encoded(self, rows: rr.Rows) -> Sequence[Bytes]:
         return list(map(bytes, self._verified_rows(rows))) if len(rows) else []
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -22,7 +23,7 @@ from rollreg.codecs import (
     runs_to_write,
     stored_formats,
 )
-from rollreg_arrays.manifest import by_split
+from rollreg_arrays.packed_arrays import CHECKSUM_BLOCK
 from rollreg_arrays.packed_reader import MANIFEST
 from rollreg_arrays.packed_rows import compress_row
 
@@ -111,7 +112,8 @@ class PackedWriter(rr.Writer):
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
         layout: dict[str, Path] = {}
         version = 2 if self._images or self._compress else 1
-        for number, (folder, own) in enumerate(by_split(parts)):
+        for number, (split, own) in enumerate(self.by_split(parts).items()):
+            folder = Path(split or "")
             (workplace := scratch / str(number)).mkdir()
             manifest = rr.Sidecar.describe(rr.concat(part.dataset for part in own))
             for position, (name, entry) in enumerate(manifest["fields"].items()):
@@ -230,10 +232,14 @@ def _index(sizes: Sequence[Path]) -> Iterator[Bytes]:
 def _write_npy(
     path: Path, shape: Sequence[int], dtype: np.dtype[Any], blocks: Iterable[Bytes]
 ) -> dict[str, Any]:
+    """Write an npy file, and return its entry for the manifest."""
+    checksum, running = 0, []
     with path.open("wb") as file:
-        file.write(header := npy_header(shape, dtype))
-        checksum = crc32(header)
-        for block in blocks:
-            file.write(block)
-            checksum = crc32(block, checksum)
-    return {"file": path.name, "crc32": checksum}
+        for block in chain([npy_header(shape, dtype)], blocks):
+            rest = memoryview(block)
+            while rest:
+                if file.tell() and not file.tell() % CHECKSUM_BLOCK:
+                    running.append(checksum)
+                piece = rest[: CHECKSUM_BLOCK - file.tell() % CHECKSUM_BLOCK]
+                checksum, rest = crc32(piece, checksum), rest[file.write(piece) :]
+    return {"file": path.name, "crc32": checksum} | ({"running_crc32": running} if running else {})

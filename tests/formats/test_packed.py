@@ -9,6 +9,7 @@ import pytest
 import rollreg as rr
 from rollreg.testing import assert_same
 from rollreg.transforms import NormalizePixels
+from rollreg_arrays import packed_arrays, packed_writer
 from tests.helpers import contents, episodes, flip_bit, truncate
 
 DTYPES = ["?", "u1", "i1", "u2", "i4", "i8", "u8", "f2", "bfloat16", "f4", "f8", "c8"]
@@ -149,3 +150,37 @@ def test_a_bad_manifest_is_named(store, old, new, cause):
         episodes(rr.open(store))
     assert "packed.json" in str(caught.value)
     assert rr.check(store)
+
+
+def test_roles_alignment_and_names_read_back(tmp_path):
+    data = rr.from_episodes(
+        [{"q": np.ones((3, 2)), "u": np.ones((3, 2)), "reward": np.ones(3)}],
+        roles={"q": "state", "u": "action:delta", "reward": None},
+        alignment="arrival",
+        meta={"names": {"u": ["elbow", "grip"]}},
+    )
+    rr.convert(data, tmp_path, "packed")
+    copy = rr.open(tmp_path)
+    assert dict(copy.roles) == {"q": "state", "u": "action:delta"}
+    assert (copy.alignment, copy.meta["names"]) == ("arrival", {"u": ["elbow", "grip"]})
+
+
+@pytest.mark.parametrize("field", ["plain", "ragged", "text"])
+@pytest.mark.parametrize("block", [256, 1 << 24])
+def test_checksums_are_verified_for_the_rows_that_are_converted(
+    tmp_path, monkeypatch, field, block
+):
+    for module in (packed_arrays, packed_writer):
+        monkeypatch.setattr(module, "CHECKSUM_BLOCK", block)
+    values = {
+        "plain": lambda n: np.full((8, 8), n),
+        "ragged": lambda n: np.full((8, 8 + n), n),
+        "text": lambda n: [f"{n}" * 64] * 8,
+    }
+    rr.convert(rr.from_episodes({"x": values[field](n)} for n in range(4)), tmp_path, "packed")
+    flip_bit(tmp_path / "0-x.npy", -8)
+    column = rr.open(tmp_path).view.columns["x"]
+    if block == 256:
+        column.verify_checksums(np.arange(24))
+    with pytest.raises(rr.DataError, match=r"0-x\.npy: corrupt"):
+        column.verify_checksums(np.arange(24, 32))

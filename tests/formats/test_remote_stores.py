@@ -54,7 +54,7 @@ def test_a_batch_fetches_its_own_rows_and_a_second_epoch_nothing(server, tmp_pat
 @pytest.mark.parametrize("options", [{}, {"compress": "lz4"}], ids=str)
 def test_every_kind_of_packed_field_reads_by_ranges(server, tmp_path, monkeypatch, options):
     monkeypatch.setattr(packed_arrays, "_FETCHED_WHOLE", 0)
-    monkeypatch.setattr(packed_arrays, "is_on_disk", lambda file: False)
+    monkeypatch.setattr(rr.Source, "is_on_disk", False)
     data = everything().select("bfloat16", "", "text", "grid", "words", "ragged", "image")
     rr.convert(data, tmp_path, "packed", **options)
     assert_identical(rr.open(server.upload(contents(tmp_path))), data)

@@ -1,0 +1,1 @@
+"""The `Recorder`, and the format `recording` that it writes."""
