@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rollreg.kernels import intrinsics
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _importing = threading.RLock()
@@ -66,6 +68,7 @@ def _with_helpers(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return the kernel, once numba knows the helpers that it may call."""
     from numba.extending import register_jitable
 
+    intrinsics.load()
     while _unregistered_helpers:
         register_jitable(error_model="numpy")(_unregistered_helpers.pop())
     # numba's cache watches only the kernel's own file, so its name covers the intrinsics.

@@ -59,3 +59,8 @@ numba.core.caching.CacheImpl._locator_classes.clear()
 print(rr.kernels.gather(np.arange(5), [3, 1]))
 """
     assert run(code) == "[3 1]\n"
+
+
+def test_a_kernel_compiles_as_the_first_of_a_process(run):
+    code = "import numpy as np, rollreg as rr; print(rr.kernels.moments(np.ones((2, 1))).mean)"
+    assert run(code) == "[1.]\n"

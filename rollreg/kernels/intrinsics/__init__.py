@@ -1,7 +1,7 @@
 """What kernels call that only numba can express, such as 16-bit floats and prefetching.
 
-A kernel writes `intrinsics.widen(x)`. numba looks that name up when it compiles the kernel, and
-only then is the module that defines it imported, and numba with it.
+A kernel writes `intrinsics.widen(x)`. numba looks that name up when it compiles the kernel, so
+the modules that define such names, and numba with them, are imported only on first use.
 """
 
 import importlib
@@ -17,6 +17,12 @@ _NAMES = {
     "numbers": ("narrow", "normalized", "to_level", "unaligned", "uncounted", "widen"),
     "vectors": ("IS_ZEN", "blend_pixels", "copy_items", "prefetch"),
 }
+
+
+def load() -> None:
+    """Import every intrinsic. numba overlooks one that is first defined while it compiles."""
+    for module in _NAMES:
+        importlib.import_module(f"{__name__}.{module}")
 
 
 def __getattr__(name: str) -> Any:
