@@ -54,6 +54,12 @@ def usual_role(name: object) -> str | None:
     return "state" if root_of(text, OBSERVATION_ROOTS) else None
 
 
+def restated_action(name: str) -> str | None:
+    """Return the action of which a name suggests another form, as `rel_actions` of `actions`."""
+    match = re.fullmatch("(?:rel|relative|abs|absolute|raw|delta)_(.+)", name)
+    return match[1] if match else None
+
+
 def root_of(name: str, roots: Iterable[str]) -> str | None:
     """Return the root that a name is, or lies under, as `obs/image` lies under `obs`."""
     first = re.split(f"[{SEPARATORS}]", name, maxsplit=1)[0]

@@ -53,9 +53,9 @@ class Roles(Mapping[str, str]):
 
     @property
     def actions(self) -> list[str]:
-        """The actions, of any kind. Beside one with a usual name, others are only alternatives."""
+        """The actions of any kind, without those that restate another, as `rel_actions` does."""
         actions = self.having(*ACTIONS)
-        return [name for name in actions if guessing.usual_role(name) == "action"] or actions
+        return [name for name in actions if guessing.restated_action(name) not in actions]
 
     @staticmethod
     def usual(name: object) -> str | None:

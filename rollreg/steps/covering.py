@@ -13,7 +13,7 @@ from rollreg.columns.ranges import rows_of_spans
 from rollreg.columns.sinks import Block
 from rollreg.errors import UsageError
 from rollreg.sources.source import Source
-from rollreg.spec import Rows, is_float
+from rollreg.spec import Array, Rows, is_float
 
 
 class Cover(NamedTuple):
@@ -50,7 +50,7 @@ class Reduced(Column):
     Args:
         column: The stored rows.
         cover: Which of them each new row covers.
-        operation: How they are combined.
+        operation: How they are combined. "end" is "any", for a flag that has to stay raised.
         held: Positions on the last axis that take the first covered row's value instead.
     """
 
@@ -58,7 +58,7 @@ class Reduced(Column):
         self,
         column: Column,
         cover: Cover,
-        operation: Literal["sum", "product", "any"],
+        operation: Literal["sum", "product", "any", "end"],
         held: Sequence[int] = (),
     ) -> None:
         self._column, self._cover, self._operation, self._held = column, cover, operation, [*held]
@@ -78,7 +78,9 @@ class Reduced(Column):
     def blocks(self, rows: Rows) -> Iterator[Block]:
         counts, stored = self._cover.counts[rows], self._column.read(self._stored_rows(rows))
         starts = np.maximum(counts, 1).cumsum() - np.maximum(counts, 1)
-        combine = {"sum": np.add, "product": np.multiply, "any": np.maximum}[self._operation]
+        if self._operation == "end":
+            _require_no_reset(stored.reshape(-1) != 0, starts)
+        combine = {"sum": np.add, "product": np.multiply}.get(self._operation, np.maximum)
         wide = stored.astype(np.float64 if is_float(stored.dtype) else np.int64)
         values = combine.reduceat(wide, starts).astype(self.spec.dtype)
         values[counts == 0] = self._operation == "product"
@@ -102,3 +104,12 @@ class Reduced(Column):
     def fingerprint(self, rows: Rows) -> object:
         stored = self._column.fingerprint(self._stored_rows(rows))
         return self._operation, self._held, self._cover.counts[rows], stored
+
+
+def _require_no_reset(flags: Array, starts: Rows) -> None:
+    """Refuse runs of flags, which begin at `starts`, in which a raised one is lowered again."""
+    if len(np.setdiff1d(np.flatnonzero(flags[:-1] & ~flags[1:]) + 1, starts)):
+        raise UsageError(
+            "an episode goes on after a raised end, so a resampled step would span a reset: call "
+            "cut_episodes() before resample"
+        )

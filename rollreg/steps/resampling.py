@@ -123,7 +123,7 @@ def _resampled(
         elif role == "discount":
             column = Reduced(column, transitions, "product")
         elif role in (*ENDS, "success"):
-            column = Reduced(column, flags, "any")
+            column = Reduced(column, flags, "end" if role in ENDS else "any")
         elif role == "action:target":
             fields[name] = replace(field, column=ChosenRows(column, transitions.firsts))
             continue

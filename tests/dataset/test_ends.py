@@ -150,3 +150,10 @@ def test_parts_of_other_alignments_give_no_transitions_together():
     assert len(rr.transitions(both.with_roles(alignment="final-state"))) == 6
     with pytest.raises(rr.UsageError, match="led to it"):
         rr.concat([walk(2, "action"), walk(2, "arrival")])
+
+
+def test_no_resampled_step_spans_a_reset():
+    data = rr.from_episodes([{"reward": [1, 2, 4, 8], "done": [0, 0, 1, 0]}], meta={"fps": 2})
+    with pytest.raises(rr.UsageError, match="cut_episodes"):
+        data.resample(1)[:]
+    assert data.cut_episodes().resample(1)[:]["reward"].tolist() == [3, 4, 8]

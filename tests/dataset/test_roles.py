@@ -217,3 +217,10 @@ def test_nested_steps_and_a_final_observation_become_fields():
         assert data[:]["next_observation/arm/q"].tolist() == [2, 3]
         assert data.roles["next_observation/image"] == "next:observation/image"
         assert data.episodes[0].meta == {"settings": episode["settings"]}
+
+
+def test_every_action_is_in_a_transition_but_for_one_that_restates_another():
+    roles = {"rel_actions": "action", "grip": "action:target"}
+    data = steps("obs", "actions", "rel_actions", "grip", roles=roles)
+    assert data.roles.actions == ["actions", "grip"]
+    assert {"action/actions", "action/grip"} < set(rr.transitions(data, terminal=False).specs)
