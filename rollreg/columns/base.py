@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from rollreg.columns.context import ONE_THREAD, ReadContext
+from rollreg.columns.decoded.provenance import Provenance
 from rollreg.columns.sinks import Block, Buffer
 from rollreg.columns.stored import StoredReads
 from rollreg.errors import FaultList
@@ -17,6 +18,7 @@ from rollreg.sources.files import Bytes
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.digest import digest
+from rollreg.transforms.base import Transform
 
 __all__ = ["Access", "Block", "Column", "ColumnGroup"]
 
@@ -54,6 +56,7 @@ class Column(ABC):
 
     spec: Spec
     access: Access = "direct"
+    provenance: Provenance | None = None  # Its dataset sets this, for the decoded cache.
 
     @abstractmethod
     def __len__(self) -> int:
@@ -83,6 +86,15 @@ class Column(ABC):
             the cache, which is right where decoding it is as quick as reading it from there.
         """
         return range(row, row + 1)
+
+    def compact(self) -> tuple[Column, Transform] | None:
+        """Return a smaller form of the same rows, for the decoded cache to keep, if there is one.
+
+        Returns:
+            A column, such as of a video's own planes, and the transform that turns its steps into
+            exactly those of this one.
+        """
+        return None
 
     def decoder_version(self) -> str:
         """Return the version of any library whose upgrade could change the decoded values.
@@ -157,10 +169,10 @@ class Column(ABC):
 
 
 class ComputedColumn(Column):
-    """A column whose values a user's function computes."""
+    """A column whose values a user's function computes. They are cached only while it exists."""
 
-    def blocks(self, rows: Rows, context: ReadContext = ONE_THREAD) -> Iterator[Block]:
-        return self.computed_blocks(rows, context)  # type: ignore[attr-defined,no-any-return]
+    def __init__(self) -> None:
+        self.provenance = Provenance("a derived field")
 
 
 class ColumnGroup(ABC):

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import TypeAlias
 
 import numpy as np
 
-from rollreg.columns.sinks import Block, PendingTransform, Sink, misfit, transformed
+from rollreg.columns.sinks import Block, PendingTransform, Sink, Transforming, misfit, transformed
 from rollreg.errors import UsageError
 from rollreg.spec import Array, Rows, Spec
+from rollreg.support.digest import digest
 from rollreg.support.randomness import Keys, derive_keys
 from rollreg.transforms.base import Transform
-from rollreg.transforms.fusing import fuse
-from rollreg.transforms.random import key_count
+from rollreg.transforms.fusing import fuse, key_labels
+from rollreg.transforms.options import cache_key
 
 OtherFields: TypeAlias = Callable[[Rows], Sequence[Array]]
 """Gives, for some positions in a request, the rows of the other fields that a transform reads."""
@@ -42,12 +46,13 @@ class Chain:
         self, field: str, step: Spec, stages: Sequence[Transform], draws_before: int = 0
     ) -> None:
         self.field, self.result, self._passes = field, step, list[_Pass]()
+        self._step, self._stages, self._draws_before = step, stages, draws_before
         try:
             for stage in stages:  # One by one, so that an error speaks of the user's own transform.
                 self.result = stage.spec(self.result)
             for transform in fuse(stages, step) if stages else ():
                 self._passes.append(one_pass := _Pass(field, transform, step, draws_before))
-                step, draws_before = one_pass.result, draws_before + key_count(transform)
+                step, draws_before = one_pass.result, draws_before + transform.key_count
         except UsageError as error:
             raise misfit(field, error) from error
 
@@ -61,9 +66,33 @@ class Chain:
             keys: The key of each row of the request, if any transform is random.
             others: The other fields, if the transform reads any.
         """
+        whole = self._through_passes(sink, keys, others)
+        if self._halves is None:
+            return whole
+        front, rest = self._halves
+        return Transforming(whole, front, partial(rest._through_passes, sink, keys, others))
+
+    def _through_passes(self, sink: Sink, keys: Keys | None, others: OtherFields | None) -> Sink:
         for one_pass in reversed(self._passes):
             sink = one_pass.leading_to(sink, keys, others)
         return sink
+
+    @cached_property
+    def value(self) -> str:
+        """A hash of what a chain of built-in transforms computes."""
+        return digest(repr(self._step), list(map(cache_key, self._stages)))
+
+    @cached_property
+    def _halves(self) -> tuple[Chain, Chain] | None:
+        """The chain cut where steps are smallest, among the places whose values may be cached."""
+        steps = [self._step]
+        for stage in takewhile(lambda stage: cache_key(stage) and not stage.reads, self._stages):
+            steps.append(stage.spec(steps[-1]))
+        sizes = [math.inf if step.varies else step.nbytes for step in steps]
+        if not (cut := sizes.index(min(sizes))):
+            return None
+        front = Chain(self.field, self._step, self._stages[:cut])
+        return front, Chain(self.field, front.result, self._stages[cut:], self._draws_before)
 
 
 class _Pass:
@@ -72,7 +101,7 @@ class _Pass:
     def __init__(self, field: str, transform: Transform, step: Spec, draws_before: int) -> None:
         self._field, self._transform = field, transform
         self._step, self.result = step, transform.spec(step)
-        self._draws = draws_before + np.arange(key_count(transform))
+        self._draws = key_labels(transform, draws_before)
 
     def leading_to(self, sink: Sink, keys: Keys | None, others: OtherFields | None) -> Sink:
         is_random = keys is not None and len(self._draws) > 0
@@ -81,14 +110,10 @@ class _Pass:
 
         def hand_on(block: Block, earlier: PendingTransform | None) -> None:
             block = transformed(block, earlier)
-            pending = PendingTransform(
-                self._transform,
-                self._field,
-                self._result_for(block) if varies else self.result,
-                others(block.put) if others else (),
-                None if own_keys is None else own_keys[block.put],
-            )
-            sink(block, pending)
+            inputs = list(others(block.put)) if others else []
+            inputs += [] if own_keys is None else [own_keys[block.put]]
+            result = self._result_for(block) if varies else self.result
+            sink(block, PendingTransform(self._transform, self._field, result, inputs))
 
         return hand_on
 

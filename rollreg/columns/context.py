@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rollreg.columns.cache import PROCESS_CACHE, MemoryCache
+from rollreg.columns.decoded.usage import CacheUse
+from rollreg.columns.sinks import is_run
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys, derive_keys, fresh_seed
 from rollreg.support.threads import usable_cpus
@@ -30,7 +32,8 @@ class ReadContext:
         cpus: How many threads the read may use. By default, one for each CPU. A read on a worker
             thread gets 1, since the other workers use the other CPUs.
         allocate: Makes the arrays of a batch, as `np.empty` does.
-        cache: Keeps decoded data for later reads.
+        cache: Keeps indexes and chunks in memory for later reads.
+        decoded: How the read uses the decoded cache on disk. By default it does not.
         reads_overlap: Whether the next read is likely to want some of this one's steps again.
     """
 
@@ -42,6 +45,7 @@ class ReadContext:
     cpus: int | None = None
     allocate: Allocate = np.empty
     cache: MemoryCache = PROCESS_CACHE
+    decoded: CacheUse | None = None
     reads_overlap: bool = False
 
     def threads(self) -> int:
@@ -54,6 +58,11 @@ class ReadContext:
         return derive_keys(
             epoch_key, np.arange(count) if self.positions is None else self.positions
         )
+
+    def for_indices(self, indices: Rows) -> ReadContext:
+        """Return the context for a read by index. Unless that is in order, it uses the cache."""
+        in_order = len(indices) > 1 and is_run(indices, indices[-1] + 1)
+        return self if in_order else replace(self, decoded=CacheUse())
 
     def for_samples(self, chosen: Rows) -> ReadContext:
         """Return the context for reading only the samples at the places `chosen` in this read."""

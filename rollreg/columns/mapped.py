@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
+from operator import not_
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,7 @@ from rollreg.columns.sinks import Buffer, RaggedBuffer, Sink, redirected
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys, derive_keys
 from rollreg.transforms.base import Transform
-from rollreg.transforms.fusing import costs_about_a_copy, is_repeatable
-from rollreg.transforms.random import key_count
+from rollreg.transforms.fusing import costs_about_a_copy
 
 
 def mapped(
@@ -43,15 +43,6 @@ def mapped(
     return _Mapped(field, column, (transform,))
 
 
-def changes_of(column: Column) -> set[type]:
-    """Return the classes of the transforms and computations that a column's values go through."""
-    if not isinstance(column, Composed):
-        return {type(column)} if isinstance(column, ComputedColumn) else set()
-    own = column._stages if isinstance(column, _Mapped) else ()
-    own += (column._transform,) if isinstance(column, _MappedWithOthers) else ()
-    return set(map(type, own)).union(*map(changes_of, column._inputs))
-
-
 class _Request(NamedTuple):
     column: _Mapped
     rows: Rows
@@ -72,10 +63,10 @@ class _Mapped(Composed):
     def __init__(self, field: str, column: Column, stages: tuple[Transform, ...]) -> None:
         self._stages, self._chain = stages, Chain(field, column.spec, stages, random_stages(column))
         super().__init__(self._chain.result, [column])
-        draws = [self._random_stages, *map(key_count, stages)]
+        draws = [self._random_stages, *(stage.key_count for stage in stages)]
         self._random_stages = sum(draws)
         # How many stages at the front of the chain give the same result for a row every time.
-        self._repeatable = 0 if draws[0] else len(list(takewhile(is_repeatable, stages)))
+        self._repeatable = len(list(takewhile(not_, draws))[1:])
         self._runs_slow_transforms |= not all(map(costs_about_a_copy, stages))
         self._halves: dict[int, tuple[Chain, Chain]] = {}
 
@@ -141,8 +132,10 @@ class _MappedWithOthers(Composed):
     def __init__(
         self, field: str, column: Column, transform: Transform, others: Sequence[Column]
     ) -> None:
-        self._transform, self._chain = transform, Chain(field, column.spec, [transform])
+        self._transform = transform
+        self._chain = Chain(field, column.spec, [transform], random_stages(column))
         super().__init__(self._chain.result, [column, *others])
+        self._random_stages += transform.key_count
         self._runs_slow_transforms = True
 
     def fingerprint(self, rows: Rows) -> object:
@@ -150,6 +143,8 @@ class _MappedWithOthers(Composed):
 
     def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
         column, *others = self._inputs
+        if keys is None and self._random_stages:
+            keys = plan.context.sample_keys(len(rows))
         # The other fields have to be at hand when the first block comes, so they are read first.
         early = ReadPlan(plan.context)
         buffers = [
@@ -165,4 +160,4 @@ class _MappedWithOthers(Composed):
             pairs = zip(others, chosen, strict=True)
             return [np.stack(list(steps)) if other.spec.varies else steps for other, steps in pairs]
 
-        plan.request(column, rows, self._chain.leading_to(sink, others=other_fields), keys)
+        plan.request(column, rows, self._chain.leading_to(sink, keys, other_fields), keys)

@@ -10,6 +10,7 @@ import numpy as np
 
 from rollreg.columns.base import Column
 from rollreg.columns.context import ReadContext
+from rollreg.columns.decoded.reading import CachedReads
 from rollreg.columns.memory import Copies, Memory, is_plain, memory_of
 from rollreg.columns.sinks import WORTH_A_KERNEL, Block, Buffer, Sink, is_run
 from rollreg.columns.stored import StoredReads
@@ -41,7 +42,7 @@ class ReadPlan:
     def __init__(self, context: ReadContext) -> None:
         self.context = context
         self._copies, self._threads = Copies(), 1
-        self._stored = StoredReads(context)
+        self._stored = CachedReads(context) if context.decoded else StoredReads(context)
         self._deferred: dict[Hashable, tuple[int, Callable[[list[Any]], None], list[Any]]] = {}
         self._afterwards: list[tuple[int, Callable[[], None]]] = []
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from rollreg import kernels
 from rollreg.errors import DataError, UsageError
 from rollreg.kernels.arguments import indices
 from rollreg.spec import Array, Rows, Spec
-from rollreg.support.randomness import Keys
 from rollreg.support.threads import run_in_threads
 from rollreg.transforms.base import Transform
-from rollreg.transforms.random import RandomTransform, apply_with_keys
+
+if TYPE_CHECKING:
+    from rollreg.columns.chains import Chain
 
 # A few large rows are copied one by one faster than by a kernel, or through a temporary array.
 _FEW_ROWS, _LARGE_ROW = 8, 8 << 10
@@ -47,24 +49,20 @@ class PendingTransform(NamedTuple):
         transform: What to run.
         field: The name under which it was mapped, for errors.
         result: The spec of one step of its result.
-        others: The block's rows of each other field that the transform reads.
-        keys: For a random transform, the keys of each of the block's rows.
+        others: The block's rows of each other field that the transform reads, and last, for a
+            random transform, their keys.
     """
 
     transform: Transform
     field: str
     result: Spec
     others: Sequence[Array] = ()
-    keys: Keys | None = None
 
     def write(self, block: Block, out: Array, share: slice = slice(None)) -> None:
         """Compute a share of the block's rows into their places in `out`."""
         data, take, put = block.data, block.take[share], block.put[share]
         try:
-            if self.keys is not None and isinstance(self.transform, RandomTransform):
-                apply_with_keys(self.transform, data, take, out, put, self.keys[share])
-            else:
-                self.transform.apply(data, take, out, put, *(other[share] for other in self.others))
+            self.transform.apply(data, take, out, put, *(other[share] for other in self.others))
         except UsageError as error:
             raise misfit(self.field, error) from error
 
@@ -154,8 +152,31 @@ class RaggedBuffer:
         return self._rows
 
 
+@dataclass(frozen=True)
+class Transforming:
+    """A sink that starts with transforms whose results the decoded cache may keep.
+
+    Attributes:
+        whole: Receives the stored rows.
+        front: Those transforms.
+        after_front: Returns the sink for rows that have been through them already.
+    """
+
+    whole: Sink
+    front: Chain
+    after_front: Callable[[], Sink]
+
+    def __call__(self, block: Block, pending: PendingTransform | None) -> None:
+        self.whole(block, pending)
+
+
 def redirected(sink: Sink, positions: Rows) -> Sink:
     """Return the sink for a part of a request, whose rows stand at `positions` in the whole."""
+    if isinstance(sink, Transforming):
+        whole, front, after_front = sink.whole, sink.front, sink.after_front
+        return Transforming(
+            redirected(whole, positions), front, lambda: redirected(after_front(), positions)
+        )
     if isinstance(sink, Buffer) and sink.out is not None:
         put = positions if sink.put is None else sink.put[positions]
         return Buffer(sink.spec, len(positions), sink.out, put, sink.threads)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from rollreg.columns.base import Column
 from rollreg.columns.context import ReadContext
 from rollreg.dataset import arguments, summary
-from rollreg.dataset.advice import warn_if_slow_to_shuffle
+from rollreg.columns.decoded.enrolling import note_dataset
 from rollreg.dataset.dimensions import select_dims
 from rollreg.dataset.mapping import History, map_fields
 from rollreg.dataset.state import State
@@ -127,6 +127,7 @@ class Dataset:
         gaps = Gaps(
             as_dict("unread", unread), as_dict("unread_episodes", unread_episodes), tuple(refusals)
         )
+        note_dataset(columns, table.lengths)
         fields = {
             name: Field(column, Recipe("stored", name, step=column.spec))
             for name, column in columns.items()
@@ -296,7 +297,7 @@ class Dataset:
             seed = fresh_seed()  # A mixture's pass is one more random draw of this read.
             passes = np.full(len(positions), seed % _PASSES_TO_DRAW_FROM, np.uint64)
             context = replace(context, seed=seed, passes=passes)
-        return self.samples.read(positions, context)
+        return self.samples.read(positions, context.for_indices(positions))
 
     def select(self, *fields: str) -> Dataset:
         """Return a view with only these fields, in this order. The others are never read.
@@ -643,6 +644,8 @@ class Dataset:
         workers: int | None = None,
         steps: int | None = None,
         weights: ArrayLike | None = None,
+        shuffle_buffer: int | None = None,
+        cache: bool = True,
     ) -> Loader:
         """Return a `Loader`, which gives an epoch of batches each time that it is iterated.
 
@@ -650,9 +653,9 @@ class Dataset:
             size: Samples in a batch.
             shuffle: Give each epoch its own order.
             seed: For that order, and for every random draw. All ranks need the same.
-            shard: (rank, number of ranks), or "auto" to take them from torch.distributed or from
-                `RANK` and `WORLD_SIZE`. Every rank gets equally many samples, so up to `ranks - 1`
-                from the end of an epoch's order are left out.
+            shard: (rank, number of ranks), or "auto" to take them from torch.distributed, JAX or
+                the launcher. Every rank gets equally many samples, so up to `ranks - 1` from the
+                end of an epoch's order are left out.
             drop_last: Leave out a short last batch.
             workers: Threads that read ahead; 0 for none. By default, one for each CPU, unless
                 the batches are too small to gain from it.
@@ -660,9 +663,13 @@ class Dataset:
                 on through one pass over the samples after another, across epochs.
             weights: A number for each sample. Samples are then drawn with replacement, each in
                 proportion to its weight.
+            shuffle_buffer: With `shuffle`, deal the episodes into random groups of about so many
+                samples, and shuffle within each. Use it for data that is larger than the cache.
+            cache: Keep what a shuffled loader decodes in the disk cache, for all later reads.
 
         Raises:
-            UsageError: An argument is out of range.
+            UsageError: An argument is out of range, or this is one of several ranks that would
+                all get the same random batches, for lack of a `shard`.
             DataError: An episode is too damaged to count its steps.
 
         Example:
@@ -670,13 +677,11 @@ class Dataset:
             >>> [batch["x"].tolist() for batch in steps.batches(2)]
             [[0, 1], [2, 3], [4]]
         """
-        loader = Loader(
-            self, size, shuffle=shuffle, seed=seed, shard=shard,
-            drop_last=drop_last, workers=workers, steps=steps, weights=weights,
+        return Loader(
+            self, size, shuffle=shuffle, seed=seed, shard=shard, drop_last=drop_last,
+            workers=workers, steps=steps, weights=weights, shuffle_buffer=shuffle_buffer,
+            cache=cache,
         )  # fmt: skip
-        if shuffle or weights is not None:
-            warn_if_slow_to_shuffle(self.samples)
-        return loader
 
     def __repr__(self) -> str:
         return summary.as_text(self.view, self._state.node, self.specs)

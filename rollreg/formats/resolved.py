@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from rollreg.columns.decoded.enrolling import note_opening
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, FormatError, UsageError
 from rollreg.formats.format import Format
@@ -82,6 +83,7 @@ class Resolved:
             hint = misplaced(self.source, self.format)
             error.faults[0] = replace(first, message=f"{first.message}.{hint}") if hint else first
             raise
+        note_opening(dataset.view.columns, self.source, read.func, (format, options))
         dataset = dataset.opened_from(Origin(self.source, format, self._without_defaults(options)))
         return _without_bad_episodes(dataset) if self.skips_bad else dataset
 

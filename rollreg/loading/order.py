@@ -4,61 +4,108 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rollreg.errors import UsageError
 from rollreg.kernels.shuffling import shuffled
-from rollreg.spec import Rows
+from rollreg.columns.decoded.lifetime import Lifetime
+from rollreg.loading.grouping import GroupedPass
+from rollreg.samples.base import Samples
+from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys, derive_keys, uniform
 
 _PASS_LIMIT = 1 << 64
+
+
+class Picked(NamedTuple):
+    """The samples at some positions of an epoch.
+
+    Attributes:
+        indices: The samples.
+        passes: For each, how many whole passes came before it.
+        groups: With a shuffle buffer, the lifetimes of their groups, the newest last.
+    """
+
+    indices: Rows
+    passes: Keys
+    groups: tuple[Lifetime, ...] = ()
 
 
 class EpochOrder(ABC):
     """The order of one epoch, over all ranks. It is asked for rising positions, on one thread."""
 
     @abstractmethod
-    def at(self, positions: Rows) -> tuple[Rows, Keys]:
-        """Return the sample at each position, and how many whole passes came before it."""
+    def at(self, positions: Rows) -> Picked:
+        """Return the samples at these positions."""
+
+
+class Shuffles:
+    """Makes the order of each pass, and keeps the latest, since an epoch may end within a pass.
+
+    Args:
+        samples: What to shuffle.
+        buffer: The size of the shuffle buffer, if there is one.
+    """
+
+    def __init__(self, samples: Samples, buffer: int | None) -> None:
+        self._samples, self._buffer = samples, buffer
+        self._latest: dict[tuple[int, int, int], Array | GroupedPass] = {}
+
+    def of(self, seed: int, number: int, ranks: int) -> Array | GroupedPass:
+        """Return the order of the pass that has this number."""
+        key = seed, number, ranks if self._buffer else 1
+        if (order := self._latest.get(key)) is None:
+            self._latest = {}  # Free the old order before making the next.
+            if self._buffer:
+                order = GroupedPass(self._samples, self._buffer, ranks, seed, number)
+            else:
+                order = shuffled(len(self._samples), seed, number)
+            self._latest = {key: order}
+        return order
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shuffles, (self._samples, self._buffer)
 
 
 class Passes(EpochOrder):
-    """One pass over all the samples after another, each in order or shuffled anew.
+    """One pass over all the samples after another.
 
     Args:
         total: The number of samples.
-        seed: Decides the shuffles. None keeps the samples in order.
         start: How many samples the earlier epochs have taken from these passes.
+        shuffle: Returns the order of a pass, given its number. None keeps the samples in order.
     """
 
-    def __init__(self, total: int, seed: int | None, start: int) -> None:
-        self._total, self._seed = max(total, 1), seed
+    def __init__(
+        self, total: int, start: int, shuffle: Callable[[int], Array | GroupedPass] | None
+    ) -> None:
+        self._total, self._shuffle = max(total, 1), shuffle
         self._first_pass, self._offset = divmod(start, self._total)
-        self._shuffled_pass, self._shuffle = -1, np.empty(0, np.int64)
 
-    def at(self, positions: Rows) -> tuple[Rows, Keys]:
+    def at(self, positions: Rows) -> Picked:
         places, indices = positions + self._offset, np.empty(len(positions), np.int64)
-        passes = np.empty(len(positions), np.uint64)
+        passes, groups = np.empty(len(positions), np.uint64), list[Lifetime]()
         start = 0
         while start < len(places):
             later = int(places[start]) // self._total
             stop = int(places.searchsorted((later + 1) * self._total))
             number = (self._first_pass + later) % _PASS_LIMIT
-            indices[start:stop] = self._in_pass(number, places[start:stop] - later * self._total)
+            own = places[start:stop] - later * self._total
+            indices[start:stop] = self._in_pass(number, own, groups)
             passes[start:stop], start = number, stop
-        return indices, passes
+        return Picked(indices, passes, tuple(groups))
 
-    def _in_pass(self, number: int, places: Rows) -> Rows:
-        if self._seed is None:
+    def _in_pass(self, number: int, places: Rows, groups: list[Lifetime]) -> Rows:
+        if self._shuffle is None:
             return places
-        if self._shuffled_pass != number:
-            self._shuffle = self._shuffle[:0].copy()  # Free the old order before making the next.
-            self._shuffle = shuffled(self._total, self._seed, number)
-            self._shuffled_pass = number
-        return self._shuffle.take(places)
+        order = self._shuffle(number)
+        indices: Rows = order.take(places)
+        groups += order.lifetimes() if isinstance(order, GroupedPass) else ()
+        return indices
 
 
 class Weights:
@@ -97,6 +144,6 @@ class WeightedDraws(EpochOrder):
         self._weights = weights
         self._key: Any = derive_keys(derive_keys(seed, "weighted draws"), epoch)
 
-    def at(self, positions: Rows) -> tuple[Rows, Keys]:
+    def at(self, positions: Rows) -> Picked:
         indices = self._weights.cumulative.searchsorted(uniform(self._key, positions), "right")
-        return indices, np.zeros(len(positions), np.uint64)
+        return Picked(indices, np.zeros(len(positions), np.uint64))

@@ -12,13 +12,13 @@ import numpy as np
 from rollreg.columns.context import ReadContext
 from rollreg.loading.order import EpochOrder
 from rollreg.loading.sharding import Shard
-from rollreg.samples.base import Samples
+from rollreg.samples.base import Cost, Samples
 from rollreg.spec import Batch, Rows
 from rollreg.support.threads import ordered_map, usable_cpus
 
 _WORTH_A_THREAD = 1 << 20  # Below 1 MiB, copying takes less time than handing the result over.
 _PREFETCH_BYTES = 1 << 30
-# A group of batches is large enough to hide Python's cost.
+# Small batches are read in groups of up to this size, which hides Python's cost for each read.
 _GROUP_BYTES, _MAX_GROUP = 16 << 20, 128
 _WAITING_THREADS = 8  # For data on a server, where a read mostly waits for its answers.
 
@@ -30,9 +30,8 @@ class Pace(NamedTuple):
     group: int
 
 
-def choose_pace(samples: Samples, batch_size: int, workers: int | None) -> Pace:
+def choose_pace(samples: Samples, cost: Cost, batch_size: int, workers: int | None) -> Pace:
     """Return the pace that suits these samples, with `workers` threads if that is not None."""
-    cost = samples.cost()
     result_bytes = max(1, batch_size * sum(spec.nbytes for spec in samples.specs.values()))
     handled = max(batch_size * cost.bytes, result_bytes)
     group = max(1, min(_GROUP_BYTES // handled, _MAX_GROUP)) if cost.only_copies else 1
@@ -52,7 +51,8 @@ class EpochReader:
         samples: What to read.
         order: The order of the epoch, in which the ranks take turns.
         shard: This rank.
-        count: How many samples this rank gets.
+        offset: Where batch 0 starts in the order.
+        count: How many samples this rank gets from there on.
         batch_size: The samples in every batch but perhaps the last.
         context: For every read. Each adds its samples' positions.
     """
@@ -60,6 +60,7 @@ class EpochReader:
     samples: Samples
     order: EpochOrder
     shard: Shard
+    offset: int
     count: int
     batch_size: int
     context: ReadContext
@@ -79,19 +80,22 @@ class EpochReader:
             for batches, error in groups:
                 batches.reverse()
                 while batches:
-                    yield batches.pop()  # No reference stays to keep its memory from being reused.
+                    yield batches.pop()  # Drop our reference, so that the buffer can be reused.
                 if error is not None:
                     raise error
 
     def _requests(self, numbers: range, largest: int) -> Iterator[tuple[Rows, ReadContext]]:
         """Yield the samples of each read. Groups start small, so a look at one batch is quick."""
         first, group = numbers.start, 1
+        ranks, start = self.shard.ranks, self.offset + self.shard.rank
         while first < numbers.stop:
             stop = min(first + group, numbers.stop)
             own = np.arange(first * self.batch_size, min(stop * self.batch_size, self.count))
-            positions = own if self.shard.ranks == 1 else own * self.shard.ranks + self.shard.rank
-            indices, passes = self.order.at(positions)
-            yield indices, replace(self.context, positions=positions, passes=passes)
+            positions = own if (ranks, start) == (1, 0) else own * ranks + start
+            indices, passes, groups = self.order.at(positions)
+            use = self.context.decoded
+            use = replace(use, groups=groups) if use and groups else use
+            yield indices, replace(self.context, positions=positions, passes=passes, decoded=use)
             first, group = stop, min(4 * group, largest)
 
     def _read_group(

@@ -19,8 +19,8 @@ def recordings(seed):
     )
 
 
-def random_pipeline():
-    """A mixture of 24 samples."""
+def random_pipeline(size=None):
+    """A mixture of 24 samples by default. From 48, each pass has all those of its parts."""
 
     def prepared(demos):
         steps = demos.keep_steps(lambda episode: slice(1, None))
@@ -30,4 +30,5 @@ def random_pipeline():
         pixels = [RandomCrop(4), ColorJitter(brightness=0.2)]
         return chunks.map({"image": pixels, "goal": pixels, "action": PadTo(3)})
 
-    return rr.mix({"a": prepared(recordings(0)), "b": prepared(recordings(1))}, {"a": 3, "b": 1})
+    parts = {"a": prepared(recordings(0)), "b": prepared(recordings(1))}
+    return rr.mix(parts, {"a": 3, "b": 1}, size=size)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 PROGRAM = """
-import json, pathlib, warnings
+import json, pathlib
 import lightning, numpy as np, torch
 import rollreg as rr
 
@@ -34,12 +34,12 @@ trainer = lightning.Trainer(
     accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, limit_train_batches=4,
     logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False,
 )
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    trainer.fit(model := Listener(), loader)
-    for unsharded in (data.batches(4), data.batches(4, shard=(0, 1))):
-        list(unsharded), list(unsharded)
-ours = [str(w.message) for w in caught if w.category is rr.RollregWarning]
+trainer.fit(model := Listener(), loader)
+list(data.batches(4)), list(data.batches(4, shuffle=True, shard=(0, 1)))
+try:
+    data.batches(4, shuffle=True)
+except rr.UsageError as error:
+    ours = str(error)
 pathlib.Path(f"{trainer.global_rank}.json").write_text(json.dumps([[*model.seen.values()], ours]))
 trainer.strategy.barrier()
 """
@@ -54,9 +54,8 @@ def test_ranks_are_disjoint_and_each_epoch_is_shuffled_anew(tmp_path):
     command, env = [sys.executable, "train.py"], os.environ | loopback
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, timeout=500)
     assert result.returncode == 0, result.stderr.decode()
-    (first, warned), (second, _) = (json.loads((tmp_path / f"{n}.json").read_text()) for n in "01")
+    (first, message), (second, _) = (json.loads((tmp_path / f"{n}.json").read_text()) for n in "01")
     assert [len({*a, *b}) for a, b in zip(first, second, strict=True)] == [32] * 3
     assert len({tuple(epoch) for epoch in first}) == 3
-    (message,) = warned
     assert "2 ranks" in message
     assert 'shard="auto"' in message

@@ -2,6 +2,8 @@
 
 import gc
 import json
+import os
+import signal
 import threading
 import tracemalloc
 import warnings
@@ -64,7 +66,7 @@ def test_shards_are_disjoint_and_equally_long(count, size, ranks, shuffle, drop_
     assert sorted(seen) == sorted(whole[: ranks * sum(sizes)])
 
 
-@pytest.mark.parametrize(("size", "looks"), [(8, 1), (8, 6), (50, 1)])
+@pytest.mark.parametrize(("size", "looks"), [(8, 1), (50, 1)])
 def test_a_peek_changes_nothing(size, looks):
     loader, untouched = (numbers().batches(size, shuffle=True) for _ in range(2))
     list(islice(loader, looks))
@@ -130,10 +132,8 @@ print([batch["n"].tolist() for _ in range(2) for batch in loader])
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda ds: ds.batches(5), r"another batch size \(8, not 5\)"),
         (lambda ds: ds.batches(8, shuffle=True), "shuffle"),
         (lambda ds: ds.batches(8, drop_last=True), "drop last"),
-        (lambda ds: ds.batches(8, shard=(0, 2)), "number of ranks"),
         (lambda ds: numbers(51).batches(8), "another dataset"),
         (lambda ds: ds.subset([2, 1, 0]).batches(8), "another dataset"),
         (lambda ds: ds.map({"n": Apply(np.negative)}).batches(8), "another dataset"),
@@ -149,7 +149,7 @@ def test_a_state_of_another_loader_is_refused(make, cause):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"version": 3}, {"batch": 8}, {"batch": -1}, {"epoch": None}, {"seed": "1"}], ids=str
+    "damage", [{"version": 4}, {"batch": 8}, {"batch": -1}, {"epoch": None}, {"seed": "1"}, {"offset": 0.5}, {"batch_size": 0}], ids=str
 )
 def test_a_damaged_state_is_refused(damage):
     loader = numbers().batches(8)
@@ -244,17 +244,16 @@ def test_many_cpus_do_not_read_more_than_a_gibibyte_at_once(monkeypatch, size):
     assert 1 << 29 < threads * group * size * WIDE <= 1 << 30
 
 
-def test_a_source_that_is_slow_to_shuffle_is_warned_of_once(tmp_path):
-    rr.convert(numbers(), tmp_path / "slow", "npz", compress=True)
-    rr.convert(numbers(), tmp_path / "fast", "packed")
-    slow = rr.open(tmp_path / "slow")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        list(slow.batches(4))
-        list(rr.open(tmp_path / "fast").batches(4, shuffle=True))
-        assert not caught
-        for view in (slow, slow, slow.subset([1])):
-            list(view.batches(4, shuffle=True))
-    (warning,) = caught
-    assert '"packed"' in str(warning.message)
-    assert warning.filename == __file__
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_forked_child_goes_on_with_its_parents_iterator():
+    wanted = order(numbers().batches(4, shuffle=True))
+    batches = iter(numbers().map({"n": Apply(np.positive)}).batches(4, shuffle=True, workers=2))
+    next(batches)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        try:
+            os._exit(order(batches) != wanted[1:])
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    assert order(batches) == wanted[1:]

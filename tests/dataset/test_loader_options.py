@@ -2,7 +2,9 @@
 
 import json
 import pickle
-import warnings
+import sys
+from types import SimpleNamespace
+from unittest.mock import Mock
 from itertools import chain, islice
 
 import numpy as np
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 
 import rollreg as rr
 from rollreg.columns import ArrayColumn
+from rollreg.loading import order as orders
 from rollreg.testing import assert_same
 from tests.dataset.pipelines import random_pipeline
 from tests.dataset.test_loader import numbers, order
@@ -87,14 +90,14 @@ def samples_of(batches):
     return [{n: v[i] for n, v in b.items()} for b in batches for i in range(len(b["dataset"]))]
 
 
-OPTIONS = [{"shuffle": True}, {"shuffle": True, "steps": 9}, {"weights": np.arange(24) % 3}]
+OPTIONS = [{"shuffle": True}, {"shuffle": True, "steps": 9}, {"weights": np.arange(48) % 3}]
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options))
 def test_draws_do_not_depend_on_workers_ranks_or_the_batch_size(options):
     def epoch(size, number=1, **more):
         steps = {"steps": 36 // size // more.get("shard", (0, 1))[1]} if "steps" in options else {}
-        (loader := random_pipeline().batches(size, **options | steps | more)).set_epoch(number)
+        (loader := random_pipeline(size=48).batches(size, **options | steps | more)).set_epoch(number)
         return samples_of(loader)
 
     wanted = epoch(4, workers=0)
@@ -111,7 +114,7 @@ def test_a_random_mixture_resumes_exactly(options, taken):
     def noisy(batch, rng):
         return batch | {"noise": rng.random(len(batch["dataset"]))}
 
-    view = random_pipeline().map_samples(noisy)
+    view = random_pipeline(size=48).map_samples(noisy)
     plain, stopped = (view.batches(4, seed=7, **options) for _ in range(2))
     wanted = [batch for _ in range(3) for batch in plain]
     found = [*stopped, *islice(stopped, taken)]
@@ -133,29 +136,105 @@ def test_an_automatic_shard_is_read_when_it_is_first_needed(monkeypatch):
         len(numbers(12).batches(2, shard="auto"))
 
 
-def test_a_world_without_a_rank_is_warned_of(monkeypatch):
+def test_a_world_without_a_rank_is_refused(monkeypatch):
     monkeypatch.delenv("RANK", raising=False)
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(rr.RollregWarning, match="same batches"):
-        list(numbers(12).batches(2, shard="auto"))
+    with pytest.raises(rr.UsageError, match="no RANK"):
+        iter(numbers(12).batches(2, shard="auto"))
 
 
-@pytest.mark.parametrize(("taken", "loops"), [(3, 2), (3, 5), (1, 3)])
-def test_a_loop_that_keeps_leaving_an_epoch_early_is_warned_of_once(taken, loops):
-    loader = numbers().batches(4, shuffle=True)
-    with pytest.warns(rr.RollregWarning, match="steps=") as caught:
-        seen = [order(islice(loader, taken)) for _ in range(loops)]
-    assert (len(caught), seen) == (1, seen[:1] * loops)
+SRUN = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_NTASKS": "3"}
 
 
-def test_leaving_early_is_no_mistake_if_the_epoch_is_set_or_nothing_is_shuffled():
+@pytest.mark.parametrize(
+    ("variables", "samples"),
+    [
+        (SRUN, [1, 4]),
+        (SRUN | {"SLURM_STEP_NUM_TASKS": "2"}, [1, 3, 5]),
+        (SRUN | {"RANK": "0", "WORLD_SIZE": "6"}, [0]),
+        (SRUN | {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"}, [0, 2, 4]),
+        ({"PMI_RANK": "2", "PMI_SIZE": "3"}, [2, 5]),
+        ({"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "3"}, [0, 1, 2, 3, 4, 5]),
+    ],
+    ids=["srun", "a smaller step", "torchrun in srun", "mpirun in srun", "mpich", "sbatch alone"],
+)
+def test_an_automatic_shard_follows_the_launcher(monkeypatch, variables, samples):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert flat(numbers(6).batches(2, shard="auto")) == samples
+
+
+def stand_in_for_jax(monkeypatch, started):
+    def processes():
+        assert started, "asking would start JAX's backends"
+        return 3
+
+    distributed = SimpleNamespace(is_initialized=lambda: started)
+    jax = SimpleNamespace(distributed=distributed, process_count=processes, process_index=lambda: 2)
+    monkeypatch.setitem(sys.modules, "jax", jax)
+    monkeypatch.setitem(sys.modules, "jax._src.xla_bridge", None)
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_an_automatic_shard_follows_jax_once_that_is_distributed(monkeypatch, started):
+    stand_in_for_jax(monkeypatch, started)
+    assert flat(numbers(6).batches(2, shard="auto")) == ([2, 5] if started else [*range(6)])
+
+
+@pytest.mark.parametrize("options", [{"shuffle": True}, {"weights": np.ones(50)}], ids=list)
+@pytest.mark.parametrize("job", ["WORLD_SIZE", "JAX"])
+def test_ranks_that_would_all_get_the_same_random_batches_are_refused(monkeypatch, options, job):
+    early = numbers().batches(4, **options)
+    if job == "JAX":
+        stand_in_for_jax(monkeypatch, started=True)
+    else:
+        monkeypatch.setenv("WORLD_SIZE", "3")
+    for refused in (lambda: iter(early), lambda: numbers().batches(4, **options)):
+        with pytest.raises(rr.UsageError, match=rf'3 ranks.*{job}.*shard="auto".*shard=\(0, 1\)'):
+            refused()
+    assert len(flat(numbers().batches(4, shard=(0, 1), **options))) == 50
+    assert flat(numbers().batches(4)) == list(range(50))
+
+
+@pytest.mark.parametrize("options", [{"shuffle": True}, {"weights": np.ones(50)}], ids=list)
+@pytest.mark.parametrize(
+    ("taken", "epochs"),
+    [
+        ([3, 3, 2], [0, 1, 2]),
+        ([1, 3, 3], [0, 0, 1]),
+        ([1, 1, 1, 1], [0, 0, 1, 2]),
+        ([1, 0, 1, 2], [0, 0, 0, 1]),
+        ([1, 99, 1, 2], [0, 0, 1, 1]),
+    ],
+    ids=str,
+)
+def test_leaving_early_ends_the_epoch_but_for_one_look(options, taken, epochs):
+    loader, plain = (numbers().batches(4, **options) for _ in range(2))
+    wanted = [order(plain) for _ in range(3)]
+    for count, epoch in zip(taken, epochs, strict=True):
+        assert loader.epoch == epoch
+        assert order(islice(loader, count)) == wanted[epoch][:count]
+
+
+def test_an_epoch_that_was_left_starts_again_if_it_is_set_or_nothing_is_shuffled():
     shuffled, plain = numbers().batches(4, shuffle=True), numbers().batches(4)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for epoch in range(4):
-            shuffled.set_epoch(epoch)
-            list(islice(shuffled, 3)), list(islice(plain, 3))
-    assert not caught
+    first = order(islice(shuffled, 3)), order(islice(plain, 3))
+    shuffled.set_epoch(0)
+    assert (order(islice(shuffled, 3)), order(islice(plain, 3)), plain.epoch) == (*first, 0)
+
+
+def test_weights_refuse_a_mixture_that_would_hide_samples():
+    parts, shares = {"a": numbers(10), "b": numbers(30)}, {"a": 1, "b": 1}
+    with pytest.raises(rr.UsageError, match=r"lacks 10 of.*size="):
+        iter(rr.mix(parts, shares).batches(4, weights=np.ones(40)))
+    assert len(flat(rr.mix(parts, shares, size=60).batches(4, weights=np.ones(60)))) == 60
+
+
+def test_epochs_of_steps_share_the_order_of_their_pass(monkeypatch):
+    monkeypatch.setattr(orders, "shuffled", shuffle := Mock(wraps=orders.shuffled))
+    loader = numbers().batches(5, shuffle=True, steps=2)
+    assert sorted(chain(*(flat(loader) for _ in range(5)))) == list(range(50))
+    assert shuffle.call_count == 1
 
 
 @pytest.mark.parametrize("workers", [0, 2])

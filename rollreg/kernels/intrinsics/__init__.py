@@ -14,6 +14,7 @@ LINES = 4  # The lines that share its loads of starts and weights.
 _NAMES = {
     "addresses": ("fence", "load_int64", "memcpy", "prefetch_address", "stream_line"),
     "draws": ("random_box", "scramble", "uniform"),
+    "files": ("pread", "pwrite"),
     "numbers": ("narrow", "normalized", "to_level", "unaligned", "uncounted", "widen"),
     "vectors": ("IS_ZEN", "blend_pixels", "copy_items", "prefetch"),
 }

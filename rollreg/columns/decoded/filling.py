@@ -1,0 +1,123 @@
+"""Decoding units into the cache, each about once among all threads and processes."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rollreg.columns.context import ReadContext
+from rollreg.columns.decoded.demand import SECONDS_AFTER_AN_ERROR, Demand
+from rollreg.columns.decoded.row_file import PAGE_BYTES
+from rollreg.columns.ranges import rows_of_spans
+from rollreg.columns.stored import StoredReads
+from rollreg.errors import OutputError
+from rollreg.kernels.row_files import TAG_BYTES
+from rollreg.sources.cache.claims import Claims, claims_in
+from rollreg.spec import Rows
+
+_ROWS_AT_ONCE = 32  # Small units are decoded together. Others are claimed one by one.
+_LONGEST_WAIT = 60  # Seconds. A process that has claimed a unit may have been suspended.
+
+
+@dataclass
+class _Job:
+    """A unit, the fields that are decoded from it together, and its number among the claims."""
+
+    unit: range
+    claim: int
+    demands: list[Demand] = field(default_factory=list)
+
+
+def fill(demands: Sequence[Demand], context: ReadContext) -> None:
+    """Add the units of the missing rows to the cache, and serve the rows, as far as that works."""
+    jobs: dict[tuple[int, range], _Job] = {}
+    for demand in demands:
+        if not demand.target.is_full:
+            reader, first_claim = id(demand.column._reader()[0]), _first_claim(demand)
+            for unit in demand.units():
+                job = jobs.setdefault((reader, unit), _Job(unit, first_claim + unit.start))
+                job.demands.append(demand)
+    if not jobs:
+        return
+    try:
+        claims = claims_in(demands[0].target.path.parent.parent)
+    except OSError:
+        for demand in demands:
+            demand.target.stop_writing(SECONDS_AFTER_AN_ERROR)
+        return
+    waiting, deadline = deque(jobs.values()), time.monotonic() + _LONGEST_WAIT
+    while waiting and time.monotonic() < deadline:
+        if _do_some(waiting, claims, context):
+            deadline = time.monotonic() + _LONGEST_WAIT
+        else:
+            claims.wait()  # No claim is held meanwhile, so nobody waits for this thread.
+
+
+def _first_claim(demand: Demand) -> int:
+    """Return the number of the first row of a demand's file, in the range that all claims share."""
+    return (zlib.crc32(bytes(demand.target.path)) >> 4) << 34
+
+
+def _do_some(waiting: deque[_Job], claims: Claims, context: ReadContext) -> bool:
+    """Do the first jobs that nobody else is doing. Return False if there was none."""
+    units: dict[Demand, list[range]] = {}
+    taken, rows = [], 0
+    try:
+        for _ in range(len(waiting)):
+            job = waiting.popleft()
+            if len(job.unit) > 1:  # Two reads seldom want one row at the same time.
+                if not claims.take(job.claim, job.claim + 1):
+                    waiting.append(job)
+                    continue
+                taken.append((job.claim, job.claim + 1))
+            for demand in job.demands:
+                units.setdefault(demand, []).append(job.unit)
+            if (rows := rows + len(job.unit)) >= _ROWS_AT_ONCE:
+                break
+        for demand, own in units.items():
+            own.sort(key=lambda unit: unit.start)
+            units[demand] = demand.serve(own) if taken else own  # Others may have added some.
+        _decode({demand: own for demand, own in units.items() if own}, context)
+    finally:
+        claims.release(taken)
+    for demand, own in units.items():
+        if own:
+            demand.serve(own)
+    return rows > 0
+
+
+def _decode(units: Mapping[Demand, Sequence[range]], context: ReadContext) -> None:
+    """Decode units into the cache. After any failure, their rows are simply still missing."""
+    reads, writers, start = StoredReads(context), {}, time.monotonic()
+    try:
+        with ExitStack() as files:
+            for demand, own in units.items():
+                store, file = demand.store, demand.target
+                rows = _rows_of(own)
+                rows = rows[store.keys.usable(demand.column, rows)]
+                size = len(rows) * (store.row_bytes + TAG_BYTES) + len(own) * 2 * PAGE_BYTES
+                if len(rows) and not (file.is_full or store.speed.is_paused) and file.reserve(size):
+                    writers[demand] = writer = files.enter_context(store.writing(file, rows))
+                    reads.add(store.compact or demand.column, rows, writer.sink)
+            reads.run()
+            decoding = time.monotonic() - start - sum(w.seconds for w in writers.values())
+            for demand, writer in writers.items():
+                demand.store.speed.note_decoding(decoding, len(units[demand]))
+                if demand.store.keys.recheck(demand.column, writer.rows):
+                    writer.commit()
+    except Exception as error:
+        for demand, own in units.items():
+            if isinstance(error, OutputError) or type(error) in (OSError, PermissionError):
+                demand.target.stop_writing(SECONDS_AFTER_AN_ERROR)
+            else:  # The fault may be in a row that nobody wants. If not, reading that reports it.
+                demand.store.keys.exclude(_rows_of(own))
+
+
+def _rows_of(units: Sequence[range]) -> Rows:
+    return rows_of_spans(*np.array([(unit.start, len(unit)) for unit in units]).T)

@@ -1,0 +1,192 @@
+"""The cached rows of one column, in one form."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from rollreg.columns.base import Column
+from rollreg.columns.chains import Chain
+from rollreg.columns.decoded.disk_speed import DiskSpeed
+from rollreg.columns.decoded.keys import RowKeys
+from rollreg.columns.decoded.lifetime import Lifetime
+from rollreg.columns.decoded.provenance import Provenance
+from rollreg.columns.decoded.row_bytes import as_bytes, as_steps, row_size
+from rollreg.columns.decoded.row_file import RowFile
+from rollreg.columns.sinks import Block, PendingTransform, Sink
+from rollreg.kernels.row_files import load_kernels, read_rows, write_rows, write_tags
+from rollreg.sources.cache.entries import CacheKey
+from rollreg.spec import Rows
+from rollreg.support.digest import digest
+from rollreg.support.randomness import Keys
+from rollreg.support.recycling import Recycler
+
+_LAYOUT_VERSION = 1
+_BLOCK_BYTES = 1 << 20  # A block is verified and transformed while it is in the CPU's cache.
+_BYTES = np.dtype(np.uint8)
+_allocate = Recycler(spare=16, largest=16 << 20)
+
+
+class Store:
+    """The rows of a column as the cache keeps them, which is in their smallest exact form.
+
+    Args:
+        column: A stored column.
+        provenance: Its provenance.
+        keys: The keys of its rows.
+        front: The transforms that the rows go through before they are kept, if any.
+
+    Attributes:
+        keys: As given.
+        front: As given.
+        compact: A column with the same rows in a smaller form, which is kept instead.
+        back: What turns the steps of `compact` into those of the column.
+        row_bytes: The size of a kept row, or 0 if they cannot be kept.
+        file: Where the rows are kept for good, or for as long as their dataset exists.
+        speed: Whether the disk is worth using.
+    """
+
+    def __init__(
+        self, column: Column, provenance: Provenance, keys: RowKeys, front: Chain | None
+    ) -> None:
+        load_kernels()
+        self.keys, self.front, self.speed = keys, front, DiskSpeed()
+        self._spec, self._count = front.result if front else column.spec, len(column)
+        self.compact, self.back = None, None
+        if front is None and (compact := column.compact()):
+            self.compact, self._spec = compact[0], compact[0].spec
+            self.back = Chain(provenance.name, self._spec, [compact[1]])
+        self.row_bytes = row_size(self._spec)
+        self._block_rows = max(1, _BLOCK_BYTES // max(self.row_bytes, 1))
+        stored = keys.shared_as or provenance.lifetime.key(), provenance.name, self._count
+        form = repr(column.spec), front and front.value, repr(self._spec)
+        self._name = digest(_LAYOUT_VERSION, stored, form)
+        self._salt = np.uint64(int(self._name[:16], 16))
+        if keys.shared_as and provenance.opening:
+            purpose = f"decoded rows of {provenance.name} as {self._spec} ({self._name[:12]})"
+            entry = CacheKey(str(provenance.opening.source), "", purpose)
+        else:
+            entry = provenance.lifetime.key()
+        self.file = RowFile(entry, self._name, self._count)
+        self._temporary = weakref.WeakKeyDictionary[Lifetime, RowFile]()
+
+    @property
+    def full_size(self) -> int:
+        """The bytes that all the rows would take."""
+        return self._count * self.row_bytes
+
+    def file_for(self, lifetime: Lifetime) -> RowFile:
+        """Return the file for rows that are needed only during a lifetime."""
+        if lifetime not in self._temporary:
+            self._temporary[lifetime] = RowFile(lifetime.key(), self._name, self._count)
+        return self._temporary[lifetime]
+
+    def row_keys(self, rows: Rows) -> Keys:
+        """Return the keys under which these rows are valid."""
+        return self.keys.of(rows) + self._salt
+
+    def read(self, file: RowFile, descriptor: int, rows: Rows) -> Iterator[Block]:
+        """Yield blocks of those of the rows that a file has. Each block reuses the last's memory."""
+        keys, size = self.row_keys(rows), self._block_rows
+        buffer = _allocate((min(size, len(rows)), self.row_bytes), _BYTES)
+        for first in range(0, len(rows), size):
+            own, start = rows[first : first + size], time.monotonic()
+            out = buffer[: len(own)]
+            valid = read_rows(descriptor, file.start, own, keys[first : first + size], out)
+            if len(found := np.flatnonzero(valid)):
+                self.speed.note_transfer(time.monotonic() - start, len(found), self.row_bytes)
+                yield Block(as_steps(out, self._spec, valid), found, first + found)
+
+    @contextmanager
+    def writing(self, file: RowFile, rows: Rows) -> Iterator[RowWriter]:
+        """Yield the writer for these rows."""
+        with file.opened(to_write=True) as descriptor:
+            assert descriptor is not None
+            yield RowWriter(self, descriptor, file.start, rows)
+
+    def pieces(self, block: Block, pending: PendingTransform | None) -> Iterator[Block]:
+        """Yield a block as rows of bytes, computing any pending transform a piece at a time."""
+        data, take, put = block
+        if pending is None and data.flags.c_contiguous and not data.dtype.hasobject:
+            yield Block(as_bytes(data), take, put)
+            return
+        size, spec = self._block_rows, self._spec
+        for first in range(0, len(take), size):
+            own = take[first : first + size]
+            places = np.arange(len(own))
+            if pending is None:
+                steps = data[own]
+            else:
+                steps = _allocate((len(own), *spec.fixed_shape), spec.dtype)
+                pending.write(Block(data, own, places), steps)
+            yield Block(as_bytes(steps), places, put[first : first + size])
+
+
+class RowWriter:
+    """Writes rows as they are decoded. They stay invalid until `commit`.
+
+    A decoder may find out only at the end of a unit that it was damaged.
+
+    Attributes:
+        rows: The rows to be written.
+        sink: Receives those rows from their column.
+        seconds: The time that writing has taken.
+    """
+
+    def __init__(self, store: Store, descriptor: int, start: int, rows: Rows) -> None:
+        self._store, self._descriptor, self._start = store, descriptor, start
+        self.rows, self.seconds = rows, 0.0
+        self._keys, self._checksums = store.row_keys(rows), np.zeros(len(rows), np.uint64)
+        self._fits = True
+
+    @property
+    def sink(self) -> Sink:
+        front = self._store.front
+        return front.leading_to(self._write) if front else self._write
+
+    def _write(self, block: Block, pending: PendingTransform | None) -> None:
+        try:
+            for data, take, put in self._store.pieces(block, pending):
+                start = time.monotonic()
+                sums = write_rows(self._descriptor, self._start, self.rows[put], data, take)
+                self._checksums[put] = sums
+                self.seconds += time.monotonic() - start
+        except OverflowError:  # The fields that are decoded with this one can still be kept.
+            self._fits = False
+
+    def commit(self) -> None:
+        """Make the rows valid."""
+        if self._fits:
+            write_tags(self._descriptor, self.rows, self._checksums, self._keys)
+        else:
+            self._store.keys.exclude(self.rows)
+        self._store.speed.note_transfer(self.seconds, len(self.rows), self._store.row_bytes)
+
+
+def store_of(column: Column, front: Chain | None) -> Store | None:
+    """Return the store for a column's rows after some transforms, or None if they are not kept."""
+    if (provenance := column.provenance) is None:
+        return None
+    known, form = provenance.state, front and front.value
+    if form not in known:
+        if "keys" not in known:
+            known.setdefault("keys", RowKeys(column, provenance) if _has_units(column) else None)
+        store = None
+        if known["keys"] and row_size(front.result if front else column.spec):
+            store = Store(column, provenance, known["keys"], front)
+        known.setdefault(form, store)
+    found: Store | None = known[form]
+    return found
+
+
+def _has_units(column: Column) -> bool:
+    """Return whether a column wants any rows cached, judging by a few."""
+    rows = 0, len(column) // 2, len(column) - 1
+    try:
+        return any(column.decoded_with(row) is not None for row in rows)
+    except Exception:  # Only some episodes may be damaged.
+        return True
