@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from rollreg.columns.context import ONE_THREAD, ReadContext
+from rollreg.columns.context import ONE_THREAD
 from rollreg.columns.decoded.provenance import Provenance
 from rollreg.columns.sinks import Block, Buffer
 from rollreg.columns.stored import StoredReads

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollreg.columns.base import Column, ComputedColumn
+from rollreg.columns.base import Column
 from rollreg.columns.chains import Chain
 from rollreg.columns.composed import Composed, random_stages
 from rollreg.columns.merging import merged, without_repeats

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from rollreg.columns.base import Column
 from rollreg.columns.context import ReadContext
-from rollreg.dataset import arguments, summary
 from rollreg.columns.decoded.enrolling import note_dataset
+from rollreg.dataset import arguments, summary
 from rollreg.dataset.dimensions import select_dims
 from rollreg.dataset.mapping import History, map_fields
 from rollreg.dataset.state import State

@@ -152,7 +152,9 @@ class Loader:
         self._iteration, position = _Iteration(), self._position
         # Weights belong to the samples of the first pass, so a mixture must not choose others.
         order_seed = 0 if self._weights else self._seed
-        context = replace(self._context, seed=self._seed, epoch=position.epoch, order_seed=order_seed)
+        context = replace(
+            self._context, seed=self._seed, epoch=position.epoch, order_seed=order_seed
+        )
         reader = EpochReader(
             self._samples, self._order(layout), self._sharding.shard(), position.offset,
             layout.own_samples(position.offset), self.batch_size, context,
@@ -172,8 +174,9 @@ class Loader:
         # A run that an earlier release began goes on with the batches that it would have had.
         if self._weights and not self._is_resumed and (hidden := self._samples.hidden_samples()):
             raise UsageError(
-                f"weights= draws from one pass over the mixture, which lacks {hidden} of its parts' "
-                "samples, so those would never come. Give rr.mix a size= that holds each part whole"
+                f"weights= draws from one pass over the mixture, which lacks {hidden} of its "
+                "parts' samples, so those would never come. Give rr.mix a size= that holds each "
+                "part whole"
             )
 
     def _order(self, layout: Layout) -> EpochOrder:
@@ -217,7 +220,13 @@ class Loader:
         settings = {name: value for name, value in self._settings().items() if value is not None}
         layout = {"batch_size": self.batch_size, "number_of_ranks": self._layout().ranks}
         position = replace(self._position, batch=self._position.batch + self._iteration.taken)
-        return {"version": STATE_VERSION, **settings, **layout, "seed": self._seed, **position.as_state()}
+        return {
+            "version": STATE_VERSION,
+            **settings,
+            **layout,
+            "seed": self._seed,
+            **position.as_state(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take a state's seed and position, so that the next iteration gives the rest of its epoch.

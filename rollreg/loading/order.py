@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rollreg.columns.decoded.lifetime import Lifetime
 from rollreg.errors import UsageError
 from rollreg.kernels.shuffling import shuffled
-from rollreg.columns.decoded.lifetime import Lifetime
 from rollreg.loading.grouping import GroupedPass
 from rollreg.samples.base import Samples
 from rollreg.spec import Array, Rows

@@ -87,7 +87,9 @@ class Layout(NamedTuple):
     def require_holds(self, position: Position) -> None:
         """Raise a `UsageError` unless the position is within an epoch."""
         if position.batch > (count := self.batches(position.offset)):
-            raise UsageError(f"this loader state is at batch {position.batch}, but there are {count}")
+            raise UsageError(
+                f"this loader state is at batch {position.batch}, but there are {count}"
+            )
         if self._seen(position) < 0 or (position.shift and not self.steps):
             raise UsageError("this loader state is at no place in an epoch")
 
@@ -103,7 +105,9 @@ class Layout(NamedTuple):
             is_done = position.batch == old.batches(position.offset)
             return replace(position, batch=0, offset=self.total if is_done else seen)
         offset = seen - position.batch * self.batch_size * self.ranks
-        return replace(position, offset=offset, shift=start - self.start_of(Position(position.epoch)))
+        return replace(
+            position, offset=offset, shift=start - self.start_of(Position(position.epoch))
+        )
 
     def _seen(self, position: Position) -> int:
         own = min(position.batch * self.batch_size, self.own_samples(position.offset))

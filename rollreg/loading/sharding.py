@@ -33,7 +33,10 @@ class Sharding:
     """What the argument `shard` of `Dataset.batches` stands for in this process."""
 
     def __init__(self, shard: Any) -> None:
-        self.is_automatic, self._is_given = isinstance(shard, str) and shard == "auto", shard is not None
+        self.is_automatic, self._is_given = (
+            isinstance(shard, str) and shard == "auto",
+            shard is not None,
+        )
         self._fixed = None if self.is_automatic else _checked((0, 1) if shard is None else shard)
         self._found: tuple[int, Shard] | None = None  # With the process that it was found in.
 
@@ -48,17 +51,19 @@ class Sharding:
         return self._found[1]
 
     def require_choice(self) -> None:
-        """Refuse to be one of several ranks if no shard was given: all would get the same batches."""
+        """Refuse to be one of several ranks if no shard was given."""
         if self._is_given:
             return
         jobs = {"torch.distributed": _from_torch(), "JAX": _from_jax()}
-        found = {name: job.ranks for name, job in jobs.items() if job} or {"WORLD_SIZE": _world_size()}
+        found = {name: job.ranks for name, job in jobs.items() if job} or {
+            "WORLD_SIZE": _world_size()
+        }
         for name, ranks in found.items():
             if ranks > 1:
                 raise UsageError(
-                    f"this is one of {ranks} ranks, according to {name}, and all would get the same "
-                    'batches. Pass shard="auto" to give each its own, or shard=(0, 1) if each is '
-                    "meant to get them all"
+                    f"this is one of {ranks} ranks, according to {name}, and all would get the "
+                    'same batches. Pass shard="auto" to give each its own, or shard=(0, 1) if each '
+                    "is meant to get them all"
                 )
 
     def require_rank(self) -> None:

@@ -22,7 +22,9 @@ def require_settings(state: Mapping[str, Any], settings: Mapping[str, Any]) -> N
     """Raise a `UsageError` unless this is a loader state of a known version with these settings."""
     version = state.get("version") if isinstance(state, Mapping) else type(state).__name__
     if version not in range(1, STATE_VERSION + 1):
-        raise UsageError(f"expected a loader state of version 1 to {STATE_VERSION}, found {version}")
+        raise UsageError(
+            f"expected a loader state of version 1 to {STATE_VERSION}, found {version}"
+        )
     for name, own in settings.items():
         if state.get(name) != own:
             shown = "" if name in ("dataset", "weights") else f" ({state.get(name)}, not {own})"

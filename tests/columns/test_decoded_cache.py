@@ -48,13 +48,21 @@ def on_disk():
 
 VIEWS = {
     "plain": lambda d: d,
-    "shrunk": lambda d: d.map({"image": [Resize(8), NormalizePixels(0.5, 0.5, channels_first=True)]}),
+    "shrunk": lambda d: d.map(
+        {"image": [Resize(8), NormalizePixels(0.5, 0.5, channels_first=True)]}
+    ),
     "enlarged": lambda d: d.map({"image": Resize(24)}),
     "random": lambda d: d.map({"image": [Resize(12), RandomCrop(8), Resize(4)]}),
     "applied": lambda d: d.map({"image": [CenterCrop(9), Apply(np.invert), Resize(4)]}),
-    "windows": lambda d: d.windows({"image": [-1, 0], "later": ("image", [0, 2])}, pad="zero").map({"image": Resize(8)}),
-    "joined": lambda d: rr.concat([d.subset([3, 1]), d.keep_steps(lambda e: slice(2, 9))]).map({"image": Resize(8)}),
-    "mixed": lambda d: rr.mix({"a": d.map({"image": Resize(8)}), "b": d.map({"image": CenterCrop(8)})}),
+    "windows": lambda d: d.windows({"image": [-1, 0], "later": ("image", [0, 2])}, pad="zero").map(
+        {"image": Resize(8)}
+    ),
+    "joined": lambda d: rr.concat([d.subset([3, 1]), d.keep_steps(lambda e: slice(2, 9))]).map(
+        {"image": Resize(8)}
+    ),
+    "mixed": lambda d: rr.mix(
+        {"a": d.map({"image": Resize(8)}), "b": d.map({"image": CenterCrop(8)})}
+    ),
 }
 
 
@@ -155,9 +163,10 @@ def test_rows_of_a_unit_that_fails_at_its_end_are_never_served(folder, frames, m
         yield rr.columns.Block(frames * 0, rows, np.arange(len(rows)))
         raise rr.DataError("wrong checksum")
 
-    with monkeypatch.context() as patch, pytest.raises(rr.DataError, match="checksum"):
+    with monkeypatch.context() as patch:
         patch.setattr(counting.Frames, "blocks", failing)
-        opened(folder)[0]
+        with pytest.raises(rr.DataError, match="checksum"):
+            opened(folder)[0]
     assert_same(images(opened(folder)), frames)
 
 

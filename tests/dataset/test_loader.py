@@ -6,7 +6,6 @@ import os
 import signal
 import threading
 import tracemalloc
-import warnings
 from itertools import chain, islice
 
 import numpy as np
@@ -149,7 +148,17 @@ def test_a_state_of_another_loader_is_refused(make, cause):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"version": 4}, {"batch": 8}, {"batch": -1}, {"epoch": None}, {"seed": "1"}, {"offset": 0.5}, {"batch_size": 0}], ids=str
+    "damage",
+    [
+        {"version": 4},
+        {"batch": 8},
+        {"batch": -1},
+        {"epoch": None},
+        {"seed": "1"},
+        {"offset": 0.5},
+        {"batch_size": 0},
+    ],
+    ids=str,
 )
 def test_a_damaged_state_is_refused(damage):
     loader = numbers().batches(8)

@@ -3,9 +3,9 @@
 import json
 import pickle
 import sys
+from itertools import chain, islice
 from types import SimpleNamespace
 from unittest.mock import Mock
-from itertools import chain, islice
 
 import numpy as np
 import pytest
@@ -97,7 +97,9 @@ OPTIONS = [{"shuffle": True}, {"shuffle": True, "steps": 9}, {"weights": np.aran
 def test_draws_do_not_depend_on_workers_ranks_or_the_batch_size(options):
     def epoch(size, number=1, **more):
         steps = {"steps": 36 // size // more.get("shard", (0, 1))[1]} if "steps" in options else {}
-        (loader := random_pipeline(size=48).batches(size, **options | steps | more)).set_epoch(number)
+        (loader := random_pipeline(size=48).batches(size, **options | steps | more)).set_epoch(
+            number
+        )
         return samples_of(loader)
 
     wanted = epoch(4, workers=0)

@@ -12,7 +12,9 @@ from tests.dataset.test_loader import numbers, order
 
 TOTAL = 47
 # Each job has a batch size and a number of ranks, and is stopped after some batches.
-JOBS = st.lists(st.tuples(st.integers(1, 5), st.integers(1, 4), st.integers(0, 4)), min_size=1, max_size=3)
+JOBS = st.lists(
+    st.tuples(st.integers(1, 5), st.integers(1, 4), st.integers(0, 4)), min_size=1, max_size=3
+)
 
 
 def in_turns(samples_by_rank):

@@ -77,7 +77,7 @@ class Demand:
         self.missing = self.missing[~self._is_served[self.missing]]
 
     def units(self) -> Iterator[range]:
-        """Yield the units that are worth decoding for the missing rows. They rise, and are apart."""
+        """Yield the units to decode for the missing rows, rising and without overlaps."""
         stop = 0
         for row in np.sort(self._rows[self.missing]).tolist():
             if row < stop:

@@ -90,7 +90,7 @@ class Store:
         return self.keys.of(rows) + self._salt
 
     def read(self, file: RowFile, descriptor: int, rows: Rows) -> Iterator[Block]:
-        """Yield blocks of those of the rows that a file has. Each block reuses the last's memory."""
+        """Yield blocks of the rows that a file has. They all share one buffer."""
         keys, size = self.row_keys(rows), self._block_rows
         buffer = _allocate((min(size, len(rows)), self.row_bytes), _BYTES)
         for first in range(0, len(rows), size):
