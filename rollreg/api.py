@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rollreg.conversion import destination
-from rollreg.conversion.planning import as_splits, forecast
+from rollreg.conversion.appending import append_to
+from rollreg.conversion.planning import Target, as_splits
 from rollreg.conversion.report import Report
-from rollreg.conversion.runner import Conversion
+from rollreg.conversion.runner import Conversion, Settings
+from rollreg.conversion.unread import LeaveOut, names_to_leave_out
 from rollreg.dataset.dataset import Dataset
-from rollreg.errors import DataError, Fault, OutputError, RollregWarning, UsageError, WrongTypeError
+from rollreg.errors import DataError, Fault, RollregWarning, UsageError, WrongTypeError
 from rollreg.formats.format import Format
-from rollreg.formats.options import require_options
 from rollreg.formats.registry import Registry, resolve
 from rollreg.inspection.checking import check_source
 from rollreg.sources.locating import Location
@@ -136,8 +137,11 @@ def convert(
     executor: Executor | None = None,
     workers: int | None = None,
     overwrite: bool = False,
+    append: bool = False,
+    leave_out: LeaveOut = (),
     on_error: Literal["raise", "skip"] = "raise",
     verify: bool = False,
+    recheck: bool = True,
     dry_run: bool = False,
     progress: ProgressOption = None,
     **options: Any,
@@ -153,8 +157,14 @@ def convert(
         executor: Writes and verifies the parts. Its workers have to share the file system.
         workers: Without an executor, the number of threads. By default, one for each CPU.
         overwrite: Replace earlier output, once the new is whole.
+        append: Add the episodes to the dataset at `dest`, if there is one, whole or not at all.
+            Those whose values it has already are not added again, and count as `resumed`.
+        leave_out: The names in `data.unread` that the output may lack, or "all". Any other stops
+            the conversion, unless the format carries it over.
         on_error: "skip" leaves out bad episodes, and lists them in the report.
         verify: Read the output back and compare it with the source, before publishing it.
+        recheck: Before trusting earlier work, compute again what your own functions gave for it,
+            and refuse if that differs. False saves the time, for a costly model.
         dry_run: Only report the size, and what the format cannot hold.
         progress: Whether to draw a bar, or a function to call with (done, total) episodes.
         **options: The writer's options.
@@ -164,7 +174,7 @@ def convert(
 
     Raises:
         DataError: An episode is bad, or the output does not read back equal.
-        OutputError: The format cannot hold the data, the destination cannot be used, or it holds
+        OutputError: The output would lack something, the destination cannot be used, or it holds
             the work of another source, view or options.
 
     Example:
@@ -176,34 +186,29 @@ def convert(
         >>> len(rr.open("store"))
         8
     """
-    target = format if isinstance(format, Format) else formats()[format]
-    if target.writer is None:
+    format = format if isinstance(format, Format) else formats()[format]
+    if format.writer is None:
         writable = ", ".join(name for name, other in formats().items() if other.writer)
-        raise UsageError(f"the format {target.name!r} cannot be written. These can: {writable}")
-    if verify and target.open is None:
-        raise UsageError(f"the format {target.name!r} cannot be read, so it cannot be verified")
+        raise UsageError(f"the format {format.name!r} cannot be written. These can: {writable}")
+    if verify and format.open is None:
+        raise UsageError(f"the format {format.name!r} cannot be read, so it cannot be verified")
     if on_error not in ("raise", "skip"):
         raise unknown_name("on_error", on_error, ("raise", "skip"))
+    if append and overwrite:
+        raise UsageError("choose one of --append (append=True) and --overwrite (overwrite=True)")
     require_executor(executor)
-    require_options(target.writer, options, f"{target.name} writer", skip=0)
     each, path = as_splits(data), destination.resolve_destination(dest)
-    writer = target.writer(**options)
-    plan = writer.plan(each, path)
-    destination.require_usable(path, each, plan.single_file)
-    if dry_run:
-        return forecast(each, plan, skip_bad=on_error == "skip")
-    if plan.refusals:
-        raise OutputError("\n  ".join([f"{target.name} cannot hold this data:", *plan.refusals]))
-    return Conversion(
-        splits=each,
-        dest=path,
-        format=target,
-        writer=writer,
-        plan=plan,
+    settings = Settings(
         executor=executor,
         workers=None if workers is None else whole_number("workers", workers),
         overwrite=overwrite,
         skip_bad=on_error == "skip",
         verify=verify,
+        recheck=recheck,
+        dry_run=dry_run,
         progress=progress,
-    ).run()
+    )
+    target = Target(path, format, options, names_to_leave_out(leave_out, each))
+    if append:
+        return append_to(target, each, settings)
+    return Conversion(target, target.plan(each), settings).run()

@@ -35,6 +35,9 @@ from rollreg.formats.registry import resolve
     help="An option of the writer, such as fps=30. `rollreg formats NAME` lists them.",
 )
 @selection_options
+@click.option(
+    "--append", is_flag=True, help="Add the episodes that are new to the dataset at DEST."
+)
 @writing_options
 def convert(
     source: Sequence[str],

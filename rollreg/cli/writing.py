@@ -12,6 +12,7 @@ from rollreg.cli.choosing import parse_positions
 from rollreg.cli.cluster import executor_at, scheduler_option
 from rollreg.cli.options import F, episodes_option, json_option, with_options
 from rollreg.cli.output import say, say_json, tell
+from rollreg.conversion.planning import as_splits
 from rollreg.conversion.report import Report
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import UsageError
@@ -22,6 +23,12 @@ writing_options = with_options(
         "--overwrite", is_flag=True, help="Replace earlier output, once the new is whole."
     ),
     click.option(
+        "--leave-out",
+        multiple=True,
+        metavar="NAMES",
+        help="Convert without these things that `rollreg info` lists as unread, or without all.",
+    ),
+    click.option(
         "--on-error",
         type=click.Choice(["raise", "skip"]),
         default="raise",
@@ -29,6 +36,11 @@ writing_options = with_options(
         help="With skip, leave out bad episodes, list them, and exit with 1.",
     ),
     click.option("--verify", is_flag=True, help="Read the output back and compare it."),
+    click.option(
+        "--recheck/--no-recheck",
+        default=True,
+        help="Before resuming, compute again what a plugin's code gave. It is on by default.",
+    ),
     click.option("--dry-run", is_flag=True, help="Only print the size, and what cannot be held."),
     click.option(
         "--workers",
@@ -78,6 +90,12 @@ def run_conversion(
         data = _with_episodes(data, episodes)
     elif episodes and isinstance(data, Mapping):
         data = {split: _with_episodes(own, episodes) for split, own in data.items()}
+    unread = {name for own in as_splits(data).values() for name in own.unread}
+    settings["leave_out"] = [  # A known name may have a comma in it.
+        name.strip()
+        for text in settings.get("leave_out", ())
+        for name in ([text] if text in unread else text.split(","))
+    ]
     with executor_at(scheduler) as executor:
         report = api.convert(data, dest, format, executor=executor, **settings, **options)
     if as_json:
@@ -102,6 +120,8 @@ def _say_report(report: Report, dest: str, dry_run: bool) -> None:
     size = size_text(report.size)
     if dry_run:
         say(f"{report.written} episodes with {size} of values, before any compression, for {dest}")
+        if report.resumed:
+            say(f"{report.resumed} more are there already")
         return
     counts = {"written": report.written, "already done": report.resumed, "skipped": report.skipped}
     say(f"{dest}: {size}; episodes: {', '.join(f'{n} {what}' for what, n in counts.items() if n)}")

@@ -1,13 +1,73 @@
 """Checking what is to be converted, before anything is written."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from rollreg.columns.composed import random_stages
 from rollreg.conversion.report import Report
+from rollreg.conversion.unread import accounting_for_unread, without_unread
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import FaultList, UsageError
-from rollreg.formats.format import NAME
-from rollreg.formats.writer import Plan, Splits
+from rollreg.formats.format import NAME, Format
+from rollreg.formats.options import require_options
+from rollreg.formats.writer import Plan, Splits, Writer
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The datasets that are to be written, with a writer and the plan that it has made for them."""
+
+    splits: Splits
+    writer: Writer
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where and how to write: a destination, a format that has a writer, and its options."""
+
+    dest: Path
+    format: Format
+    options: Mapping[str, Any]
+    leave_out: Collection[str]
+
+    def writer(self) -> Writer:
+        """Return a new writer, or raise a `UsageError` if it does not take the options."""
+        assert self.format.writer is not None
+        require_options(self.format.writer, self.options, f"{self.format.name} writer", skip=0)
+        return self.format.writer(**self.options)
+
+    def plan(self, splits: Splits, existing: Dataset | None = None) -> Planned:
+        """Plan the writing of these splits, or with `existing` their appending to that dataset."""
+        writer = self.writer()
+        own = {split: without_unread(data, self.leave_out) for split, data in splits.items()}
+        if existing is None:
+            plan = writer.plan(own, self.dest)
+        else:
+            plan = writer.plan_append(own, self.dest, existing)
+        return Planned(own, writer, accounting_for_unread(plan, splits, self.leave_out))
+
+
+def _reader_refusals(splits: Splits, format: str) -> list[str]:
+    """Return what the readers have against converting to a format, for a dry run to list."""
+    refusals = []
+    for data in splits.values():
+        try:
+            data.view.require_allowed("convert", format)
+        except UsageError as error:
+            refusals.append(str(error))
+    return list(dict.fromkeys(refusals))
+
+
+def expected_copy(data: Dataset, plan: Plan) -> tuple[Dataset, dict[str, str]]:
+    """Return the view that the output should equal, and the output's name for each field."""
+    names = dict(plan.fields or {name: name for name in data.specs})
+    if plan.reads_back_as is None:
+        return data, names
+    view = plan.reads_back_as(data)
+    return view, {n: names.get(n, n) for n in view.specs if n in names or n not in data}
 
 
 def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:
@@ -32,14 +92,14 @@ def as_splits(data: Dataset | Mapping[str, Dataset]) -> Splits:
     return splits
 
 
-def forecast(splits: Splits, plan: Plan, *, skip_bad: bool) -> Report:
+def forecast(splits: Splits, plan: Plan, format: str, *, skip_bad: bool) -> Report:
     """Return the report of a dry run, which knows only of the damage that opening met."""
     faults, readable = FaultList(), list[bool]()
     for dataset in splits.values():
         readable += (episode.readable for episode in dataset.episodes)
         with faults.catch():
             dataset.view.table.require_readable(range(len(dataset.episodes)))
-    refusals = list(plan.refusals)
+    refusals = [*_reader_refusals(splits, format), *plan.refusals]
     if faults and not skip_bad:
         refusals.append('unreadable episodes: mend them, or pass --on-error skip (on_error="skip")')
     return Report(

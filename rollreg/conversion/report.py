@@ -12,7 +12,7 @@ class Report:
 
     Attributes:
         written: The episodes that this run wrote, or that a dry run would.
-        resumed: The episodes that an earlier run had finished.
+        resumed: The episodes that an earlier run had finished, or that were there before appending.
         skipped: The bad episodes that were left out. For a dry run, those that are unreadable.
         faults: The cause for each skipped episode, with its file.
         size: The bytes of the output. For a dry run, those of its values, uncompressed.

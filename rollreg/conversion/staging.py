@@ -7,6 +7,7 @@
     moves.json      which file goes where; once this exists, the output is as good as whole
     output          the files, moved into place
     old             what the destination held, for the moment between two renames
+    grown, before   for appending: the old files with the new, and the same as `old`
 
 Every step can be repeated, so a run that is killed anywhere is finished by the next.
 """
@@ -52,6 +53,7 @@ class Staging:
         self._scratch = self.root / "scratch"
         self._dest, self._parts = dest, self.root / f"parts-{job}"
         self._moves, self._old = self.root / "moves.json", self.root / "old"
+        self._before = self.root / "before"
         self.is_published = False
 
     @contextmanager
@@ -72,7 +74,7 @@ class Staging:
             finally:
                 if self.has_parts():
                     if not self.is_assembled:  # It may be what filled the disk.
-                        _remove(self._scratch)
+                        remove(self._scratch)
                 elif not self._old.exists():
                     self.discard()
                     (self.root / "lock").unlink()
@@ -108,12 +110,12 @@ class Staging:
         self._moves.unlink(missing_ok=True)
         for path in self.root.iterdir():
             if path.name not in ("lock", self._old.name):
-                _remove(path)
+                remove(path)
 
     def drop(self, folder: Path) -> None:
         """Delete a part or a draft, if it exists."""
         with suppress(FileNotFoundError):
-            _remove(self._set_aside(folder))
+            remove(self._set_aside(folder))
 
     def _set_aside(self, folder: Path) -> Path:
         """Take a folder away in one step: a dead run's worker may still be writing in it."""
@@ -127,7 +129,7 @@ class Staging:
 
     def fresh_scratch(self) -> Path:
         """Make and return an empty folder for the writer to assemble in."""
-        _remove(self._scratch)
+        remove(self._scratch)
         self._scratch.mkdir()
         return self._scratch
 
@@ -140,13 +142,17 @@ class Staging:
             note.embed(files[""])
         else:
             sizes = {name: path.stat().st_size for name, path in sorted(layout.items())}
-            files[receipt.NAME] = scratch / receipt.NAME
-            files[receipt.NAME].write_text(replace(note, sizes=sizes).text())
+            if kept := self._receipt_to_store(replace(note, sizes=sizes)):
+                files[receipt.NAME] = scratch / receipt.NAME
+                files[receipt.NAME].write_text(kept.text())
         fresh = [path for path in files.values() if path.is_relative_to(scratch)]
         sync_all(fresh)
         sync(*{path.parent for path in fresh})
         moves = {name: str(path.relative_to(self.root)) for name, path in files.items()}
         write_atomically(self._moves, json.dumps(moves))
+
+    def _receipt_to_store(self, note: Receipt) -> Receipt | None:
+        return note
 
     def require_sound_layout(self, layout: Mapping[str, Path], single_file: bool) -> None:
         """Raise `FormatError` unless the writer named files of its own, each with a place."""
@@ -186,6 +192,10 @@ class Staging:
             origin.rename(target)
         sync(self.root, *(Path(folder) for folder, _, _ in os.walk(self.output)))
 
+    def whole_output(self) -> Path:
+        """Return a file or folder that is what the destination will be, for verifying."""
+        return self.output
+
     def publish(self) -> None:
         """Swap the output in, and only then delete what it replaces."""
         if self._dest.exists():
@@ -207,6 +217,8 @@ class Staging:
         It is put back if nothing replaced it. Otherwise the files that rollreg wrote are deleted,
         and any that were added meanwhile move into the new output.
         """
+        if self._before.exists() and not self._dest.exists():
+            self._before.rename(self._dest)
         if not self._old.exists():
             return
         if self.output.exists():
@@ -230,7 +242,8 @@ class Staging:
         shutil.rmtree(self._old)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it exists."""
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
     else:

@@ -10,9 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rollreg.codecs.npy import array_bytes
+from rollreg.conversion.planning import expected_copy
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError
 from rollreg.formats.writer import Plan
+from rollreg.roles.dimensions import names_in
+from rollreg.roles.vocabulary import NEXT, twin_of
 from rollreg.sources.blame import is_data_fault
 from rollreg.spec import Array
 from rollreg.steps.episodes import Episode
@@ -80,10 +83,7 @@ def require_equal(
         progress: Whether to draw a bar. A function is not called, since it follows the writing.
     """
     place, count = copy.origin and copy.origin.source, len(source.episodes)
-    names = dict(plan.fields or {name: name for name in source.specs})
-    if plan.reads_back_as:
-        given, source = source.specs, plan.reads_back_as(source)
-        names = {n: names.get(n, n) for n in source.specs if n in names or n not in given}
+    source, names = expected_copy(source, plan)
     if len(copy.episodes) != count:
         raise BadOutputError(f"has {len(copy.episodes)} of {count} episodes", place)
     if missing := [name for name in names.values() if name not in copy.specs]:
@@ -99,6 +99,34 @@ def require_equal(
     ):
         for episodes in compared:
             advance(episodes)
+
+
+def require_same_meaning(
+    source: Dataset, copy: Dataset, plan: Plan, *, is_strict: bool = False
+) -> None:
+    """Raise `BadOutputError` if the copy has another alignment, role or names of dimensions.
+
+    Unless `is_strict`, a format that stores no roles is only held to its alignment, and to the
+    names that it has.
+    """
+    source, names = expected_copy(source, plan)
+    place = copy.origin and copy.origin.source
+    if copy.alignment != source.alignment:
+        problem = f"reads back with the alignment {copy.alignment!r}, not {source.alignment!r}"
+        raise BadOutputError(problem, place)
+    for field, written in names.items():
+        is_kept = is_strict or copy.view.labels[written].is_declared
+        role = source.roles.get(field)
+        if (twin := twin_of(role)) is not None:
+            role = NEXT + names[twin] if twin in names else None
+        if is_kept and role and (found := copy.roles.get(written)) != role:
+            raise BadOutputError(
+                f"reads back with the role {found!r}, not {role!r}", place, field=field
+            )
+        expected, actual = names_in(source.meta).get(field), names_in(copy.meta).get(written)
+        if expected and (actual or is_kept) and list(actual or ()) != list(expected):
+            problem = f"reads back with the dimensions {actual}, not {expected}"
+            raise BadOutputError(problem, place, field=field)
 
 
 def _compare_episodes(comparison: _Comparison, positions: range) -> int:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rollreg.columns.cache import DecodedCache
+from rollreg.columns.cache import MemoryCache
 from rollreg.conversion.parts import Task
-from rollreg.conversion.sampling import sample_digests
+from rollreg.conversion.user_values import UserValues
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, Fault, FaultList, MissingFileError
 from rollreg.formats.writer import Part, Writer
@@ -22,6 +22,7 @@ from rollreg.support.durable import sync, sync_all
 
 FILES, _RECORD = "files", "part.json"
 _PART_CACHE = 32 << 20
+_ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Record:
 
     Attributes:
         fingerprint: A hash of its episodes, their files and the view.
-        samples: For some fields, a digest of the values of a few steps.
+        values: A digest of the values that a user's code gave, or empty if none did.
         kept: Which of its task's episodes it holds.
         faults: Why it lacks the others.
         summary: What the writer returned.
@@ -38,7 +39,7 @@ class Record:
     """
 
     fingerprint: str
-    samples: dict[str, str]
+    values: str
     kept: list[int]
     faults: list[Fault]
     summary: Any
@@ -68,14 +69,14 @@ class Job:
         writer: The format's writer, after its plan.
         tasks: The episodes of each part.
         folders: Where each part goes once it is whole.
-        sampled: For each part, the fields whose values are sampled.
+        user_fields: For each split, the fields that go through a user's code.
         skip_bad: Whether to leave out bad episodes, rather than raise.
     """
 
     writer: Writer
     tasks: Sequence[Task]
     folders: Sequence[Path]
-    sampled: Sequence[Sequence[str]]
+    user_fields: Mapping[str | None, Sequence[str]]
     skip_bad: bool
 
 
@@ -109,17 +110,16 @@ def _write_draft(job: Job, task: Task, draft: Path) -> Record:
     fingerprint = task.fingerprint()
     kept, faults = list(range(len(task.positions))), FaultList()
     try:
-        summary = _attempt(job.writer, task, kept, draft)
+        summary, values = _attempt(job, task, kept, draft)
     except DataError as error:
         if not job.skip_bad or not is_data_fault(error):
             raise
-        kept = [i for i in kept if _is_sound(job.writer, task, i, draft, faults)]
+        kept = [i for i in kept if _is_sound(job, task, i, draft, faults)]
         _require_source(task.dataset)
-        summary = _attempt(job.writer, task, kept, draft)
+        summary, values = _attempt(job, task, kept, draft)
     files = sorted(path for path in (draft / FILES).rglob("*") if path.is_file())
     sizes = {str(path.relative_to(draft)): path.stat().st_size for path in files}
-    samples = sample_digests(task, kept, job.sampled[task.number])
-    return Record(fingerprint, samples, kept, list(faults), summary, sizes)
+    return Record(fingerprint, values, kept, list(faults), summary, sizes)
 
 
 def _commit(draft: Path, record: Record, target: Path) -> None:
@@ -138,26 +138,59 @@ def _commit(draft: Path, record: Record, target: Path) -> None:
     sync(target.parent)
 
 
-def _attempt(writer: Writer, task: Task, kept: list[int], draft: Path) -> Any:
-    """Write the kept episodes into an emptied draft, and return the writer's summary."""
+def _attempt(job: Job, task: Task, kept: list[int], draft: Path) -> tuple[Any, str]:
+    """Write the kept episodes into an emptied draft. Return its summary and `Record.values`."""
     part = part_of(task, kept, draft)
     shutil.rmtree(part.folder, ignore_errors=True)
     part.folder.mkdir()
     if not kept:
-        return None
+        return None, ""
     part.dataset.view.table.require_readable(range(len(kept)))
-    # Other parts use the other CPUs, and what this one has decoded is of no use to them.
-    own = part.dataset.with_context(cpus=1, cache=DecodedCache(_PART_CACHE), reads_overlap=True)
-    return writer.write_part(replace(part, dataset=own))
+    _verify_checksums(part.dataset)
+    values = _user_values(job, task, kept)
+    return job.writer.write_part(replace(part, dataset=values.watched())), values.digest()
 
 
-def _is_sound(writer: Writer, task: Task, index: int, draft: Path, faults: FaultList) -> bool:
+def recompute_values(job: Job, part: tuple[int, list[int]]) -> str:
+    """Return what `Record.values` would be now, for a part's number and its kept episodes."""
+    number, kept = part
+    try:
+        return _user_values(job, job.tasks[number], kept).digest() if kept else ""
+    except DataError as error:
+        if not is_data_fault(error):
+            raise
+        return "unreadable"  # They could be read when the part was written, so they have changed.
+
+
+def _user_values(job: Job, task: Task, kept: list[int]) -> UserValues:
+    # Other parts use the other CPUs. A new cache holds nothing that earlier code computed.
+    context = {"cpus": 1, "cache": MemoryCache(_PART_CACHE), "reads_overlap": True}
+    return UserValues(
+        task.dataset.subset(kept).with_context(**context), job.user_fields[task.split]
+    )
+
+
+def _verify_checksums(dataset: Dataset) -> None:
+    """Raise a `DataError` for damage that reading would pass on, under the output's checksums."""
+    view = dataset.view
+    for episode in filter(len, dataset.episodes):
+        for start in range(0, len(episode), _ROWS_AT_ONCE):
+            rows = episode.rows(start, start + _ROWS_AT_ONCE)
+            for name, field in view.fields.items():
+                try:
+                    field.column.verify_checksums(rows)
+                except DataError as error:
+                    error.locate(episode=episode.id, field=name)
+                    raise
+
+
+def _is_sound(job: Job, task: Task, index: int, draft: Path, faults: FaultList) -> bool:
     """Return whether an episode can be written alone, and else add the cause to `faults`.
 
     Reading it would not tell, since the writer may be what objects to it.
     """
     try:
-        _attempt(writer, task, [index], draft)
+        _attempt(job, task, [index], draft)
     except DataError as error:
         if not is_data_fault(error):
             raise

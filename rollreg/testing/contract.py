@@ -17,6 +17,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.api import default_registry
+from rollreg.conversion.verifying import require_same_meaning
 from rollreg.formats.registry import resolve
 from rollreg.formats.resolved import Resolved
 from rollreg.spec import Batch
@@ -34,12 +35,16 @@ class FormatContract:
         format: The format or its name. By default it is told from the source.
         options: The reader's options.
         writer_options: The writer's options.
+        roles: The roles that some fields of the source must have, or None for none.
+        alignment: The alignment that it must have.
         patience: The seconds after which a child process counts as hanging.
     """
 
     format: rr.Format | str | None = None
     options: Mapping[str, Any] = {}
     writer_options: Mapping[str, Any] = {}
+    roles: Mapping[str, str | None] = {}
+    alignment: str | None = None
     patience: float = 120
 
     def _resolve(self, source: rr.Location) -> Resolved:
@@ -71,6 +76,26 @@ class FormatContract:
             for episode in filter(len, dataset.episodes):
                 _check_blocks(name, column, episode.rows())
                 assert len(episode[name]) == len(episode)
+
+    def test_its_meaning_fits_the_data(self, source: Path) -> None:
+        """It declares the expected roles and alignment, and names and borders that can be true."""
+        dataset = self._open(source)
+        specs, roles = dataset.specs, dataset.roles
+        assert {name: roles.get(name) for name in self.roles} == dict(self.roles), "other roles"
+        assert self.alignment in (None, dataset.alignment), f"it is {dataset.alignment!r}-aligned"
+        for field, names in dataset.meta.get("names", {}).items():
+            assert field in specs, f"meta['names'] has {field!r}, which is no field"
+            is_flat = isinstance(names, list) and all(isinstance(name, str) for name in names)
+            assert is_flat, f"{field}: the names are not a flat list of strings"
+            assert (len(names),) == (specs[field].shape[-1:] or (1,)), (
+                f"{field}: not a name for each dimension"
+            )
+        for field in specs:
+            if twin := roles.next_of(field):
+                assert specs[twin].shape == specs[field].shape, f"{twin} is not shaped as {field}"
+        for role, step in ("first", 0), ("last", -1):
+            for episode in filter(len, dataset.episodes) if (mark := roles.one(role)) else ():
+                assert episode[str(mark)][step].all(), f"{mark} is not raised in the {role} step"
 
     def test_no_rows_give_empty_arrays(self, source: Path) -> None:
         """Asking for nothing is not an error."""
@@ -159,13 +184,17 @@ class FormatContract:
         assert_same(_episodes(self._open(f"{archive}/{copy.name}")), _episodes(self._open(source)))
 
     def test_what_it_writes_reads_back(self, source: Path, tmp_path_factory: Any) -> None:
-        """If it has a writer, that names files and not folders, and every field reads back."""
+        """If it has a writer, every field reads back, with its role and its names."""
         resolved = self._resolve(source)
         out = tmp_path_factory.mktemp("written") / Path(source).name
         if resolved.format.writer:
             dataset = resolved.open()
-            report = rr.convert(dataset, out, resolved.format, verify=True, **self.writer_options)
+            options = {"leave_out": "all", **self.writer_options}
+            report = rr.convert(dataset, out, resolved.format, verify=True, **options)
             assert report.written == len(dataset.episodes)
+            plan = resolved.format.writer(**self.writer_options).plan({None: dataset}, out)
+            copy = Resolved(rr.locate(out), resolved.format, {}).open()
+            require_same_meaning(dataset, copy, plan, is_strict=True)
 
     def test_its_writer_resumes(self, source: Path, tmp_path_factory: Any) -> None:
         """If it has a writer, an interrupted run is finished to the bytes of a clean one."""
@@ -176,9 +205,8 @@ class FormatContract:
         clean, resumed = tmp_path_factory.mktemp("clean"), tmp_path_factory.mktemp("resumed")
 
         def convert(folder: Path, **settings: Any) -> rr.Report:
-            return rr.convert(
-                dataset, folder / name, resolved.format, **settings, **self.writer_options
-            )
+            options = {"leave_out": "all", **settings, **self.writer_options}
+            return rr.convert(dataset, folder / name, resolved.format, **options)
 
         def interrupt(done: int, total: int) -> None:
             raise KeyboardInterrupt

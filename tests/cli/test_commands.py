@@ -142,6 +142,7 @@ def test_new_plugin_writes_a_package_whose_tests_pass(tmp_path):
     (about / "METADATA").write_text(f"Name: {project['name']}\n")
     (about / "entry_points.txt").write_text(f"[rollreg]\n{name} = {module}\n")
     environment = os.environ | {"PYTHONPATH": str(package / "src")}
+    environment.pop("PYTEST_XDIST_WORKER", None)  # pytest-benchmark turns itself off in a worker.
     command = [sys.executable, "-m", "pytest", "-q"]
     result = subprocess.run(command, cwd=package, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout

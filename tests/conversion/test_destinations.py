@@ -201,6 +201,6 @@ class TestLocks:
         def unsupported(*arguments):
             raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
-        monkeypatch.setattr(fcntl, "lockf", unsupported)
+        monkeypatch.setattr(fcntl, "flock", unsupported)
         with pytest.warns(rr.RollregWarning, match="cannot lock files"):
             assert FOLDER.convert(source, place).written == EPISODES

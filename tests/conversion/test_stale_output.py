@@ -1,6 +1,5 @@
-"""Work that was done with other code is never resumed, or called finished."""
+"""Work whose values a user's code no longer gives is never resumed, or called finished."""
 
-import sys
 import types
 from functools import cache
 from pathlib import Path
@@ -11,6 +10,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.columns import Block
+from rollreg.steps import episodes as episodes_module
 from rollreg.transforms import Apply
 from tests.conversion.cases import interrupt
 from tests.helpers import contents, python
@@ -105,30 +105,43 @@ def test_an_edit_is_refused_and_no_edit_resumes(view):
     assert rr.convert(view(), "place/out", "packed", overwrite=True, verify=True).written == 8
 
 
-def test_an_edit_that_no_sampled_step_shows_is_found_in_what_the_function_holds():
-    def relabelled(labels):
-        return rr.open("source").derive({"label": lambda episode: labels.get(episode.id, 0)})
+@pytest.mark.parametrize("episode", "0257")
+def test_one_label_in_a_file_or_a_list_is_noticed(episode):
+    def from_file(each):
+        return float(Path("labels.txt").read_text() == each.id)
 
-    def patched(code):
-        exec(code, namespace := {"__name__": "notebook", "np": np})
-        return mapped(namespace["f"])()
+    def from_list(each):
+        [].append(each.id)
+        return np.where(np.arange(5) == 3, labels[int(each.id)], 0)
 
-    pairs = [
-        [relabelled({"2": n}) for n in (1, 2)],
-        [patched(f"f = lambda x: np.where(x == 0.5, {n}, x)") for n in (1, 2)],
-        [patched(f"k = [{n}]\nf = lambda x: np.where(x == 0.5, k, x)") for n in (1, 2)],
-        [patched(f"g = lambda: {n}\nf = lambda x: np.where(x == 0.5, g(), x)") for n in (1, 2)],
-        [
-            patched(f"class C:\n def __call__(s, x): return np.where(x == 0.5, {n}, x)\nf = C()")
-            for n in (1, 2)
-        ],
-    ]
-    for number, (first, second) in enumerate(pairs):
-        rr.convert(first, f"out{number}", "packed")
-        with pytest.raises(rr.OutputError, match="--overwrite"):
-            rr.convert(second, f"out{number}", "packed")
+    labels = [0] * 8
+    Path("labels.txt").write_text("")
+    views = [rr.open("source").derive({"label": f}) for f in (from_file, from_list)]
+    for number, view in enumerate(views):
+        rr.convert(view, f"out{number}", "packed")
+    labels[int(episode)] = 1
+    Path("labels.txt").write_text(episode)
+    for number, view in enumerate(views):
+        with pytest.raises(rr.OutputError, match=r"other values.*--overwrite"):
+            rr.convert(view, f"out{number}", "packed")
+        assert rr.convert(view, f"out{number}", "packed", recheck=False).resumed == 8
 
 
+def test_other_code_that_gives_the_same_values_resumes():
+    rr.convert(mapped(lambda x: x * 2)(), "out", "packed")
+    assert rr.convert(mapped(lambda x: x + x)(), "out", "packed").resumed == 8
+
+
+def test_text_is_compared_too():
+    def worded(words):
+        return rr.open("source").derive({"task": lambda episode: np.array(words, object)})
+
+    rr.convert(worded(["a", "b", "", "", ""]), "out", "packed")
+    with pytest.raises(rr.OutputError, match="other values"):
+        rr.convert(worded(["ab", "", "", "", ""]), "out", "packed")
+
+
+@pytest.mark.slow
 def test_another_process_resumes_functions_that_fill_a_cache():
     program = """if True:
         import sys, numba, rollreg as rr
@@ -142,26 +155,32 @@ def test_another_process_resumes_functions_that_fill_a_cache():
     assert [python(program) for _ in range(2)] == ["8\n", "0\n"]
 
 
-@pytest.mark.parametrize("compress", [False, True], ids=["by step", "by episode"])
-def test_the_check_reads_a_hundredth_of_the_steps(compress):
-    episodes = [{"x": np.zeros((100, 256), np.float32)}] * 100
-    rr.convert(rr.from_episodes(episodes), "large", "npz", compress=compress)
+@pytest.mark.parametrize("chunk", [2, 100])
+def test_a_costly_function_sees_each_step_once_in_a_run(chunk, monkeypatch):
+    monkeypatch.setattr(episodes_module, "_MAX_CHUNK_STEPS", chunk)
     counts = []
-    data = rr.open("large").map({"x": Apply(lambda x: (counts.append(len(x)), x)[1])})
-    rr.convert(data, "out", "packed")
-    counts.clear()
-    assert rr.convert(data, "out", "packed").resumed == 100
-    assert 0 < sum(counts) <= 100
-    assert not compress or len(counts) == 1  # Each call stands for a whole episode inflated.
+    data = mapped(lambda x: (counts.append(len(x)), x)[1])()
+    for options, steps in ({}, 40), ({}, 40), ({"recheck": False}, 0):
+        counts.clear()
+        rr.convert(data, "out", "packed", **options)
+        assert sum(counts) == steps
 
 
-def test_parts_that_no_sample_vouches_for_are_written_again(monkeypatch):
-    monkeypatch.setattr(sys.modules["rollreg.conversion.sampling"], "_ALWAYS_AFFORDABLE", 0)
-    view = VIEWS["a module's constant"]
-    interrupt(rr.convert, view(), "out", "packed", after=6)
-    next(Path().glob(".out.rollreg/parts-*/000000/part.json")).unlink()
+def test_a_writer_that_reads_backwards_is_covered_too():
+    class Backwards(rr.Writer):
+        def write_part(self, part):
+            np.save(
+                part.folder / "x.npy", part.dataset.take(np.arange(len(part.dataset))[::-1])["x"]
+            )
+
+        def assemble(self, parts, scratch):
+            return {f"{n}.npy": part.folder / "x.npy" for n, part in enumerate(parts)}
+
+    format, view = rr.Format("backwards", "", 1, writer=Backwards), VIEWS["a module's constant"]
+    assert [rr.convert(view(), "out", format).written for _ in range(2)] == [8, 0]
     edit(3)
-    assert rr.convert(view(), "out", "packed", verify=True).resumed == 0
+    with pytest.raises(rr.OutputError, match="other values"):
+        rr.convert(view(), "out", format)
 
 
 def test_output_of_the_first_release_is_replaced_only_when_asked():

@@ -78,3 +78,9 @@ def test_other_metadata(where, tmp_path):
         return rr.from_episodes([{"x": np.zeros(2)}] * 2, **given)
 
     assert_told_apart(labelled(True), labelled(False), tmp_path / "out")
+
+
+@pytest.mark.parametrize("change", [{"roles": {"x": "reward"}}, {"alignment": "arrival"}])
+def test_another_meaning(change, tmp_path):
+    data = rr.from_episodes([{"x": np.zeros(2)}])
+    assert_told_apart(data, data.with_roles(**change), tmp_path / "out")

@@ -27,6 +27,10 @@ class Sound(rr.Column):
         self.paths = source.glob("*.npy")
         self.length = len(self.load())
 
+    @staticmethod
+    def meaning(source):
+        return {}
+
     def __len__(self):
         return self.length
 
@@ -141,6 +145,24 @@ class BypassesSource(Sound):
         return np.concatenate([np.load(str(path)) for path in self.paths])
 
 
+class TooFewNames(Sound):
+    @staticmethod
+    def meaning(source):
+        return {"meta": {"names": {"x": ["elbow"]}}}
+
+
+class NestedNames(Sound):
+    @staticmethod
+    def meaning(source):
+        return {"meta": {"names": {"x": {"motors": ["elbow"]}}}}
+
+
+class RoleIsNotWritten(Sound):
+    @staticmethod
+    def meaning(source):
+        return {} if (source / ".rollreg.json").exists() else {"roles": {"x": "action:delta"}}
+
+
 class SoundWriter(rr.Writer):
     def write_part(self, part):
         np.save(part.folder / "steps.npy", self.values(part))
@@ -178,7 +200,7 @@ class ReturnsFolders(SoundWriter):
 
 def open_with(kind, source):
     column = kind(source)
-    return rr.Dataset({"x": column}, [STEPS] * (len(column) // STEPS))
+    return rr.Dataset({"x": column}, [STEPS] * (len(column) // STEPS), **kind.meaning(source))
 
 
 def has_first_file(source):

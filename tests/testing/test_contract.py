@@ -30,6 +30,9 @@ FAULTS = [
     ("specs_describe_the_data", {"column": faulty.WrongDtype}, "is not float32"),
     ("specs_describe_the_data", {"column": faulty.WrongShape}, r"is not float64 \(4097,\)"),
     ("specs_describe_the_data", {"column": faulty.LosesARow}, "miss or repeat a row"),
+    ("its_meaning_fits_the_data", {"column": faulty.TooFewNames}, "a name for each"),
+    ("its_meaning_fits_the_data", {"column": faulty.NestedNames}, "flat list"),
+    ("what_it_writes_reads_back", {"column": faulty.RoleIsNotWritten}, "with the role None"),
     ("no_rows_give_empty_arrays", {"column": faulty.NeedsARow}, "with size 0"),
     ("repeated_and_unsorted_rows", {"column": faulty.SortsRows}, "Mismatched elements"),
     ("repeated_and_unsorted_rows", {"column": faulty.DropsRepeats}, "miss or repeat a row"),
@@ -72,6 +75,13 @@ def test_a_fault_fails_its_check(source, tmp_path_factory, case):
 def test_every_check_has_a_fault_that_fails_it():
     checks = {name for name in vars(FormatContract) if name.startswith("test_")}
     assert checks == {f"test_{case[0]}" for case in FAULTS}
+
+
+@pytest.mark.parametrize("expected", [{"roles": {"x": "state"}}, {"alignment": "arrival"}])
+def test_a_meaning_that_is_not_declared_fails(source, expected):
+    contract = type("Contract", (FormatContract,), {"format": format_with(), **expected})()
+    with pytest.raises(AssertionError, match=r"other roles|aligned"):
+        contract.test_its_meaning_fits_the_data(source)
 
 
 def test_a_format_that_was_registered_by_hand_is_found(source, monkeypatch):
