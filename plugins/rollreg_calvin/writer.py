@@ -26,8 +26,7 @@ class RecordWriter(rr.Writer):
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
         first = next(iter(splits.values()))
         specs, actions = first.specs, first.roles.actions
-        usual = [name for name in specs if rr.Roles.usual(name) == "action"]
-        action = next(iter(usual or actions)) if len(usual or actions) == 1 else "action"
+        action = actions[0] if len(actions) == 1 else "action"
         text = first.roles.one("instruction") or TEXT
         self._names = dict(zip((action, *TENSORS[1:], text), (*TENSORS, TEXT), strict=True))
         # CALVIN's episodes are named by their place in the annotations, which a subset keeps.

@@ -10,7 +10,9 @@ from rollreg_rlds import info, reader, writer
 def _write_sample(folder: Path) -> None:
     episodes = toy_episodes()
     successes = [{"success": bool(episode["reward"][-1] > -0.03)} for episode in episodes]
-    data = rr.from_episodes(episodes, episode_meta=successes, kinds={"depth": "image"})
+    data = rr.from_episodes(
+        episodes, episode_meta=successes, kinds={"depth": "image"}, roles={"action": "action:delta"}
+    )
     names = {name: f"observation/{name}" for name in ("image", "depth", "state")}
     data = data.rename(names | {"instruction": "language_instruction"})
     rr.convert(data, folder, "rlds", name="toy")

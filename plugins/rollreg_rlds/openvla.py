@@ -28,11 +28,8 @@ ARRIVAL = (
 def field_names(data: rr.Dataset) -> dict[str, str]:
     """Return the name that the pipeline needs for each field. A tree that suits it is kept."""
     names = {name: name for name in data.specs}
-    if not _has(names, _ACTION):
-        actions = data.roles.actions
-        usual = [name for name in actions if rr.Roles.usual(name) == "action"]
-        if len(usual or actions) == 1:
-            names[(usual or actions)[0]] = _ACTION
+    if not _has(names, _ACTION) and len(data.roles.actions) == 1:
+        names[data.roles.actions[0]] = _ACTION
     if not any(name.startswith(f"{_OBSERVATION}/") for name in data.specs):
         for name, key in _observations(data).items():
             names[name] = f"{_OBSERVATION}/{re.sub(r'[./]', '_', key)}"

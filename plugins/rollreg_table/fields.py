@@ -46,6 +46,8 @@ def _vectors(columns: Mapping[str, rr.Array]) -> tuple[dict[str, rr.Array], dict
     """
     numbers = [name for name, a in columns.items() if a.ndim == 1 and a.dtype != object]
     groups = {f: own for f, own in _numbered(numbers).items() if f not in columns}
+    for field, own in groups.items():  # Scripts number the joints, and name the gripper.
+        own += (name for name in (f"{field}_gripper", f"{field}.gripper") if name in numbers)
     taken = {name for own in groups.values() for name in own}
     named = _named([name for name in numbers if name not in taken and columns[name].dtype != bool])
     named = {f: own for f, own in named.items() if f not in columns and f not in groups}

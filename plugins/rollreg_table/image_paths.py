@@ -2,6 +2,8 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
+from unicodedata import normalize
 
 import rollreg as rr
 from rollreg_table.listing import IMAGES
@@ -30,7 +32,19 @@ def image_files(sheet: Sheet, column: str, root: rr.Source) -> list[rr.Source]:
     Raises:
         DataError: A cell is empty, or leads outside the root, or two paths come to the same file.
     """
-    paths = [posixpath.split(cell.replace("\\", "/")) for cell in sheet.columns[column]]
+    cells = sheet.columns[column].tolist()
+    accented = [row for row, cell in enumerate(cells) if not cell.isascii()][:1]
+    # An accent may be one character in the table, and two on a disk that macOS wrote.
+    for form in ("NFC", "NFD") if accented else ():
+        with suppress(rr.DataError):
+            files = _resolved([normalize(form, cell) for cell in cells], sheet, column, root)
+            if files[accented[0]].is_file():
+                return files
+    return _resolved(cells, sheet, column, root)
+
+
+def _resolved(cells: Sequence[str], sheet: Sheet, column: str, root: rr.Source) -> list[rr.Source]:
+    paths = [posixpath.split(cell.replace("\\", "/")) for cell in cells]
     names: dict[str, list[str]] = {}
     for row, (folder, name) in zip(sheet.rows, paths, strict=True):
         if not name.lower().endswith(IMAGES):

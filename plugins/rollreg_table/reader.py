@@ -2,6 +2,7 @@
 
 import fnmatch
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -32,6 +33,7 @@ def open_table(
     episode_column: str | None = None,
     join: bool | None = None,
     ignore: str | Sequence[str] | None = None,
+    header: str | Sequence[str] | None = None,
     fps: float | None = None,
 ) -> rr.Dataset:
     """Open tables with a row for each step. They are read now, and their images when needed.
@@ -43,11 +45,11 @@ def open_table(
         episode_column: The column that tells a table's episodes apart, if its name is unusual.
         join: Whether tables with the same columns, folder and number are parts of one episode.
         ignore: Columns to leave out, such as one with a cell that cannot be read.
+        header: The names of the columns, for CSV files that have no header.
         fps: The steps a second, for tables without a column of times in a known unit.
     """
     listing = list_files(source, split)
-    ignored = ignore.split(",") if isinstance(ignore, str) else list(ignore or ())
-    every_sheet = _read_sheets(listing, tables, ignored)
+    every_sheet = _read_sheets(listing, tables, _names(ignore), _names(header))
     if not every_sheet:
         raise rr.DataError(
             f"no table matches {tables!r}" if tables else f"expected {LAYOUT}", source
@@ -86,16 +88,23 @@ def open_table(
         roles=_clock_roles(arrays, times),
         unread=unread,
         unread_episodes=lost,
-    )
+    ).cut_episodes()
 
 
-def _read_sheets(listing: Listing, pattern: str | None, ignore: Sequence[str]) -> list[Sheet]:
+def _names(option: str | Sequence[str] | None) -> list[str]:
+    names = option.split(",") if isinstance(option, str) else option or ()
+    return [str(name).strip() for name in names]
+
+
+def _read_sheets(
+    listing: Listing, pattern: str | None, ignore: Sequence[str], header: Sequence[str]
+) -> list[Sheet]:
     root, sheets = listing.root, []
     files = [f for f in listing.tables if fnmatch.fnmatchcase(f.relative_to(root), pattern or "*")]
     shown = None if len(files) > _TABLES_WORTH_A_PROGRESS_BAR else False
     with progress_bar("Reading tables", len(files), shown) as advance:
         for file in files:
-            sheets.append(read_sheet(file, root, ignore))
+            sheets.append(read_sheet(file, root, ignore, header))
             advance(1)
     for path in (path for path, n in Counter(sheet.path for sheet in sheets).items() if n > 1):
         raise rr.UsageError(
@@ -138,7 +147,10 @@ def _gathered(name: str, episodes: Sequence[Episode]) -> rr.Array:
     arrays = [episode.sheet.columns[name][episode.rows] for episode in episodes]
     if rr.Roles.usual(name) == "instruction" and arrays[0].dtype == object and arrays[0].ndim == 1:
         arrays = [a[np.maximum.accumulate(np.arange(len(a)) * (a != ""))] for a in arrays]
-    return np.concatenate(arrays)
+    values = np.concatenate(arrays)
+    if values.dtype == object:  # macOS spells an accent as two characters.
+        values.flat = [unicodedata.normalize("NFC", text) for text in values.flat]
+    return values
 
 
 def _rate(

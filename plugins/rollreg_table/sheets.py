@@ -15,7 +15,10 @@ from rollreg_table.listing import JSON_LINES, has_suffix
 
 MAX_BYTES, MAX_CELLS = 256 << 20, 50_000_000
 _PANDAS_INDEX = "unnamed:_0"
-_PYTHON_LIST = re.compile(r"(?:array\(|tensor\()?[\[(][-+\d.eE,\s\[\]nainf]*[\])]\)?")
+_ODD_NUMBER = re.compile(r"(?![+-]?[0-9.]+$)\W*\d[\W\d]*")
+_PYTHON_LIST = re.compile(
+    r"(?!\([\d.]+\)$)(?:array\(|tensor\()?[\[(][-+\d.eE,\s\[\]nainf]*[\])]\)?"
+)
 
 
 @dataclass
@@ -43,15 +46,22 @@ class Sheet:
     error: rr.DataError | None = None
 
 
-def read_sheet(file: rr.Source, root: rr.Source, ignore: Collection[str]) -> Sheet:
+def read_sheet(
+    file: rr.Source, root: rr.Source, ignore: Collection[str], header: Sequence[str]
+) -> Sheet:
     """Read a table without the columns in `ignore`. Its faults go into `Sheet.error`."""
     sheet = Sheet(file, file.relative_to(root).removesuffix(file.suffix))
     try:
         if file.size > MAX_BYTES:
             raise rr.DataError(f"is over {MAX_BYTES >> 20} MiB, the limit for a table", file)
-        (_read_json_lines if has_suffix(file, JSON_LINES) else _read_csv)(sheet, ignore)
+        if has_suffix(file, JSON_LINES):
+            _read_json_lines(sheet, ignore)
+        else:
+            _read_csv(sheet, ignore, header)
         if not sheet.rows or not sheet.columns:
             raise rr.DataError("expected a row for each step, found none", file)
+        for name in [name for name, array in sheet.columns.items() if array.dtype == object]:
+            sheet.columns[name] = _unquoted(sheet, name)
     except rr.DataError as error:
         if not is_data_fault(error):
             raise
@@ -59,8 +69,28 @@ def read_sheet(file: rr.Source, root: rr.Source, ignore: Collection[str]) -> She
     return sheet
 
 
-def _read_csv(sheet: Sheet, ignore: Collection[str]) -> None:
-    table = Table(sheet.file)
+def _unquoted(sheet: Sheet, name: str) -> rr.Array:
+    """Return a column of text as numbers, if its name and its cells both say that it is that."""
+    texts, role = sheet.columns[name], rr.Roles.usual(name.rstrip("0123456789_"))
+    if role in ("action", "state", "reward", "time"):
+        with suppress(ValueError):
+            return texts.astype(np.float64)
+    if role in ("action", "state", "reward"):
+        for row, cell in zip(sheet.rows, texts.reshape(len(texts), -1)[:, 0], strict=True):
+            if _ODD_NUMBER.fullmatch(cell):
+                problem = f"row {row}: {cell[:80]!r} in the column {name!r} is no plain number"
+                raise rr.DataError(f"{problem}. Correct it, or pass ignore={name!r}", sheet.file)
+    return texts
+
+
+def _read_csv(sheet: Sheet, ignore: Collection[str], header: Sequence[str]) -> None:
+    try:
+        table = Table(sheet.file, header=header)
+    except rr.DataError as error:
+        if not (problem := error.faults[0].message).startswith("expected a header"):
+            raise
+        advice = 'If it has none, name them with header="a,b,c"'
+        raise rr.DataError(f"{problem}. {advice}", sheet.file) from error
     if table.short_rows and table.short_rows == table.rows[-1:]:
         sheet.cut_row = table.rows.pop()
         table.columns = {name: cells[:-1] for name, cells in table.columns.items()}

@@ -41,12 +41,15 @@ def flag(cell: str, *, loose: bool = False) -> bool | None:
 
 
 def are_mostly_flags(cells: Sequence[str]) -> bool:
-    """Return whether at least half of the cells are flags, and not only as digits."""
+    """Return whether a column is meant as flags. One of numbers alone is not, even 0 and 1."""
     words = {cell.lower() for cell in cells}
     if words in ({"y", "n"}, {"t", "f"}):
         return True
     count = sum(flag(cell) is not None for cell in cells)
-    return not words.isdisjoint(_FLAG_WORDS) and 2 * count >= len(cells)
+    if not words.isdisjoint(_FLAG_WORDS):
+        return 2 * count >= len(cells)
+    others = words - _DIGIT_FLAGS.keys()
+    return 2 * count > len(cells) and bool(others) and not any(map(is_number, others))
 
 
 def number(cell: str, mark: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from statistics import median_high
@@ -79,12 +79,22 @@ def find_header(content: str, required: Collection[str], source: Source) -> Head
         if required and header:
             return header
         # A decimal comma also separates numbers, so a comma loses a tie.
-        headers.setdefault((numbers, numbers > 0 and delimiter != ",", width), header)
+        headers.setdefault((numbers, numbers > 0 and width > 1 and delimiter != ",", width), header)
     # The right delimiter is the one that separates the most numbers, or else the most cells.
     if header := headers[max(headers)]:
         return header
     wanted = f"the columns {', '.join(required)}" if required else "the names of the columns"
     raise DataError(f"expected a header row with {wanted}", source)
+
+
+def supplied_header(content: str, names: Sequence[str], source: Source) -> Header:
+    """Return the header for a table that has none, with the delimiter that fits these names."""
+    for delimiter in _DELIMITERS:
+        with suppress(DataError):
+            rows = (cells for _, cells in split_rows(content, delimiter, source) if any(cells))
+            if len(next(rows, ())) == len(names):
+                return Header(delimiter, 0, column_names(list(names)))
+    raise DataError(f"expected {len(names)} cells in the first row, one for each name", source)
 
 
 def _rows_like_a_header(rows: list[Row], width: int, numbers: int) -> Iterator[Row]:

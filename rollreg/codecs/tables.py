@@ -14,7 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollreg.codecs import cells as spelling
-from rollreg.codecs.csv_rows import column_names, find_header, read_text, split_rows
+from rollreg.codecs.csv_rows import (
+    column_names,
+    find_header,
+    read_text,
+    split_rows,
+    supplied_header,
+)
 from rollreg.errors import DataError, FaultList
 from rollreg.roles.guessing import usual_role
 from rollreg.roles.vocabulary import ENDS
@@ -49,6 +55,7 @@ class Table:
         source: The file.
         required: The header is the first row with these names. Without any, it is the first that
             is as wide as the data and has fewer numbers.
+        header: The names of the columns, for a file that has no header.
 
     Attributes:
         columns: The stripped cells of each column that has a name. Names are in lower case, with
@@ -69,17 +76,23 @@ class Table:
         ([0.5, 1200.5], [False, True])
     """
 
-    def __init__(self, source: Source, required: Collection[str] = ()) -> None:
+    def __init__(
+        self, source: Source, required: Collection[str] = (), *, header: Sequence[str] = ()
+    ) -> None:
         content = read_text(source)
-        self._source, header = source, find_header(content, required, source)
-        self._delimiter, names = header.delimiter, header.names
+        found = (
+            supplied_header(content, header, source)
+            if any(header)
+            else find_header(content, required, source)
+        )
+        self._source, (self._delimiter, header_row, names) = source, found
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-            raise DataError(f"row {header.row} names the column {repeated[0]!r} twice", source)
+            raise DataError(f"row {header_row} names the column {repeated[0]!r} twice", source)
         self.rows: list[int] = []
         self.short_rows: list[int] = []
         rows, faults = list[list[str]](), FaultList()
         last = max(i for i, name in enumerate(names) if name)
-        for number, cells in islice(split_rows(content, self._delimiter, source), header.row, None):
+        for number, cells in islice(split_rows(content, self._delimiter, source), header_row, None):
             if any(cells[len(names) :]):
                 problem = f"row {number} has more cells than the header has names"
                 faults += DataError(problem, source).faults

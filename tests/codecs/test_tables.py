@@ -93,6 +93,7 @@ def test_a_column_gets_the_type_of_all_its_cells(read, delimiter, cells, expecte
         ('id,x\n1,"open\n2,b\n', "row 2 opens a quote"),
         ("id,x\n1," + "long" * 50_000, "row 2 is not valid CSV"),
         ("id,x\n1,True\n2,maybe\n3,no", "row 3: 'maybe' in the column 'x' is neither true"),
+        ("id,x\n1,0\n2,1\n3,?", "row 4: '.' in the column 'x' is neither true"),
         ("id,x,success\n1,,0\n2,,partly\n3,,?", "row 3: 'partly' in the column 'success'"),
         (b"id,x\n1,\x81", "expected text in UTF-8"),
     ],

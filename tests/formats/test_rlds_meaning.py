@@ -63,3 +63,29 @@ def test_openvla_goes_by_roles_and_refuses_what_it_would_misread(tmp_path):
     )
     with pytest.raises(rr.UsageError, match=r"task, prompt .* task=NAME"):
         copy_of(both, tmp_path / "c", profile="openvla")
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda data: data.keep_steps(lambda episode: np.isin(STEPS, [1, 2, 3])),
+        lambda data: data.split(0.5, by="step")[0],
+        lambda data: data.split(0.5, by="step")[1],
+        lambda data: data.cut_episodes(lambda episode: STEPS == 1),
+        lambda data: data.resample(5),
+    ],
+)
+def test_the_flags_mark_the_borders_that_a_view_leaves(tmp_path, view):
+    source = copy_of(rr.from_episodes([FIELDS], roles=ROLES, meta={"fps": 15}), tmp_path / "a")
+    for episode in copy_of(view(source), tmp_path / "b", verify=True).episodes:
+        inner = [False] * (len(episode) - 1)
+        assert episode["is_first"].tolist() == [True, *inner]
+        assert episode["is_last"].tolist() == [*inner, True]
+
+
+def test_a_new_instruction_replaces_its_copy(tmp_path):
+    data = rr.from_episodes([FIELDS | {"task": np.array(["old"] * 5, object)}])
+    relabelled = copy_of(data, tmp_path / "a").derive(
+        {"task": lambda episode: ["new"] * len(episode)}
+    )
+    assert copy_of(relabelled, tmp_path / "b")[0]["language_instruction"] == "new"

@@ -56,6 +56,7 @@ def test_a_column_of_episodes(tmp_path, suffix, interleaved):
         ("time,state\n0.0,1\n0.1,1\n0.21,1\n0.2,1\n0.4,1", {}, [5]),
         ("ep,state\n0,1\n0,1\n0,1\n1,1\n1,1\n0,1\n0,1", {}, [3, 2, 2]),
         ("take,state\na,1\na,1\nb,1", {"episode_column": "take"}, [2, 1]),
+        ("state,done\n1,\n1,1\n1,\n1,\n1,1", {}, [2, 3]),
     ],
 )
 def test_an_episode_ends_where_a_log_starts_again(opened, content, options, lengths):
@@ -180,6 +181,7 @@ def test_a_last_row_that_was_cut_short_is_unread(tmp_path, suffix):
     [
         ("1.csv", "state,action\n1,2\n1\n1,2", "row 3 has fewer cells"),
         ("1.csv", "state,action\n1,2\n1,2\n1,two", "row 4: 'two' .* ignore='action'"),
+        ("1.csv", "state,action\n1,(2)\n1,3-", r"row 2: '\(2\)' .* no plain number"),
         ("1.csv", "state,action\n", "found none"),
         ("1.csv", "", "expected a header"),
         ("1.csv", "state\n1", "no such column"),
@@ -188,7 +190,7 @@ def test_a_last_row_that_was_cut_short_is_unread(tmp_path, suffix):
         ("1.jsonl", '{"state": 1, "action": [1]}\n{"action": [1, 2]}', "row 2 differs"),
         ("1.jsonl", "[" * 100_000, "row 1 is not a JSON object"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_table_is_one_bad_episode(tmp_path, name, content, cause):
     for good in ("0.csv", "2.csv"):
@@ -233,3 +235,18 @@ def test_any_bytes_give_episodes_or_a_data_error(tmp_path, case):
     except rr.DataError:
         return
     assert all(len(set(map(len, episode.values()))) == 1 for episode in found)
+
+
+def test_a_table_without_a_header_takes_the_names_that_it_is_given(opened):
+    content = "1;0,5;1\n2;1,5;0"
+    with pytest.raises(rr.DataError, match="name them with header="):
+        opened(content)
+    data = opened(content, header="action_0, action_1, action_gripper")
+    assert values(data) == {"action": [[1, 0.5, 1], [2, 1.5, 0]]}
+    with pytest.raises(rr.DataError, match="expected 4 cells"):
+        opened(content, header="a,b,c,d")
+
+
+def test_quoted_numbers_are_numbers_and_an_accent_has_one_spelling(opened):
+    data = opened('{"state": ["1.5"], "action": "left", "task": "cafe\\u0301"}', "log.jsonl")
+    assert values(data) == {"state": [[1.5]], "action": ["left"], "task": ["caf\u00e9"]}

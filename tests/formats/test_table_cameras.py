@@ -28,6 +28,7 @@ def write_images(root, cell, file, table="ep{e}/log.csv"):
         ("../frames/{e}_{t}.png", "frames/{e}_{t}.png"),
         ("/home/lab/data/ep{e}/rgb/{t}.png", "ep{e}/rgb/{t}.png"),
         ("C:\\runs\\IMG\\{t}.png", "ep{e}/IMG/{t}.png"),
+        ("caf\u00e9/{t}.png", "ep{e}/cafe\u0301/{t}.png"),
         ("{t}.png", "ep{e}/frames/{t}.png"),
         (None, "ep{e}/image/frame_{t}.png"),
         (None, "image/{e}/{t}.png"),
