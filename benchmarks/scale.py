@@ -3,7 +3,8 @@
     python -m benchmarks.scale [--folder WITH_20_GB_FREE] [--only WORD]
 
 Each job runs in a new process, after a first run has loaded its kernels, on an input and on ten
-times that input. This exits 1 if memory or time grows by more than it should.
+times that input. This exits 1 if memory or time grows by more than it should. In the cases of
+`benchmarks.cliffs`, a sample may cost at most twice what it does at a tenth of the size.
 
 A machine can take a short burst of writing much faster than a long stream: a disk has a cache, and
 a virtual machine's host has to supply each page that the page cache uses for the first time. So as
@@ -32,9 +33,10 @@ import rollreg_calvin
 import rollreg_pong
 import rollreg_pooling
 from benchmarks import inputs
+from benchmarks.cliffs import CLIFFS
 from benchmarks.memory import peak_during, private_bytes
 
-MOST_MEMORY, MOST_TIME = 1.25, 12
+MOST_MEMORY, MOST_TIME, MOST_COST_A_SAMPLE = 1.25, 12, 2
 WRITTEN_AT_ONCE = 1 << 20
 REAL_ZIP_SPANS = 47_500  # 1.9 million frames.
 FIRST_BATCH = """
@@ -151,6 +153,32 @@ def growth(folder, names):
     return holds
 
 
+def _with_cache(cache, run, given):
+    os.environ["ROLLREG_CACHE"] = str(cache)
+    return run(given)
+
+
+def cliffs(folder, names):
+    """Print what a sample costs at a tenth of each size and whole, and return whether all hold."""
+    holds = True
+    for name in names:
+        run, write, size = CLIFFS[name]
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            given = [write(Path(own, str(n)), n) for n in (size // 10, size)]
+            (tenth, _), (whole, note) = (
+                in_new_process(_with_cache, Path(own, "cache"), run, each) for each in given
+            )
+        within_bounds = whole <= MOST_COST_A_SAMPLE * tenth
+        holds &= within_bounds
+        print(
+            f"{name}: {'ok' if within_bounds else 'GROWS TOO FAST'}\n"
+            f"  {whole * 1e6:,.2f} microseconds a sample, {whole / tenth:.2f} times a tenth's"
+            f"{'; ' if note else ''}{note}",
+            flush=True,
+        )
+    return holds
+
+
 def largest_zip(folder):
     archive, cache = calvin_zip(folder / "zip", REAL_ZIP_SPANS, shrink=21), str(folder / "index")
     for which in ("first", "later"):
@@ -176,11 +204,11 @@ if __name__ == "__main__":
     parser.add_argument("--folder", help="where to write the inputs")
     parser.add_argument("--only", default="", help="run just the jobs with this in their name")
     arguments = parser.parse_args()
-    chosen = [name for name in JOBS if arguments.only in name]
-    if not chosen:
-        parser.error(f"no job has {arguments.only!r} in its name: {'; '.join(JOBS)}")
+    jobs, cases = ([name for name in each if arguments.only in name] for each in (JOBS, CLIFFS))
+    if not jobs and not cases:
+        parser.error(f"no job has {arguments.only!r} in its name: {'; '.join(JOBS | CLIFFS)}")
     with tempfile.TemporaryDirectory(dir=arguments.folder) as temporary:
-        all_hold = growth(Path(temporary), chosen)
+        all_hold = growth(Path(temporary), jobs) & cliffs(Path(temporary), cases)
         if not arguments.only:
             start_up(Path(temporary))
             largest_zip(Path(temporary))

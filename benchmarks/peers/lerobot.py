@@ -1,12 +1,12 @@
-"""Shuffled training batches of the Unitree G1 recording, beside LeRobot 0.6.1.
+"""Shuffled training batches of the Unitree G1 recording, beside LeRobot 0.7.1.
 
     tests/environments.sh lerobot-v3
     python -m benchmarks.peers.lerobot PATH_TO_G1
 
-The recording is in layout v2.1, which LeRobot 0.6.1 refuses, so both read one copy in v3.0. The
+The recording is in layout v2.1, which LeRobot 0.7.1 refuses, so both read one copy in v3.0. The
 copy with a camera has the episodes whose videos are there, and their AV1 packets as they are. Both
 give uint8 frames, and the time starts after the first batches. LeRobot's side is this module
-again, run in LeRobot's environment.
+again, run in LeRobot's environment. The decoded cache is off: `epochs` has the comparison with it.
 """
 
 import argparse
@@ -16,7 +16,6 @@ import os
 import subprocess
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -63,9 +62,7 @@ def compare(folder, seconds):
     settings = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": f"{folder}.hf"}
     output = subprocess.check_output(command, cwd=ROOT, env=os.environ | settings, text=True)
     data = rr.open(folder).windows({"action": range(WINDOW)}, pad="edge")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*far faster packed")
-        rate = samples_per_second(data.batches(BATCH, shuffle=True), seconds)
+    rate = samples_per_second(data.batches(BATCH, shuffle=True, cache=False), seconds)
     own = data.take(PROBES)
     for name, values in np.load(f"{folder}.npz").items():
         expected = np.moveaxis(values, 1, -1) if name == CAMERA else values

@@ -1,7 +1,8 @@
 """Racing a loader of rollreg's against another tool, which runs in an environment of its own.
 
 A workload is a module that both sides run. In the tool's environment it only calls `serve`. Each
-way of tuning the tool is tried, and the fastest then takes turns with rollreg.
+way of tuning the tool is tried, and the fastest then takes turns with rollreg. These compare
+decoding, so the decoded cache is off: `epochs` has the comparison with it.
 """
 
 import argparse
@@ -14,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -111,8 +111,7 @@ def race(environment, samples, size, arguments, *, rows_of, atol=0):
     python = ROOT / environment / "bin/python"
     if not python.exists():
         raise SystemExit(f"{python} is missing: see benchmarks/peers/environments.sh")
-    warnings.filterwarnings("ignore", ".*far faster packed")
-    loader, rounds = samples.batches(size, shuffle=True, drop_last=True), []
+    loader, rounds = samples.batches(size, shuffle=True, drop_last=True, cache=False), []
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder, "batch.npz")
         module = sys.modules["__main__"].__spec__.name

@@ -1,6 +1,9 @@
-"""Reading a Bridge RLDS dataset with every image decoded, beside tuned TFDS.
+"""Reading an RLDS dataset with every image decoded, beside tuned TFDS.
 
-    python -m benchmarks.peers.rlds PATH_TO_BRIDGE
+    python -m benchmarks.peers.rlds [PATH]
+
+The default input has two cameras of 256x256 JPEGs, which all differ. rollreg decodes a run of
+identical images once, so a dataset with a blank camera, such as Bridge, flatters it.
 
 Throughput is the median of rounds in which the readers take turns. TFDS is tuned in two ways, and
 the faster counts. A cold process imports its library, opens the dataset and reads one epoch; for
@@ -15,10 +18,30 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
+from benchmarks.peers import race
+from benchmarks.peers.scenes import camera_frames
+
 SPLIT = "train"
+EPISODES, LENGTH, SIDE = 25, 40, 256
+
+
+def write_input(folder):
+    import numpy as np
+
+    import rollreg as rr
+
+    def episode(number):
+        frames = (np.stack([*camera_frames([number, n], LENGTH, SIDE, SIDE)]) for n in range(2))
+        cameras = {f"observation/image_{n}": steps for n, steps in enumerate(frames)}
+        return cameras | {"action": np.zeros((LENGTH, 7), "f4")}
+
+    rr.convert(
+        rr.from_episodes(map(episode, range(EPISODES))), folder / "scenes", "rlds", images="jpeg"
+    )
 
 
 def rollreg_reader(folder, size):
@@ -109,12 +132,15 @@ def cold(folder, size, name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("path", type=Path, help="the dataset's folder, or one above it")
+    parser.add_argument("path", type=Path, nargs="?", help="the dataset's folder, or one above it")
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--epochs", type=int, default=10, help="in each round")
     parser.add_argument("--once", choices=READERS, help="only read one epoch, with this reader")
     arguments = parser.parse_args()
+    if arguments.path is None:  # In a child, so that this process's peak memory stays small.
+        with ProcessPoolExecutor(1) as child:
+            arguments.path = child.submit(race.kept_input, "rlds", write_input).result()
     folder, size = max(arguments.path.rglob("features.json")).parent, arguments.batch
     if arguments.once:
         READERS[arguments.once](folder, size)(1)
