@@ -35,6 +35,9 @@ from rollreg.formats.format import Format, NamedDataset, NamedTransform
 from rollreg.formats.hooks import hookimpl
 from rollreg.formats.registry import Registry
 from rollreg.formats.sidecar import Sidecar
+from rollreg.formats.trees.building import from_trees
+from rollreg.formats.trees.tree import Tree
+from rollreg.formats.whole_transitions import whole_transitions
 from rollreg.formats.writer import Part, Plan, Splits, Writer
 from rollreg.inspection.statistics.episodes import episode_stats
 from rollreg.inspection.statistics.stats import Stats, stats
@@ -88,6 +91,7 @@ __all__ = [
     "Splits",
     "Stats",
     "Transform",
+    "Tree",
     "UsageError",
     "Writer",
     "check",
@@ -99,6 +103,7 @@ __all__ = [
     "episode_stats",
     "formats",
     "from_episodes",
+    "from_trees",
     "hookimpl",
     "kernels",
     "locate",
@@ -114,4 +119,5 @@ __all__ = [
     "transform",
     "transforms",
     "transitions",
+    "whole_transitions",
 ]

@@ -6,20 +6,21 @@ from pathlib import Path
 
 import rollreg as rr
 from rollreg.support import toy_episodes
-from rollreg_arrays import flat_npz, npz_reader, npz_writer, packed_reader, packed_writer
+from rollreg_arrays import flat_npz, npz_reader, npz_writer, packed_reader, packed_writer, pickled
 
 
 def _write_sample(format: str, folder: Path) -> None:
-    rr.convert(rr.from_episodes(toy_episodes(), kinds={"depth": "image"}), folder, format)
+    data = rr.from_episodes(toy_episodes(), kinds={"depth": "image"})
+    rr.convert(data.with_roles({"action": "action:delta"}), folder, format)
 
 
 @rr.hookimpl
 def rollreg_formats() -> list[rr.Format]:
-    """Return the formats `npz`, `flat-npz` and `packed`."""
+    """Return the formats `npz`, `flat-npz`, `pickle` and `packed`."""
     return [
         rr.Format(
             name="npz",
-            summary="An npz file for each episode, or one with an array for each",
+            summary="Arrays that numpy saved: an npz file for each episode, or one for all",
             api=1,
             layout="an .npz file, a folder of them, or folders with one each",
             generic=True,
@@ -39,6 +40,17 @@ def rollreg_formats() -> list[rr.Format]:
             splits=flat_npz.list_splits,
             open=flat_npz.open_flat_npz,
             sample=flat_npz.write_sample,
+        ),
+        rr.Format(
+            name="pickle",
+            summary="Pickled lists of episodes or steps, read without running their code",
+            api=1,
+            layout="a .pkl file, an .npy file of objects, or a folder of either",
+            priority=-2,
+            sniff=pickled.is_pickle,
+            splits=pickled.list_splits,
+            open=pickled.open_pickle,
+            sample=pickled.write_sample,
         ),
         rr.Format(
             name="packed",

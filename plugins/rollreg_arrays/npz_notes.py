@@ -1,7 +1,7 @@
 """The sidecar of a single npz file, which has no member but its arrays.
 
-Each episode's metadata is a note in its member's zip comment, where numpy does not look. A note
-is JSON followed by its CRC. The first also has the dataset's metadata and the field's kind.
+Each episode's entry is a note in its member's zip comment, where numpy does not look. A note is
+JSON followed by its CRC. The first also has the rest of the sidecar.
 """
 
 import json
@@ -14,7 +14,7 @@ from rollreg.codecs import NpzMember, interpreting, require_version
 
 SINGLE_FIELD = "features"
 MAX_NOTE_SIZE = 0xFFFF
-_VERSION = 1
+_VERSION = 2
 _START, _CRC_MARK = b'{"rollreg":', b" rollreg-crc32="
 
 
@@ -25,12 +25,12 @@ def write_notes(data: rr.Dataset, *, all_as_first: bool = False) -> Iterator[byt
         data: The episodes, all readable.
         all_as_first: Whether every note also describes the dataset, as only the first does.
     """
-    description = rr.Sidecar.describe(data)
-    (field,) = description["fields"].values()
-    whole = {"dataset_meta": description["meta"], "kind": [field["kind"], field["channels_first"]]}
-    for position, episode in enumerate(description["episodes"]):
-        note = {"rollreg": _VERSION, "meta": episode["meta"]}
-        text = json.dumps(note | whole if all_as_first or not position else note).encode()
+    whole = rr.Sidecar.describe(data, dict.fromkeys(data.specs, SINGLE_FIELD))
+    for position, episode in enumerate(whole.pop("episodes")):
+        note = {"rollreg": _VERSION, "meta": episode["meta"], "stored_at": episode["stored_at"]}
+        text = json.dumps(
+            note | {"whole": whole} if all_as_first or not position else note
+        ).encode()
         yield b"%s%s%08x" % (text, _CRC_MARK, crc32(text))
 
 
@@ -40,27 +40,32 @@ def has_notes(members: Mapping[str, NpzMember]) -> bool:
 
 
 def read_notes(members: Mapping[str, NpzMember], file: rr.Source) -> rr.Sidecar:
-    """Return the ids, metadata and kind that an archive's notes hold. Other tools' hold none.
-
-    Only the arrays know their lengths and shapes, so the result has placeholders for those.
+    """Return the sidecar that an archive's notes hold.
 
     Raises:
         DataError: A note is damaged, or comes from a later version.
     """
     with interpreting(file):
         notes = [_parse(member.comment, file) for member in members.values()]
-        episodes = [
-            {"id": name, "length": 0, "stored_at": 0, "meta": note.get("meta", {})}
-            for name, note in zip(members, notes, strict=True)
-        ]
-        first = notes[0]
-        fields = {SINGLE_FIELD: [(), "float64", *first["kind"]]} if "kind" in first else {}
-    meta = first.get("dataset_meta", {})
-    return rr.Sidecar({"meta": meta, "fields": fields, "episodes": episodes}, file)
+        episodes, free = [], 0
+        for (name, member), note in zip(members.items(), notes, strict=True):
+            length, stored_at = member.header.shape[0], note.get("stored_at", free)
+            free = max(free, stored_at + length)
+            episodes.append(
+                {"id": name, "length": length, "stored_at": stored_at, "meta": note.get("meta", {})}
+            )
+        whole = notes[0].get("whole") or _whole_of_version_1(notes[0])
+        return rr.Sidecar(whole | {"episodes": episodes}, file)
+
+
+def _whole_of_version_1(note: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what is known of the whole from a first note that has only the field's kind."""
+    fields = {SINGLE_FIELD: [(), "float64", *note["kind"]]} if "kind" in note else {}
+    return {"meta": note.get("dataset_meta", {}), "fields": fields}
 
 
 def _is_note(comment: bytes) -> bool:
-    # Either end is enough, so that one damaged byte cannot make a note pass for a stranger's.
+    # Either end is enough, so that a note with one damaged byte is still known for ours.
     return comment.startswith(_START) or _CRC_MARK in comment
 
 
@@ -71,5 +76,6 @@ def _parse(comment: bytes, file: rr.Source) -> dict[str, Any]:
     if checksum != b"%08x" % crc32(text):
         raise rr.DataError("corrupt: an episode's metadata fails its CRC", file)
     note = dict(json.loads(text))
-    require_version(note["rollreg"], _VERSION, file)
+    if note["rollreg"] != 1:
+        require_version(note["rollreg"], _VERSION, file)
     return note

@@ -1,22 +1,25 @@
 """Reading the `npz` format."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 import rollreg as rr
 from rollreg.codecs import NpzMember, interpreting, list_npz
 from rollreg.columns import NpzEpisodes
+from rollreg.support import SPLIT_NAMES, ordered_map
 from rollreg_arrays.manifest import has_only_splits, splits_with
-from rollreg_arrays.npz_episodes import Members, irregular_arrays, open_episode_files, scan_files
+from rollreg_arrays.member_column import for_many_episodes
 from rollreg_arrays.npz_notes import SINGLE_FIELD, has_notes, read_notes
+from rollreg_arrays.npz_trees import NpzLister
 
 MANIFEST = "rollreg-npz.json"
 VERSION = 1
 
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "eval", "test"}
 _ENTRIES_SNIFFED = 20
-_BELIEVED_STEPS = 100_000  # Listing so many rows costs little, even if the file lacks them.
+_UNCHECKED_STEPS = 100_000  # Listing so many rows costs little, even if the file lacks them.
+
+_Members = Mapping[str, NpzMember] | rr.DataError
 
 
 def list_splits(source: rr.Source) -> list[str]:
@@ -41,7 +44,7 @@ def _has_archives(folder: rr.Source) -> bool:
 
 def _is_episode_folder(folder: rr.Source) -> bool:
     """Say whether a folder has exactly one npz file, and is neither a split nor our output."""
-    if folder.name.lower() in _SPLIT_NAMES:  # It is not listed, since it may be huge and remote.
+    if folder.name.lower() in SPLIT_NAMES:  # It is not listed, since it may be huge and remote.
         return False
     names = [entry.name for entry in islice(folder.iterdir(), _ENTRIES_SNIFFED)]
     archives = sum(name.endswith(".npz") for name in names)
@@ -54,39 +57,47 @@ def open_npz(
     split: str | None = None,
     void_dtype: str | None = None,
     layout: str | None = None,
+    steps_of: str | None = None,
+    episodes_by: str | None = None,
+    max_episode_steps: int | None = None,
+    fps: float | None = None,
 ) -> rr.Dataset:
-    """Open a folder with a file for each episode, or a single file.
+    """Open npz files that each have an episode, numbered arrays, or episodes end to end.
 
     Args:
         source: The folder or file. In a folder, each file may lie in a folder of its own.
         split: Which split, if there is a folder for each.
         void_dtype: "bfloat16", if that is what arrays of dtype `|V2` hold.
-        layout: What a single file holds. With "episode", its arrays are the fields of one
-            episode. With "episodes", each array is an episode of the one field `features`. By
-            default it is one episode if rollreg did not write it, and its arrays have one length
-            (or one row more) and differ in their number of dimensions.
+        layout: "episode" if each file is one, or "episodes" if it has several. A lone file may
+            have an episode in each array, which then is the field `features`.
+        steps_of: The array that has a row for each step, if that is not the actions.
+        episodes_by: The array that marks the episodes, if its name does not show that.
+        max_episode_steps: The time limit, at which episodes end if no flag marks time-outs.
+        fps: The rate of the recording, for files without the value `fps`.
 
     Raises:
-        DataError: There is no npz file, or none that can be read.
-        UsageError: `layout` is unknown, or is "episodes" for a folder.
+        DataError: There is no npz file, none can be read, or one can be read in two ways.
     """
-    if layout not in (None, "episode", "episodes"):
-        raise rr.UsageError(f"layout is 'episode' or 'episodes', not {layout!r}")
+    folder = source / (split or "")
     if source.is_file():
         with source.reader() as file:
             members = list_npz(file)
-        if layout == "episode" or (layout is None and _is_one_episode(members)):
-            return open_episode_files([source], [source.stem], void_dtype)
-        return _open_array_episodes(source, members, void_dtype)
-    if layout == "episodes":
-        raise rr.UsageError(f"layout='episodes' is for a single file, and {source} is a folder")
-    folder = source / (split or "")
-    if (folder / MANIFEST).exists():
+        if has_notes(members) and layout != "episode":
+            return _open_written_file(source, members)
+        ids = {source: source.stem}
+    elif (folder / MANIFEST).exists():
         return _open_written(folder)
-    ids = _episode_files(folder)
-    if not ids:
+    elif not (ids := _episode_files(folder)):
         raise rr.DataError("expected .npz files", folder)
-    return open_episode_files(list(ids), list(ids.values()), void_dtype)
+    return rr.from_trees(
+        NpzLister(void_dtype).trees(ids),
+        layout=layout,
+        steps_of=steps_of,
+        episodes_by=episodes_by,
+        max_episode_steps=max_episode_steps,
+        fps=fps,
+        for_many=for_many_episodes,
+    )
 
 
 def _episode_files(folder: rr.Source) -> dict[rr.Source, str]:
@@ -99,13 +110,15 @@ def _episode_files(folder: rr.Source) -> dict[rr.Source, str]:
     return {file: file.parent.name for file in files}
 
 
-def _is_one_episode(members: Mapping[str, NpzMember]) -> bool:
-    """Say whether a lone file's arrays are the fields of an episode, rather than episodes."""
-    arrays = {name: member for name, member in members.items() if member.header.shape}
-    if has_notes(members) or (irregular := irregular_arrays(arrays)) is None:
-        return False
-    ranks = {len(m.header.shape) for name, m in arrays.items() if name not in irregular.single}
-    return len(ranks) > 1
+def _list_files(files: Sequence[rr.Source]) -> list[_Members]:
+    """Return each file's arrays that have rows, or the error that keeps them from being listed."""
+
+    def listed(file: rr.Source) -> _Members:
+        with (faults := rr.FaultList()).catch(), file.reader() as archive:
+            return {name: m for name, m in list_npz(archive).items() if m.header.shape}
+        return rr.DataError.of(*faults)
+
+    return list(ordered_map(listed, files, None if files and files[0].is_remote else 0))
 
 
 def _open_written(folder: rr.Source) -> rr.Dataset:
@@ -113,8 +126,8 @@ def _open_written(folder: rr.Source) -> rr.Dataset:
     manifest = rr.Sidecar.load(folder / MANIFEST, "npz", [VERSION])
     with interpreting(folder / MANIFEST):
         files = [folder / entry["file"] for entry in manifest.description["episodes"]]
-    scanned = scan_files(files)[0]
-    lengths = list(map(_believable_length, manifest.lengths, files, scanned))
+    scanned = _list_files(files)
+    lengths = list(map(_checked_length, manifest.lengths, files, scanned))
     group = NpzEpisodes(
         files,
         scanned,
@@ -126,9 +139,9 @@ def _open_written(folder: rr.Source) -> rr.Dataset:
     return manifest.dataset(group.columns(), lengths)
 
 
-def _believable_length(length: int, file: rr.Source, members: Members) -> int | rr.DataError:
-    """Return a manifest's length, or an error if it is huge and the file does not bear it out."""
-    if length <= _BELIEVED_STEPS:
+def _checked_length(length: int, file: rr.Source, members: _Members) -> int | rr.DataError:
+    """Return a manifest's length, or an error if it is huge and no array of the file has it."""
+    if length <= _UNCHECKED_STEPS:
         return length
     if isinstance(members, rr.DataError):
         return members
@@ -137,26 +150,16 @@ def _believable_length(length: int, file: rr.Source, members: Members) -> int | 
     return rr.DataError(f"has no array of the {length:,} steps that {MANIFEST} gives it", file)
 
 
-def _open_array_episodes(
-    source: rr.Source, members: Mapping[str, NpzMember], void_dtype: str | None
-) -> rr.Dataset:
-    """Open a single file in which each array is an episode."""
-    if not members:
-        raise rr.DataError("expected an array for each episode, found none", source)
-    notes = read_notes(members, source)
+def _open_written_file(file: rr.Source, members: Mapping[str, NpzMember]) -> rr.Dataset:
+    """Open a single file that rollreg wrote, in which each array is an episode."""
+    sidecar = read_notes(members, file)
     group = NpzEpisodes(
-        [source] * len(members),
+        [file] * len(members),
         [{SINGLE_FIELD: member} for member in members.values()],
-        void_dtype=void_dtype or ("bfloat16" if has_notes(members) else None),
-        known=notes.specs,
+        void_dtype="bfloat16",
+        known=sidecar.specs,
     )
-    return rr.Dataset(
-        group.columns(),
-        group.lengths,
-        ids=notes.ids,
-        episode_meta=notes.episode_meta,
-        meta=notes.meta,
-    )
+    return sidecar.dataset(group.columns(), group.lengths)
 
 
 def check_npz(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:
@@ -187,7 +190,7 @@ def check_npz(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fau
 def _specs_by_field(files: list[rr.Source]) -> dict[str, dict[rr.Source, rr.Spec]]:
     """Return the spec that each field has in each file."""
     specs: dict[str, dict[rr.Source, rr.Spec]] = {}
-    for file, members in zip(files, scan_files(files)[0], strict=True):
+    for file, members in zip(files, _list_files(files), strict=True):
         for name, member in () if isinstance(members, rr.DataError) else members.items():
             shape, dtype = member.header.shape[1:], member.header.dtype
             if dtype.kind in "biufcU" or dtype == "V2":

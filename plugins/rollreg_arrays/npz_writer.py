@@ -10,7 +10,6 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import array_bytes, npy_header
-from rollreg_arrays.manifest import by_split
 from rollreg_arrays.npz_notes import MAX_NOTE_SIZE, SINGLE_FIELD, write_notes
 from rollreg_arrays.npz_reader import MANIFEST, VERSION
 
@@ -96,7 +95,8 @@ class NpzWriter(rr.Writer):
         if self._single:
             return {"": _join(parts, scratch / "joined.part")}
         layout = {}
-        for number, (folder, own) in enumerate(by_split(parts)):
+        for number, (split, own) in enumerate(self.by_split(parts).items()):
+            folder = Path(split or "")
             manifest = rr.Sidecar.describe(rr.concat(part.dataset for part in own))
             files = [
                 part.folder / f"{position}.part" for part in own for position in part.positions

@@ -1,7 +1,6 @@
 """The HDF5 layouts: robomimic, Minari, D4RL, ALOHA, ManiSkill, and files of any other."""
 
 import rollreg as rr
-from rollreg.formats.format import LastResortFormat
 from rollreg_hdf5 import aloha, d4rl, finding, generic, maniskill, minari, robomimic, sample
 from rollreg_hdf5.minari_writer import MinariWriter
 from rollreg_hdf5.robomimic_writer import RobomimicWriter
@@ -62,15 +61,15 @@ def rollreg_formats() -> list[rr.Format]:
             check=maniskill.check_maniskill,
             sample=sample.write_maniskill,
         ),
-        LastResortFormat(
+        rr.Format(
             name="hdf5",
-            summary="Any other HDF5 file for each episode, such as DROID's raw recordings",
+            summary="HDF5 files of any other layout, such as DROID's raw recordings",
             api=1,
             layout=generic.LAYOUT,
             sniff=generic.is_hdf5,
             splits=finding.split_folders,
             open=generic.open_hdf5,
             sample=sample.write_hdf5,
-            generic=True,
+            priority=-2,
         ),
     ]

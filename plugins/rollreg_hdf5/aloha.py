@@ -1,20 +1,19 @@
 """The `aloha` format, which ACT and Mobile ALOHA record: an HDF5 file for each episode."""
 
 import re
-import warnings
 from typing import Any
 
 import rollreg as rr
-from rollreg.support import abridged, progress_bar
-from rollreg_hdf5 import episodes as stored
+from rollreg.support import progress_bar
 from rollreg_hdf5 import finding
-from rollreg_hdf5.episodes import StoredEpisode, top_level
 from rollreg_hdf5.file import Hdf5File
-from rollreg_hdf5.options import checked_fps
+from rollreg_hdf5.trees import image_specs, make_tree
 
 LAYOUT = "files like episode_0.hdf5, each with the arrays action and observations/qpos"
 _EPISODE_FILE = re.compile(r"episode_?\d+")
 _CAMERAS = "observations/images/"
+_USUAL_FPS = 50
+_JOINT_FIELDS, _JOINTS_OF_TWO_ARMS = ("action", "observations/qpos"), (14,)
 _JPEG_LENGTHS = "compress_len"  # Its order of cameras is not stored, and a JPEG marks its own end.
 
 
@@ -31,7 +30,11 @@ def has_joint_positions(root: Any) -> bool:
 
 
 def open_aloha(
-    source: rr.Source, *, split: str | None = None, fps: float = 50, swap_channels: bool = False
+    source: rr.Source,
+    *,
+    split: str | None = None,
+    fps: float | None = None,
+    swap_channels: bool = False,
 ) -> rr.Dataset:
     """Open ALOHA episodes, in the order of their numbers. The fields are the arrays' paths.
 
@@ -41,30 +44,35 @@ def open_aloha(
     Args:
         source: A folder of `episode_<n>.hdf5`, or one such file.
         split: The folder to open, in a source with folders such as `train` and `val`.
-        fps: The rate of the recording, which the files do not store.
+        fps: The rate of the recording, for files without the attribute `fps`. By default 50.
         swap_channels: Exchange red and blue in every colour camera. Recorders that hand RGB frames
             to OpenCV's encoder store them swapped, and nothing in the file says so.
 
     Raises:
         DataError: No episode can be read.
+        UsageError: `fps` contradicts the files.
     """
-    meta = {"fps": checked_fps(fps)}
     source = source / split if split else source
     candidates = finding.all_files(source)
     if not (files := _episode_files(candidates)):
         raise rr.DataError(f"expected {LAYOUT}", source)
-    if others := sorted(file.name for file in set(candidates) - set(files)):
-        problem = f"{source}: left out {abridged(others)}: expected names like episode_0.hdf5"
-        warnings.warn(problem, rr.RollregWarning, stacklevel=2)
-    episodes = []
+    trees = []
     with progress_bar("Listing files", len(files)) as advance:
         for file in files:
-            episodes.append(stored.list_episode(file.stem, _episode, Hdf5File(file)))
+            trees.append(rr.Tree.listed(file.stem, file, _episode, swap_channels))
             advance(1)
-    episodes = stored.add_next_fields(episodes, lambda name: top_level(name) == "observations")
-    unread = stored.irregular_arrays(episodes, _share_needed)
-    swapped = _colour_cameras(stored.sound(episodes)) if swap_channels else ()
-    return stored.make_dataset(source, episodes, unread, meta, swapped=swapped)
+    misnamed = sorted(file.name for file in set(candidates) - set(files))
+    data = rr.from_trees(
+        trees,
+        fps=fps,
+        has_terminals=False,
+        unread_episodes=dict.fromkeys(misnamed, "is not named like episode_0.hdf5"),
+    )
+    if "fps" not in data.meta and not any("fps" in tree.values for tree in trees):
+        data = data.with_meta(fps=_USUAL_FPS)
+    # Other robots borrow the layout, and their actions may be changes.
+    shapes = {spec.shape for name, spec in data.specs.items() if name in _JOINT_FIELDS}
+    return data.with_roles({"action": "action:target"}) if shapes == {_JOINTS_OF_TWO_ARMS} else data
 
 
 def _episode_files(files: list[rr.Source]) -> list[rr.Source]:
@@ -72,35 +80,20 @@ def _episode_files(files: list[rr.Source]) -> list[rr.Source]:
     return [file for file in files if _EPISODE_FILE.search(file.stem)] or files
 
 
-def _episode(name: str, file: Hdf5File) -> StoredEpisode:
-    values, arrays = file.listing().flattened(file.source)
+def _episode(id: str, source: rr.Source, swap_channels: bool) -> rr.Tree:
+    values, arrays = (file := Hdf5File(source)).listing().flattened(source)
     if "action" not in arrays or not arrays["action"].complete:
-        raise rr.DataError("expected an array of actions", file.source, field="action")
+        raise rr.DataError("expected an array of actions", source, field="action")
     arrays.pop(_JPEG_LENGTHS, None)
-    fields = {}
+    frames, steps = image_specs(arrays), arrays["action"].rows
     for path, array in arrays.items():
-        field = stored.field_or_frames(path, array)
-        lacks_frames = path.startswith(_CAMERAS) and len(array.shape) < 3 and not field.encoded
-        # The recorder makes all its arrays before it fills them, and HDF5 reads the rest as zeros.
+        lacks_frames = len(array.shape) < 3 and path not in frames
         if path.startswith(_CAMERAS) and array.rows and (lacks_frames or not array.complete):
             problem = "expected frames or JPEG files for every step, but some are missing"
-            raise rr.DataError(problem, file.source, field=path)
-        fields[path] = field if array.complete else field._replace(steps=0)
-    return StoredEpisode(name, file, arrays["action"].rows, fields, values)
-
-
-def _share_needed(name: str) -> float | None:
-    """Take a misfit in ALOHA's own arrays for damage, and in others for a side log."""
-    if name in ("action", "observations/qpos") or name.startswith(_CAMERAS):
-        return None
-    is_own = top_level(name) in ("observations", "next_observations", "base_action")
-    return stored.HALF if is_own else stored.NEARLY_ALL
-
-
-def _colour_cameras(episodes: list[StoredEpisode]) -> set[str]:
-    return {
-        name
-        for episode in episodes
-        for name, field in episode.fields.items()
-        if field.spec.kind == "image" and field.spec.shape[2:] in ((3,), (4,))
-    }
+            raise rr.DataError(problem, source, field=path)
+        # The recorder makes all its arrays before it fills them, and HDF5 reads the rest as zeros.
+        if not array.complete:
+            arrays[path] = array._replace(shape=(0, *array.shape[1:]))
+    return make_tree(
+        id, file, arrays, values, frames=frames, swap_channels=swap_channels, steps=steps
+    )

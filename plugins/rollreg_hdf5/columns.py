@@ -1,106 +1,96 @@
-"""The columns of episodes that each have an array for each field."""
+"""An HDF5 array as a column."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import rollreg as rr
+from rollreg import codecs
 from rollreg.codecs import Bytes, decode_blocks, image_shape
-from rollreg.columns import Access, Block, EpisodeGroup, Survey
+from rollreg.columns import Block
 from rollreg_hdf5.file import Hdf5File
-from rollreg_hdf5.listing import TEXT, StoredArray
+from rollreg_hdf5.listing import FIRST_PLUGIN_FILTER, StoredArray
+
+_MIN_UNIT_BYTES = 1 << 18  # Smaller chunks are decoded several at a time, to save calls to h5py.
+_BYTES_UNPACKED_AT_ONCE = 1 << 26
 
 
-class StoredField(NamedTuple):
-    """Where one field of one episode is stored.
-
-    Attributes:
-        array: The array that holds it.
-        spec: The spec of one step.
-        steps: How many of the array's rows are its steps.
-        first_row: The row of its first step.
-        encoded: Whether each row is a JPEG or PNG file.
-    """
-
-    array: StoredArray
-    spec: rr.Spec
-    steps: int
-    first_row: int = 0
-    encoded: bool = False
-
-    @property
-    def is_readable(self) -> bool:
-        """Return whether it holds numbers, text or image files."""
-        return self.array.is_numeric or self.array.dtype == TEXT or self.encoded
-
-
-class EpisodeArrays(EpisodeGroup):
-    """The fields of episodes that lie in one HDF5 file or in many.
+class Hdf5Column(rr.Column):
+    """The rows of one array.
 
     Args:
-        survey: The fields' specs, and the episodes' lengths and faults.
-        files: Each episode's file. One that could not be listed has None.
-        fields: Each episode's fields.
-        swapped: The colour images whose red and blue are exchanged on reading.
+        file: The file that it is in.
+        array: An array of numbers or text, or with `frames` one of JPEG or PNG files.
+        frames: The spec of the decoded image files.
+        swap_channels: Whether to exchange red and blue, if it is a colour camera.
     """
 
     def __init__(
         self,
-        survey: Survey,
-        files: Sequence[Hdf5File | None],
-        fields: Sequence[Mapping[str, StoredField]],
-        swapped: Collection[str] = (),
+        file: Hdf5File,
+        array: StoredArray,
+        frames: rr.Spec | None = None,
+        swap_channels: bool = False,
     ) -> None:
-        super().__init__(survey)
-        self._files = {episode: file for episode, file in enumerate(files) if file}
-        self._stored, self._swapped = fields, frozenset(swapped)
+        self.file, self.array, self._is_encoded = file, array, frames is not None
+        self.spec = frames or array.spec
+        if array.is_numeric and array.shape[3:] == (1,) and "depth" in array.path:
+            self.spec = replace(self.spec, kind="image")
+        axis = self.spec.channel_axis
+        self._is_swapped = swap_channels and axis is not None and self.spec.shape[axis] in (3, 4)
+        self.access = "direct" if file.is_mapped(array) and frames is None else "step"
 
-    def access(self, field: str) -> Access:
-        """Return "direct" if the field is plain bytes in local files, and else "step"."""
-        is_copied = all(
-            file.is_mapped(stored.array) and not stored.encoded
-            for episode, file in self._files.items()
-            if (stored := self._stored[episode].get(field))
-        )
-        return "direct" if is_copied else "step"
+    def __len__(self) -> int:
+        return self.array.rows
 
-    def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
-        """Return the episode's HDF5 file."""
-        return [self._files[episode].source]
+    def blocks(self, rows: rr.Rows) -> Iterator[Block]:
+        if self._is_encoded:
+            images = self.file.image_files(self.array, rows)
+            blocks = decoded_blocks(images, self.spec, self.file.source)
+        else:
+            blocks = self.file.blocks(self.array, rows)
+        return map(self._swap_red_and_blue, blocks) if self._is_swapped else blocks
 
-    def episode_blocks(
-        self, episode: int, wanted: Mapping[str, rr.Rows]
-    ) -> Iterator[tuple[str, Block]]:
-        """Yield (field, block) for the wanted steps of an episode, decoding image files."""
-        file = self._files[episode]
-        for field, steps in wanted.items():
-            stored = self._stored[episode][field]
-            try:
-                for block in _blocks(file, stored, steps + stored.first_row):
-                    yield field, _swap_red_and_blue(block) if field in self._swapped else block
-            except rr.DataError as error:
-                error.locate(field=field)
-                raise
+    def _swap_red_and_blue(self, block: Block) -> Block:
+        frames = block.data[block.take]
+        channels = np.moveaxis(frames, self.spec.channel_axis or -1, 0)
+        channels[0], channels[2] = channels[2], channels[0].copy()
+        return Block(frames, np.arange(len(frames)), block.put)
 
-    def episode_encoded(self, episode: int, field: str, steps: rr.Rows) -> Sequence[Bytes] | None:
-        """Return the steps' image files, if they decode to just what the field gives."""
-        file, stored = self._files[episode], self._stored[episode][field]
-        if not stored.encoded or field in self._swapped:
+    def decoded_with(self, row: int) -> range | None:
+        """Return the rows of the chunks that hold this one. Uncompressed rows are not cached."""
+        array = self.array
+        if self._is_encoded and not array.filters:
+            return range(row, row + 1)
+        if array.is_plain:
             return None
-        images = file.image_files(stored.array, steps + stored.first_row)
-        fit = all(image_shape(data, file.source) == stored.spec.shape for data in images)
+        chunk = array.chunk_rows or 1
+        size = chunk * max(1, _MIN_UNIT_BYTES // max(chunk * self.spec.nbytes, 1))
+        return range(array.rows)[row - row % size :][:size]
+
+    def decoder_version(self) -> str:
+        """Return hdf5plugin's version if the array needs it, as some of its filters are lossy."""
+        needs_plugin = max(self.array.filters, default=0) >= FIRST_PLUGIN_FILTER
+        return version("hdf5plugin") if needs_plugin else ""
+
+    def files(self, rows: rr.Rows) -> Iterable[rr.Source]:
+        return [self.file.source]
+
+    def encoded(self, rows: rr.Rows) -> Sequence[Bytes] | None:
+        """Return the rows' image files, if they decode to exactly what the column gives."""
+        if not self._is_encoded or self._is_swapped:
+            return None
+        images = self.file.image_files(self.array, rows)
+        fit = all(image_shape(data, self.file.source) == self.spec.shape for data in images)
         return images if fit else None
 
-    def fingerprint(self, field: str, rows: rr.Rows) -> object:
-        """Return the rows' fingerprint, with whether their colours are swapped."""
-        return super().fingerprint(field, rows), field in self._swapped
-
-
-def _blocks(file: Hdf5File, stored: StoredField, rows: rr.Rows) -> Iterator[Block]:
-    if not stored.encoded:
-        return file.blocks(stored.array, rows)
-    return decoded_blocks(file.image_files(stored.array, rows), stored.spec, file.source)
+    def fingerprint(self, rows: rr.Rows) -> object:
+        return self.array.path, rows, self._is_swapped
 
 
 def decoded_blocks(images: Sequence[Bytes], spec: rr.Spec, file: rr.Source) -> Iterator[Block]:
@@ -110,7 +100,39 @@ def decoded_blocks(images: Sequence[Bytes], spec: rr.Spec, file: rr.Source) -> I
         yield Block(pixels.reshape(len(pixels), *shape), take, put)
 
 
-def _swap_red_and_blue(block: Block) -> Block:
-    frames = block.data[block.take]
-    frames[..., 0], frames[..., 2] = frames[..., 2], frames[..., 0].copy()
-    return Block(frames, np.arange(len(frames)), block.put)
+def for_many_episodes(column: rr.Column) -> rr.Column:
+    """Return a quicker column for an array that has the steps of many episodes, if there is one."""
+    if not isinstance(column, Hdf5Column):
+        return column
+    is_one_piece = column.array.offset is not None and not column.file.source.is_remote
+    if is_one_piece or not column.array.is_numeric or column.spec.kind == "image":
+        return column
+    return _Unpacked(column.file, column.array)
+
+
+class _Unpacked(Hdf5Column):
+    """An array whose chunks each span thousands of steps. It is unpacked into the cache once."""
+
+    def __init__(self, file: Hdf5File, array: StoredArray) -> None:
+        super().__init__(file, array)
+        self.access = "direct"
+
+    def blocks(self, rows: rr.Rows) -> Iterator[Block]:
+        self.file.require_unchanged()
+        yield Block(self._mapped, rows, np.arange(len(rows)))
+
+    @cached_property
+    def _mapped(self) -> rr.Array:
+        def unpack(draft: Path) -> None:
+            step = max(1, _BYTES_UNPACKED_AT_ONCE // max(self.spec.nbytes, 1))
+            with draft.open("wb") as out:
+                out.write(codecs.npy_header(self.array.shape, self.spec.dtype))
+                for start in range(0, len(self), step):
+                    rows = self.file.read(self.array, start, start + step)
+                    out.write(codecs.array_bytes(rows.astype(self.spec.dtype, copy=False)))
+
+        path = codecs.cached_file(self.file.source, f"HDF5 array {self.array.path}", unpack)
+        return codecs.map_npy(rr.locate(path))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_mapped"}

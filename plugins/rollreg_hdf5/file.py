@@ -1,7 +1,7 @@
 """An HDF5 file at any `Source`, shared by threads and across a fork.
 
 h5py reads through a file object of rollreg's, which reads by position, so no offset or file lock
-is shared with another process. h5py's own lock keeps threads apart, and is held over a fork.
+is shared with another process. h5py's own lock serialises threads, and is held over a fork.
 Uncompressed rows are read at their offsets instead, and need neither h5py nor its lock.
 """
 
@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, FileVersion, read_ranges
+from rollreg.codecs import Bytes, FileVersion
 from rollreg.columns import PROCESS_CACHE, Block, group_by
+from rollreg_hdf5.global_heap import HeapCheckingStream
 from rollreg_hdf5.library import blaming, import_h5py, load_filters
 from rollreg_hdf5.listing import TEXT, Group, StoredArray, cached_listing, python_value
 
@@ -30,11 +31,11 @@ _MAX_CACHED_ARRAY_BYTES = 1 << 20
 
 
 class _Handle:
-    """h5py's open file, which is closed when the last reader lets go of this."""
+    """h5py's open file, which is closed when the last reference to this object goes."""
 
     def __init__(self, source: rr.Source) -> None:
         with ExitStack() as stack:
-            stream = stack.enter_context(source.open("rb"))
+            stream = HeapCheckingStream(stack.enter_context(source.open("rb")), source)
             self.root = stack.enter_context(import_h5py().File(stream, "r"))
             # The library must not call a file object of Python's after the interpreter has ended.
             weakref.finalize(self, stack.pop_all().close)
@@ -68,7 +69,7 @@ class Hdf5File:
 
     def is_mapped(self, array: StoredArray) -> bool:
         """Return whether reading rows is only a copy from memory that the file is mapped to."""
-        return (array.offset is not None or array.chunk_rows > 0) and not self.source.is_remote
+        return array.is_plain and not self.source.is_remote
 
     def read(self, array: StoredArray, start: int = 0, stop: int | None = None) -> rr.Array:
         """Read rows `start:stop` into a new array. Text comes as `str`."""
@@ -107,7 +108,7 @@ class Hdf5File:
                         oldest._handle = None
                 yield handle.root
         except rr.DataError:
-            self._version.require_unchanged(now=True)  # Then it is not the data that is at fault.
+            self._version.require_unchanged(now=True)  # A changed file is not a damaged one.
             raise
 
     def require_unchanged(self) -> None:
@@ -119,7 +120,7 @@ class Hdf5File:
         positions = np.arange(len(rows))
         if array.offset is not None:
             yield from self._blocks_at(array, array.offset + rows * array.row_bytes)
-        elif array.chunk_rows and (offsets := self._offsets_of_chunks(array)) is not None:
+        elif array.has_plain_chunks and (offsets := self._offsets_of_chunks(array)) is not None:
             chunks, inner = np.divmod(rows, array.chunk_rows)
             yield from self._blocks_at(array, offsets[chunks] + inner * array.row_bytes)
         elif _is_worth_caching(array, rows):
@@ -151,7 +152,7 @@ class Hdf5File:
             span = self._lasting_map()[first:stop]
         if len(span) < stop - first:
             raise rr.DataError(f"truncated or corrupt: {array.path} ends beyond it", self.source)
-        if not array.chunk_rows:
+        if not array.has_plain_chunks:
             yield Block(_as_rows(span, array), (starts - first) // size, np.arange(len(starts)))
             return
         # Other things lie between chunks. Rows that are a multiple of `size` apart share a view.
@@ -178,7 +179,7 @@ class Hdf5File:
 
     def _read_ranges(self, starts: Any, size: int) -> rr.Array:
         self._version.require_unchanged()
-        return read_ranges(self.source, starts, size)
+        return self.source.read_ranges(starts, size)
 
     def _read_with_h5py(
         self, array: StoredArray, start: int = 0, stop: int | None = None
@@ -221,7 +222,7 @@ _mapped_files: deque[weakref.ref[Hdf5File]] = deque()
 
 
 def _make_room(queue: deque[weakref.ref[Hdf5File]], limit: int, new: Hdf5File) -> Hdf5File | None:
-    """Add a file to a queue, and return the oldest if that now has to let go of what it holds."""
+    """Add a file to a queue. Past the limit, return the oldest, which has to be released."""
     queue.append(weakref.ref(new))
     return queue.popleft()() if len(queue) > limit else None
 

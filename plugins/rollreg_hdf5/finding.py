@@ -6,15 +6,14 @@ from itertools import islice
 from typing import Any
 
 import rollreg as rr
-from rollreg.support import natural_key
+from rollreg.support import SPLIT_NAMES, natural_key
 from rollreg_hdf5.file import Hdf5File
 
 SUFFIXES = (".hdf5", ".h5")
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
-_MAGIC_OFFSETS = (0, *(512 << n for n in range(8)))  # A block of the user's may come first.
+_MAGIC_OFFSETS = (0, *(512 << n for n in range(8)))  # A user block may come first.
 _SMALL_FOLDER, _ENTRIES_SNIFFED, _FILES_SNIFFED = 100, 1000, 5
-_SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test")
 
 
 def named_like_hdf5(entries: Iterable[rr.Source]) -> list[rr.Source]:
@@ -36,7 +35,7 @@ def all_files(source: rr.Source) -> list[rr.Source]:
 
 
 def first_files(source: rr.Source) -> list[rr.Source]:
-    """Return a few of `all_files` to sniff, without listing a large folder through."""
+    """Return a few of `all_files` to sniff, without listing all of a large folder."""
     if source.is_file():
         return [source]
     return named_like_hdf5(islice(source.iterdir(), _ENTRIES_SNIFFED))[:_FILES_SNIFFED]
@@ -44,7 +43,7 @@ def first_files(source: rr.Source) -> list[rr.Source]:
 
 def split_folders(source: rr.Source) -> list[str]:
     """Return the folders in a source, if all are named like splits and no HDF5 file lies beside."""
-    if first_files(source) or not source.has_only_folders(lambda folder: folder.name in _SPLITS):
+    if first_files(source) or not source.has_only_folders(lambda f: f.name in SPLIT_NAMES):
         return []
     return source.folders(rr.Source.is_dir)
 

@@ -1,23 +1,16 @@
 """The `hdf5` format: episodes in HDF5 files of no known layout, such as DROID's raw recordings."""
 
-import re
-from collections import Counter
-from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
 import rollreg as rr
 from rollreg.support import progress_bar
 from rollreg_hdf5 import aloha, d4rl, finding, maniskill, minari, robomimic
-from rollreg_hdf5 import episodes as stored
-from rollreg_hdf5.episodes import BadEpisode, Listed, StoredEpisode, top_level
+from rollreg_hdf5.columns import for_many_episodes
 from rollreg_hdf5.file import Hdf5File
-from rollreg_hdf5.listing import Group, StoredArray
-from rollreg_hdf5.options import checked_fps
+from rollreg_hdf5.trees import image_specs, make_tree
 
-LAYOUT = "HDF5 files of any other layout, each an episode, in a folder or below it"
-_EPISODE_GROUP = re.compile(r"(episode|ep|trajectory|traj|demo|rollout)[_-]?\d+", re.IGNORECASE)
-_ONE_ROW_A_STEP = ("action", "actions", "reward", "rewards")
+LAYOUT = "HDF5 files of any other layout, in a folder or below it"
 _LEVELS_SNIFFED, _FOLDERS_SNIFFED, _ENTRIES_SNIFFED = 4, 3, 100
 _LONGEST_LIKELY_EPISODE = 10_000
 
@@ -75,28 +68,30 @@ def open_hdf5(
     *,
     split: str | None = None,
     pattern: str | None = None,
+    layout: str | None = None,
     steps_of: str | None = None,
+    episodes_by: str | None = None,
+    max_episode_steps: int | None = None,
     fps: float | None = None,
 ) -> rr.Dataset:
-    """Open HDF5 files as an episode each. Its id is the file's path, without the suffix.
+    """Open HDF5 files that each have an episode, numbered groups or arrays, or episodes end to end.
 
     Arrays with a row for each step are fields, under their paths, and rows that are JPEG or PNG
-    files are decoded. An array with one row more gives `<name>` and `next_<name>`. Others are left
-    out with a warning. Attributes and single values are the episode's metadata. A file that holds
-    nothing but groups like `episode_0` or `traj_0` has an episode in each.
+    files are decoded. Attributes and single values are metadata.
 
     Args:
         source: A file, or a folder. Files below the folder are read if none lies directly in it.
         split: The folder to open, in a source with folders such as `train` and `val`.
         pattern: The files to read, such as "**/trajectory.h5".
-        steps_of: The array that has a row for each step. By default it is the actions or the
-            rewards, and without those the commonest length counts.
-        fps: The rate of the recording, for `meta["fps"]`.
+        layout: "episode" if each file is one, or "episodes" if it has several.
+        steps_of: The array that has a row for each step, if that is not the actions.
+        episodes_by: The array that marks the episodes, if its name does not show that.
+        max_episode_steps: The time limit, at which episodes end if no flag marks time-outs.
+        fps: The rate of the recording, for files without the attribute `fps`.
 
     Raises:
-        DataError: There is no such file, or no episode can be read.
+        DataError: There is no such file, no episode can be read, or a file can be read in two ways.
     """
-    meta = {} if fps is None else {"fps": checked_fps(fps)}
     source = source / split if split else source
     if pattern is not None and not source.is_file():
         files = [file for file in source.glob(str(pattern)) if file.is_file()]
@@ -104,53 +99,24 @@ def open_hdf5(
         files = finding.all_files(source) or finding.named_like_hdf5(source.glob("**/*"))
     if not files:
         raise rr.DataError(f"expected files like {pattern or '*.h5 or *.hdf5'}", source)
-    episodes: list[Listed] = []
+    trees = []
     with progress_bar("Listing files", len(files)) as advance:
         for file in files:
             path = file.name if file == source else file.relative_to(source)
-            name = path.removesuffix(file.suffix)
-            episodes += _episodes(name, Hdf5File(file), steps_of, alone=len(files) == 1)
+            trees.append(rr.Tree.listed(path.removesuffix(file.suffix), file, _whole_file))
             advance(1)
-    episodes = stored.add_next_fields(episodes, lambda name: True)
-    unread = stored.irregular_arrays(episodes, lambda name: stored.HALF)
-    return stored.make_dataset(source, episodes, unread, meta)
+    return rr.from_trees(
+        trees,
+        layout=layout,
+        steps_of=steps_of,
+        episodes_by=episodes_by,
+        max_episode_steps=max_episode_steps,
+        fps=fps,
+        for_many=for_many_episodes,
+    )
 
 
-def _episodes(name: str, file: Hdf5File, steps_of: str | None, *, alone: bool) -> list[Listed]:
-    """Return the episodes of a file. `alone` leaves the file's name out of its groups' ids."""
-    try:
-        root = file.listing()
-    except rr.DataError as error:
-        return [BadEpisode.of(name, error)]
-    if root.arrays or not root.groups or not all(map(_EPISODE_GROUP.fullmatch, root.groups)):
-        return [stored.list_episode(name, _episode, root, file, steps_of)]
-    episodes = []
-    for inner, group in root.groups.items():
-        group = group._replace(values=root.values | group.values)
-        id = inner if alone else f"{name}/{inner}"
-        episodes.append(stored.list_episode(id, _episode, group, file, steps_of))
-    return episodes
-
-
-def _episode(name: str, group: Group, file: Hdf5File, steps_of: str | None) -> StoredEpisode:
-    values, arrays = group.flattened(file.source)
-    fields = {path: stored.field_or_frames(path, array) for path, array in arrays.items()}
-    readable = {path: field.array for path, field in fields.items() if field.is_readable}
-    if steps_of is not None and steps_of not in readable:
-        raise rr.DataError("expected this array, which steps_of names", file.source, field=steps_of)
-    if not readable:
-        raise rr.DataError("expected arrays with a row for each step, found none", file.source)
-    steps = _likely_steps(readable) if steps_of is None else readable[steps_of].rows
-    return StoredEpisode(name, file, steps, fields, values)
-
-
-def _likely_steps(arrays: Mapping[str, StoredArray]) -> int:
-    """Return the commonest length of the actions and rewards, or else of all arrays.
-
-    Of lengths that are equally common the longest wins, since tables such as a camera's matrix
-    are short. But a length yields to one that is a row shorter, which lacks only a final state.
-    """
-    own = [array for path, array in arrays.items() if top_level(path).lower() in _ONE_ROW_A_STEP]
-    counts = Counter(array.rows for array in own or arrays.values())
-    longest = max(counts, key=lambda rows: (counts[rows], rows))
-    return longest - 1 if counts[longest - 1] == counts[longest] else longest
+def _whole_file(id: str, source: rr.Source) -> rr.Tree:
+    values, arrays, problems = (file := Hdf5File(source)).listing().contents()
+    damaged = {path: rr.DataError(problem, source) for path, problem in problems.items()}
+    return make_tree(id, file, arrays, values, frames=image_specs(arrays), damaged=damaged)

@@ -8,19 +8,21 @@ from functools import cache
 from typing import Any
 
 import rollreg as rr
-from rollreg.codecs import blamed
+from rollreg import codecs
 from rollreg.support import require
 
 _TRUNCATED = re.compile(r"truncated file: eof = (\d+).*stored_eof = (\d+)")
 _OUT_OF_MEMORY = re.compile(r"memory allocation failed|(can't|unable to) allocate memory")
 
 
-@cache
 def import_h5py() -> Any:
     """Return the h5py module, or raise a `MissingExtraError` that says how to install it."""
-    h5py = require("h5py", "hdf5")
-    # A child that is forked while a thread holds h5py's lock would hang. From version 3.14, h5py
-    # makes a fork wait for the lock itself.
+    return _made_safe_to_fork(require("h5py", "hdf5"))
+
+
+@cache
+def _made_safe_to_fork(h5py: Any) -> Any:
+    """Make a fork wait for h5py's lock, or the child would hang. h5py 3.14 does so itself."""
     if h5py.version.version_tuple < (3, 14):
         lock = h5py._objects.phil
         os.register_at_fork(
@@ -47,7 +49,8 @@ def blaming(file: rr.Source, problem: str = "cannot be read as HDF5") -> Iterato
             found, expected = map(int, sizes.groups())
             cause = f"the file is truncated, and has only {found:,} of its {expected:,} bytes"
             raise rr.DataError(f"{problem}: {cause}", file) from error
-        raise blamed(error, file, problem) from error
+        with codecs.blaming(file, problem):
+            raise
 
 
 def load_filters(filters: Iterable[int], file: rr.Source) -> None:

@@ -16,14 +16,14 @@ from rollreg.codecs import cached_file, from_json, image_format, image_shape, re
 from rollreg.support import natural_key
 from rollreg_hdf5.library import blaming, import_h5py, load_filters
 
-VERSION = 2
+VERSION = 3
 TEXT, BYTES, OTHER = "text", "bytes", "other"
 
 _MAX_DEPTH = 32
 # An array above the first size may be only so many times larger than what the file holds of it.
 # The ratios are ten times what deflate reaches, and three times what Zstandard does.
 _UNCHECKED_BYTES, _MAX_RATIO, _MAX_PLUGIN_RATIO = 1 << 26, 10_000, 100_000
-_FIRST_PLUGIN_FILTER = 256
+FIRST_PLUGIN_FILTER = 256
 _INDEX_BYTES_PER_ROW = 8
 _MAX_BINARY_VALUE = 1 << 16
 _PNG_BIT_DEPTH_AT = 24
@@ -37,7 +37,8 @@ class StoredArray(NamedTuple):
         shape: Its shape, starting with the number of rows.
         dtype: numpy's code for it; or TEXT, BYTES for rows of any length, or OTHER.
         offset: Where its bytes start, if they lie in one piece just as numpy has them.
-        chunk_rows: The rows in a chunk, if chunks hold whole rows just as numpy has them, else 0.
+        chunk_rows: The rows in a chunk, or 0 if it has no chunks.
+        has_plain_chunks: Whether its chunks hold whole rows, just as numpy has them.
         filters: The numbers of the filters that it was compressed with.
         complete: False if some of it was never written, which HDF5 reads as a fill value.
         frame: The shape and dtype of the picture, if its first row is a JPEG or PNG file.
@@ -48,6 +49,7 @@ class StoredArray(NamedTuple):
     dtype: str
     offset: int | None = None
     chunk_rows: int = 0
+    has_plain_chunks: bool = False
     filters: tuple[int, ...] = ()
     complete: bool = True
     frame: tuple[tuple[int, ...], str] | None = None
@@ -66,6 +68,11 @@ class StoredArray(NamedTuple):
     def is_numeric(self) -> bool:
         """Return whether it holds numbers or booleans, so that `dtype` is numpy's code."""
         return self.dtype not in (TEXT, BYTES, OTHER)
+
+    @property
+    def is_plain(self) -> bool:
+        """Return whether its rows can be read at their offsets, without h5py."""
+        return self.offset is not None or self.has_plain_chunks
 
     @property
     def spec(self) -> rr.Spec:
@@ -88,19 +95,22 @@ class Group(NamedTuple):
     groups: dict[str, Group]
     problem: str | None = None
 
-    def flattened(self, file: rr.Source) -> tuple[dict[str, Any], dict[str, StoredArray]]:
-        """Return the values and the arrays here and below, by their paths from here.
-
-        Raises:
-            DataError: Something here or below could not be listed. The error names `file`.
-        """
-        if self.problem:
-            raise rr.DataError(self.problem, file)
+    def contents(self) -> tuple[dict[str, Any], dict[str, StoredArray], dict[str, str]]:
+        """Return the values, the arrays and the problems here and below, by their paths."""
         values, arrays = dict(self.values), dict(self.arrays)
+        problems = {"": self.problem} if self.problem else {}
         for folder, group in self.groups.items():
-            inner_values, inner_arrays = group.flattened(file)
+            inner_values, inner_arrays, inner_problems = group.contents()
             values |= {f"{folder}/{name}": value for name, value in inner_values.items()}
             arrays |= {f"{folder}/{name}": array for name, array in inner_arrays.items()}
+            problems |= {f"{folder}/{n}".rstrip("/"): text for n, text in inner_problems.items()}
+        return values, arrays, problems
+
+    def flattened(self, file: rr.Source) -> tuple[dict[str, Any], dict[str, StoredArray]]:
+        """Return the values and the arrays of `contents`, or raise its first problem."""
+        values, arrays, problems = self.contents()
+        if problems:
+            raise rr.DataError(next(iter(problems.values())), file)
         return values, arrays
 
     def numbered(self, prefix: str) -> Iterator[tuple[str, Group]]:
@@ -174,7 +184,7 @@ def _require_stored_here(array: Any, filters: tuple[int, ...]) -> None:
         raise ValueError("its values are in another file")
     rows, *row_shape = (size or 1 for size in array.shape or (1,))
     size = rows * max(math.prod(row_shape) * array.dtype.itemsize, _INDEX_BYTES_PER_ROW)
-    ratio = _MAX_PLUGIN_RATIO if max(filters, default=0) >= _FIRST_PLUGIN_FILTER else _MAX_RATIO
+    ratio = _MAX_PLUGIN_RATIO if max(filters, default=0) >= FIRST_PLUGIN_FILTER else _MAX_RATIO
     if size > _UNCHECKED_BYTES and size > ratio * array.id.get_storage_size():
         raise ValueError(f"it claims to be {array.dtype} {array.shape}, but is all but unwritten")
 
@@ -186,21 +196,22 @@ def _describe(array: Any, path: str, filters: tuple[int, ...], file: rr.Source) 
         complete = array.id.get_num_chunks() >= expected
     else:
         complete = array.id.get_storage_size() >= array.nbytes or bool(dtype.hasobject)
-    offset, chunk_rows = None, 0
+    offset, has_plain_chunks = None, False
     if dtype.kind in "biufc":
         code = dtype.str
         # An enumeration or a float of unusual layout has numpy's size, but not its bytes.
         like_numpy = array.id.get_type() == h5py.h5t.py_create(np.dtype(code), logical=True)
         if like_numpy and complete and array.size and not filters:
             offset = array.id.get_offset()
-            chunk_rows = chunks[0] if chunks and chunks[1:] == array.shape[1:] else 0
+            has_plain_chunks = bool(chunks) and chunks[1:] == array.shape[1:]
     elif h5py.check_string_dtype(dtype):
         code = TEXT
     else:
         code = BYTES if h5py.check_vlen_dtype(dtype) == np.uint8 else OTHER
     may_hold_files = (code, array.ndim) in ((TEXT, 1), (BYTES, 1), ("|u1", 2)) and array.size
     frame = _first_frame(array, filters, file) if may_hold_files else None
-    return StoredArray(path, array.shape, code, offset, chunk_rows, filters, complete, frame)
+    storage = offset, chunks[0] if chunks else 0, has_plain_chunks, filters
+    return StoredArray(path, array.shape, code, *storage, complete, frame)
 
 
 def _first_frame(

@@ -1,22 +1,22 @@
 """The `maniskill` format: an HDF5 group for each trajectory, and a JSON file that lists them."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import interpreting, read_json
 from rollreg.support import natural_key, whole_number
-from rollreg_hdf5 import episodes as stored
-from rollreg_hdf5.episodes import StoredEpisode, top_level
 from rollreg_hdf5.file import Hdf5File
 from rollreg_hdf5.finding import all_files, member_names, only_file, root_passes
 from rollreg_hdf5.listing import Group
-from rollreg_hdf5.options import checked_fps
+from rollreg_hdf5.trees import make_tree, strays, top_level
 
 LAYOUT = "an HDF5 file with groups like traj_0, beside a JSON file of the same name"
 _PREFIX = "traj_"
-_WITH_A_FINAL_ROW = ("obs", "env_states")
-_OWN_ARRAYS = (*_WITH_A_FINAL_ROW, "rewards", "success", "fail", "terminated", "truncated")
+_FLAGS = ("success", "terminated", "truncated")
 
 
 def is_maniskill(source: rr.Source) -> bool:
@@ -52,15 +52,40 @@ def open_maniskill(source: rr.Source, *, fps: float | None = None) -> rr.Dataset
     if not (groups := dict(root.numbered(_PREFIX))):
         raise rr.DataError(f"expected {LAYOUT}", source)
     meta, entries = _read_index(_json_file(source))
-    if fps is not None:
-        meta["fps"] = checked_fps(fps)
-    episodes = [
-        stored.list_episode(name, _trajectory, groups.get(name), entries.get(name, {}), file)
+    trees = [
+        rr.Tree.listed(name, source, _trajectory, file, groups.get(name), entries.get(name, {}))
         for name in sorted(groups.keys() | entries.keys(), key=natural_key)
     ]
-    episodes = stored.add_next_fields(episodes, lambda name: top_level(name) in _WITH_A_FINAL_ROW)
-    unread = stored.irregular_arrays(episodes, _share_needed)
-    return stored.make_dataset(source, episodes, unread, root.values | meta)
+    unread, misnamed = strays(root, groups)
+    data = rr.from_trees(
+        trees, fps=fps, meta=root.values | meta, unread=unread, unread_episodes=misnamed
+    )
+    return data.with_roles(_roles(data))
+
+
+def _roles(data: rr.Dataset) -> dict[str, str | None]:
+    """Return the roles that differ from what the names suggest.
+
+    A demonstration goes on after its flags are raised, so none of them ends it. `terminated` on the
+    last step is the terminal, which `success` stands for unless the task can also fail.
+    """
+    roles: dict[str, str | None] = {name: None for name in _FLAGS if name in data.roles}
+    flags = [name for name in _FLAGS[:2] if name in roles]
+    if flags:
+        roles[flags[0] if _end_alike(data.select(*flags)) else flags[-1]] = "success"
+    modes = {str(episode.meta.get("control_mode")) for episode in data.episodes if episode.readable}
+    if modes == {"pd_joint_pos"} and "actions" in data.specs:
+        roles["actions"] = "action:target"
+    return roles
+
+
+def _end_alike(flags: rr.Dataset) -> bool:
+    """Return whether the flags agree on the last step of every episode."""
+    lengths = np.array([len(episode) for episode in flags.episodes if episode.readable])
+    with suppress(rr.DataError):
+        first, *others = flags.take(lengths.cumsum()[lengths > 0] - 1).values()
+        return all(np.array_equal(first, other) for other in others)
+    return False
 
 
 def check_maniskill(source: rr.Source) -> list[rr.Fault]:
@@ -97,26 +122,17 @@ def _read_index(file: rr.Source) -> tuple[dict[str, Any], dict[str, dict[str, An
 
 
 def _trajectory(
-    name: str, group: Group | None, entry: dict[str, Any], file: Hdf5File
-) -> StoredEpisode:
+    id: str, source: rr.Source, file: Hdf5File, group: Group | None, entry: dict[str, Any]
+) -> rr.Tree:
     if group is None:
-        problem = f"{_json_file(file.source).name} lists it, but there is no such trajectory"
-        raise rr.DataError(problem, file.source)
-    values, arrays = group.flattened(file.source)
+        problem = f"{_json_file(source).name} lists it, but there is no such trajectory"
+        raise rr.DataError(problem, source)
+    values, arrays = group.flattened(source)
     actions = [array for path, array in arrays.items() if top_level(path) == "actions"]
     if not actions:
-        raise rr.DataError("expected an array of actions", file.source, field="actions")
+        raise rr.DataError("expected an array of actions", source, field="actions")
     steps = actions[0].rows
     if entry.get("elapsed_steps", steps) != steps:
         problem = f"elapsed_steps is {entry['elapsed_steps']}, but there are {steps} actions"
-        raise rr.DataError(problem, file.source)
-    fields = {path: stored.plain_field(path, array) for path, array in arrays.items()}
-    return StoredEpisode(name, file, steps, fields, values | entry)
-
-
-def _share_needed(name: str) -> float | None:
-    """Take a misfit in ManiSkill's own arrays for damage, and in others for a side log."""
-    top = top_level(name).removeprefix("next_")
-    if top == "actions":
-        return None
-    return stored.ANY if top in _OWN_ARRAYS else stored.NEARLY_ALL
+        raise rr.DataError(problem, source)
+    return make_tree(id, file, arrays, values | entry, steps=steps)

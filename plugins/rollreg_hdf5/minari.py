@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import rollreg as rr
 from rollreg.codecs import read_json
-from rollreg_hdf5 import episodes as stored
 from rollreg_hdf5 import minari_arrow
-from rollreg_hdf5.columns import StoredField
-from rollreg_hdf5.episodes import StoredEpisode, top_level
 from rollreg_hdf5.file import Hdf5File
-from rollreg_hdf5.listing import BYTES, Group, StoredArray
+from rollreg_hdf5.listing import BYTES, Group
 from rollreg_hdf5.minari_arrow import METADATA
 from rollreg_hdf5.minari_spaces import Leaf, leaves
-from rollreg_hdf5.notes import restore_episode, take_note
+from rollreg_hdf5.notes import added_roles, restore_episode, take_note
+from rollreg_hdf5.trees import make_tree, strays, top_level
 
 DATA, PREFIX = "main_data.hdf5", "episode_"
 LAYOUT = f"data/{METADATA}, beside {DATA} or a folder of Arrow or Parquet for each episode"
@@ -70,7 +69,10 @@ def open_minari(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     if storage in ("arrow", "parquet"):
         if (folder / DATA).exists() and not minari_arrow.holds_episodes(folder):
             raise rr.DataError(f"says {storage}, but beside {DATA} the data_format is hdf5", about)
-        return minari_arrow.open_tables(folder, meta)
+        spaces = leaves(meta, about)
+        return rr.from_trees(
+            minari_arrow.list_tables(folder, meta, spaces), meta=meta, roles=_roles(spaces)
+        )
     if storage != "hdf5":
         problem = "expected the metadata of a dataset whose data_format is hdf5, arrow or parquet"
         raise rr.DataError(problem, about)
@@ -87,41 +89,59 @@ def _open_hdf5(file: Hdf5File, meta: dict[str, Any], about: rr.Source) -> rr.Dat
         problem = f"expected {expected} groups like {PREFIX}0, found {len(groups)}"
         raise rr.DataError(problem, file.source)
     spaces = leaves(meta, about)
-    episodes = [
-        stored.list_episode(name, _episode, group, file, spaces, note)
-        for name, group in groups.items()
-    ]
-    unread = stored.irregular_arrays(episodes, _share_needed)
-    return stored.make_dataset(file.source, episodes, unread, meta)
+    trees = [rr.Tree.listed(id, file.source, _episode, file, g, spaces) for id, g in groups.items()]
+    unread, misnamed = strays(root, groups)
+    return rr.from_trees(
+        _without_irregular_infos(trees),
+        sidecar=note,
+        meta=meta,
+        roles=_roles(spaces) | added_roles(note),
+        unread=unread,
+        unread_episodes=misnamed,
+    )
+
+
+def _roles(spaces: Mapping[str, Leaf]) -> dict[str, str | None]:
+    """Return the roles that the spaces show: a discrete choice may be held."""
+    return {
+        path: "action:target"
+        for path, leaf in spaces.items()
+        if top_level(path) == "actions" and leaf.description["type"] == "Discrete"
+    }
 
 
 def _episode(
-    name: str, group: Group, file: Hdf5File, spaces: Mapping[str, Leaf], note: rr.Sidecar | None
-) -> StoredEpisode:
-    values, arrays = group.flattened(file.source)
+    id: str, source: rr.Source, file: Hdf5File, group: Group, spaces: Mapping[str, Leaf]
+) -> rr.Tree:
+    values, arrays = group.flattened(source)
     if "rewards" not in arrays:
-        raise rr.DataError("expected an array of rewards", file.source, field="rewards")
-    steps, fields = arrays["rewards"].rows, dict[str, StoredField]()
+        raise rr.DataError("expected an array of rewards", source, field="rewards")
+    steps, frames = arrays["rewards"].rows, {}
     for path, array in arrays.items():
-        field, has_final_row = _field(array, spaces.get(path)), array.rows == steps + 1
-        if top_level(path) == "observations" and not has_final_row:
+        if top_level(path) == "observations" and array.rows != steps + 1:
             problem = f"expected {steps + 1} rows for {steps} steps, found {array.rows}"
-            raise rr.DataError(problem, file.source, field=path)
-        has_next = has_final_row and top_level(path) in ("observations", "infos")
-        fields |= stored.with_next(path, field) if has_next else {path: field}
-    return restore_episode(StoredEpisode(name, file, steps, fields, values), note)
+            raise rr.DataError(problem, source, field=path)
+        # JPEG files are rows of any length, or a table if all are equally long.
+        holds_files = (array.dtype, len(array.shape)) in ((BYTES, 1), ("|u1", 2))
+        if holds_files and (space := spaces.get(path)) and space.may_be_image:
+            frames[path] = rr.Spec(space.shape, "u1", "image")
+    return restore_episode(make_tree(id, file, arrays, values, frames=frames, steps=steps))
 
 
-def _field(array: StoredArray, space: Leaf | None) -> StoredField:
-    """Describe an array. JPEG files are rows of any length, or a table if all are equally long."""
-    holds_files = (array.dtype, len(array.shape)) in ((BYTES, 1), ("|u1", 2))
-    if space and space.may_be_image and holds_files:
-        return StoredField(array, rr.Spec(space.shape, "u1", "image"), array.rows, encoded=True)
-    return StoredField(array, array.spec, array.rows)
-
-
-def _share_needed(name: str) -> float | None:
-    """Keep only the infos that every episode has, since environments report what they like."""
-    if top_level(name) == "actions":
-        return None
-    return stored.ALL if top_level(name) in ("infos", "next_infos") else stored.ANY
+def _without_irregular_infos(trees: list[rr.Tree]) -> list[rr.Tree]:
+    """Leave infos unread that some episodes have too few of: environments report what they like."""
+    surplus: dict[str, set[int]] = {}
+    for tree in trees:
+        for path, array in tree.arrays.items():
+            if top_level(path) == "infos":
+                surplus.setdefault(path, set()).add(len(array) - (tree.steps or 0))
+    reason = "does not have a row for each step of every episode"
+    unread = {path: reason for path, rows in surplus.items() if len(rows) > 1}
+    return [
+        replace(
+            tree,
+            arrays={path: array for path, array in tree.arrays.items() if path not in unread},
+            unread={**tree.unread, **unread},
+        )
+        for tree in trees
+    ]

@@ -5,9 +5,9 @@ fields have the names that they have in Minari's HDF5 storage.
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,14 +22,14 @@ from rollreg.codecs import (
     interpreting,
     read_json,
 )
-from rollreg.columns import PROCESS_CACHE, Block, EpisodeGroup, Layout, Survey, survey
+from rollreg.columns import PROCESS_CACHE, Block
 from rollreg.support import progress_bar, require, whole_number
 from rollreg_hdf5.columns import decoded_blocks
-from rollreg_hdf5.episodes import report_unread, top_level
-from rollreg_hdf5.minari_spaces import TUPLE_ITEM, Leaf, leaves
+from rollreg_hdf5.minari_spaces import TUPLE_ITEM, Leaf
 
 METADATA = "metadata.json"
 _TABLES = {"arrow": "part-0.arrow", "parquet": "part-0.parquet"}
+_WITH_A_FINAL_ROW = ("observations", "infos")
 _MAX_ROWS_PER_BYTE = 10_000
 
 # Arrow's other types of number have the names that numpy's have.
@@ -42,27 +42,21 @@ class _Column(NamedTuple):
     Attributes:
         keys: The column's name, and then those of the members of structs on the way down.
         spec: The spec of one step.
-        first_row: The row of the first step.
         encoded: Whether each row is a JPEG file.
     """
 
     keys: tuple[str, ...]
     spec: rr.Spec
-    first_row: int = 0
     encoded: bool = False
 
 
-class _Table(NamedTuple):
-    """An episode's table. `columns` has None for one that cannot be a field."""
+@dataclass(eq=False)
+class _Table:
+    """An episode's table, which is read whole and then kept in memory for a while."""
 
     version: FileVersion
     steps: int
-    columns: dict[str, _Column | None]
-    meta: dict[str, Any]
-
-    @property
-    def file(self) -> rr.Source:
-        return self.version.file
+    columns: list[_Column]
 
 
 def holds_episodes(folder: rr.Source) -> bool:
@@ -72,49 +66,22 @@ def holds_episodes(folder: rr.Source) -> bool:
     )
 
 
-def open_tables(folder: rr.Source, meta: dict[str, Any]) -> rr.Dataset:
-    """Open the `data` folder of a dataset, whose `metadata.json` holds `meta`."""
-    spaces = leaves(meta, folder / METADATA)
+def list_tables(
+    folder: rr.Source, meta: dict[str, Any], spaces: Mapping[str, Leaf]
+) -> list[rr.Tree]:
+    """List the episodes in the `data` folder of a dataset, whose `metadata.json` holds `meta`."""
     names = sorted((e.name for e in folder.iterdir() if e.name.isdecimal()), key=int)
     if not names or meta.get("total_episodes", len(names)) != len(names):
         expected = meta.get("total_episodes") or "some"
         problem = f"expected folders for {expected} episodes, found {len(names)}"
         raise rr.DataError(problem, folder / METADATA)
-    tables: list[_Table | rr.DataError] = []
+    trees = []
     with progress_bar("Listing episodes", len(names)) as advance:
         for name in names:
-            try:
-                tables.append(_list_table(folder / name / _TABLES[meta["data_format"]], spaces))
-            except rr.DataError as error:
-                tables.append(rr.DataError.of(*error.faults))
+            file = folder / name / _TABLES[meta["data_format"]]
+            trees.append(rr.Tree.listed(f"episode_{name}", file, _list_table, spaces))
             advance(1)
-    unread = _irregular_columns([table for table in tables if isinstance(table, _Table)])
-    layouts = [_layout(table, unread) if isinstance(table, _Table) else table for table in tables]
-    group = _Tables(survey(layouts), tables)
-    return rr.Dataset(
-        group.columns(),
-        group.lengths,
-        ids=[f"episode_{name}" for name in names],
-        episode_meta=[table.meta if isinstance(table, _Table) else {} for table in tables],
-        meta=meta | report_unread(unread, folder),
-    )
-
-
-def _irregular_columns(tables: Sequence[_Table]) -> set[str]:
-    """Return the columns that no episode can give as a field, and the infos that any cannot."""
-    counts = Counter[str]()
-    for table in tables:
-        counts.update({name: int(column is not None) for name, column in table.columns.items()})
-    return {
-        name
-        for name, count in counts.items()
-        if count < (len(tables) if top_level(name) in ("infos", "next_infos") else 1)
-    }
-
-
-def _layout(table: _Table, unread: set[str]) -> Layout:
-    kept = {name: c for name, c in table.columns.items() if c and name not in unread}
-    return Layout(table.file, {name: (table.steps, column.spec) for name, column in kept.items()})
+    return trees
 
 
 @contextmanager
@@ -130,7 +97,7 @@ def _opened(file: rr.Source) -> Iterator[Any]:
             yield pyarrow.ipc.open_file(stream, options=options)
 
 
-def _list_table(file: rr.Source, spaces: Mapping[str, Leaf]) -> _Table:
+def _list_table(id: str, file: rr.Source, spaces: Mapping[str, Leaf]) -> rr.Tree:
     version, about = FileVersion(file), file.parent / METADATA
     content = read_json(about)
     with _opened(file) as reader:
@@ -141,7 +108,10 @@ def _list_table(file: rr.Source, spaces: Mapping[str, Leaf]) -> _Table:
         steps = whole_number("total_steps", meta["total_steps"])
     if steps > _MAX_ROWS_PER_BYTE * file.size:
         raise rr.DataError(f"total_steps is {steps}, which {file.name} cannot hold", about)
-    return _Table(version, steps, columns, meta)
+    table = _Table(version, steps, list(filter(None, columns.values())))
+    arrays = {path: _TableColumn(table, column) for path, column in columns.items() if column}
+    unread = dict.fromkeys(columns.keys() - arrays.keys(), "holds neither numbers nor text")
+    return rr.Tree(id, file, arrays, meta, unread=unread, steps=steps)
 
 
 def _flattened(meta: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -156,7 +126,7 @@ def _flattened(meta: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]
 def _columns(
     field: Any, above: tuple[str, ...], prefix: str, spaces: Mapping[str, Leaf]
 ) -> Iterator[tuple[str, _Column | None]]:
-    """Yield the fields that a column of Arrow's, or a member of a struct, gives."""
+    """Yield the arrays in a column of Arrow's or a struct's member. An unreadable one is None."""
     keys, path, item = (*above, field.name), prefix + field.name, prefix + TUPLE_ITEM + field.name
     if any(f"{name}/".startswith(f"{item}/") for name in spaces):
         path = item
@@ -164,10 +134,7 @@ def _columns(
         for inner in field.type:
             yield from _columns(inner, keys, f"{path}/", spaces)
         return
-    column = _describe(field, keys, spaces.get(path))
-    yield path, column
-    if column and keys[0] in ("observations", "infos"):
-        yield f"next_{path}", column._replace(first_row=1)
+    yield path, _describe(field, keys, spaces.get(path))
 
 
 def _describe(field: Any, keys: tuple[str, ...], space: Leaf | None) -> _Column | None:
@@ -189,62 +156,65 @@ def _describe(field: Any, keys: tuple[str, ...], space: Leaf | None) -> _Column 
     return None
 
 
-class _Tables(EpisodeGroup):
-    """Reads an episode's table whole, and keeps its arrays in the cache of decoded data."""
+class _TableColumn(rr.Column):
+    """One array of an episode's table."""
 
-    def __init__(self, found: Survey, tables: Sequence[_Table | rr.DataError]) -> None:
-        super().__init__(found)
-        self._tables = {n: table for n, table in enumerate(tables) if isinstance(table, _Table)}
+    access = "episode"
 
-    def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
-        return [self._tables[episode].file]
+    def __init__(self, table: _Table, column: _Column) -> None:
+        self._table, self._column, self.spec = table, column, column.spec
 
-    def episode_blocks(
-        self, episode: int, wanted: Mapping[str, rr.Rows]
-    ) -> Iterator[tuple[str, Block]]:
-        for field, steps in wanted.items():
-            column, values = self._column(episode, field)
-            rows = steps + column.first_row
-            if not column.encoded:
-                yield field, Block(values, rows, np.arange(len(rows)))
-                continue
+    def __len__(self) -> int:
+        return self._table.steps + (self._column.keys[0] in _WITH_A_FINAL_ROW)
+
+    def blocks(self, rows: rr.Rows) -> Iterator[Block]:
+        values = self._values()
+        if self._column.encoded:
             images = [values[row] for row in rows]
-            for block in decoded_blocks(images, column.spec, self._tables[episode].file):
-                yield field, block
+            yield from decoded_blocks(images, self.spec, self._table.version.file)
+        else:
+            yield Block(values, rows, np.arange(len(rows)))
 
-    def episode_encoded(self, episode: int, field: str, steps: rr.Rows) -> Sequence[Bytes] | None:
-        table = self._tables[episode]
-        if not (column := table.columns[field]) or not column.encoded:
+    def decoded_with(self, row: int) -> range:
+        return range(len(self))
+
+    def files(self, rows: rr.Rows) -> Iterable[rr.Source]:
+        return [self._table.version.file]
+
+    def encoded(self, rows: rr.Rows) -> Sequence[Bytes] | None:
+        if not self._column.encoded:
             return None
-        _, values = self._column(episode, field)
-        images = [values[row] for row in steps + column.first_row]
-        fit = all(image_shape(data, table.file) == column.spec.shape for data in images)
-        return images if fit else None
+        values, file = self._values(), self._table.version.file
+        images = [values[row] for row in rows]
+        return (
+            images if all(image_shape(data, file) == self.spec.shape for data in images) else None
+        )
 
-    def _column(self, episode: int, field: str) -> tuple[_Column, Any]:
-        """Return where a field is, and its rows as an array or as a list of JPEG files."""
-        table = self._tables[episode]
-        column = table.columns[field]
-        assert column is not None  # The survey has made any other a fault.
+    def fingerprint(self, rows: rr.Rows) -> object:
+        return self._column.keys, rows
+
+    def _values(self) -> Any:
+        """Return its rows, as an array or as a list of JPEG files."""
+        table = self._table
         table.version.require_unchanged()
-        values = PROCESS_CACHE.get(self, episode, lambda: _read_table(table))[column.keys]
+        values = PROCESS_CACHE.get(table, "columns", lambda: _read_table(table))[self._column.keys]
         if values is None:
-            raise rr.DataError("expected a value in every row", table.file, field=field)
-        return column, values
+            raise rr.DataError("expected a value in every row", table.version.file)
+        return values
 
 
 def _read_table(table: _Table) -> dict[tuple[str, ...], Any]:
     """Return each column's rows by its keys, or None for a column that lacks a value."""
     table.version.require_unchanged(now=True)
-    with _opened(table.file) as reader:
-        is_parquet = table.file.suffix == ".parquet"
+    file = table.version.file
+    with _opened(file) as reader:
+        is_parquet = file.suffix == ".parquet"
         content = reader.read(use_threads=False) if is_parquet else reader.read_all()
         content.validate(full=True)
         if content.num_rows != table.steps + 1:
             problem = f"expected {table.steps + 1} rows for {table.steps} steps"
-            raise rr.DataError(f"{problem}, found {content.num_rows}", table.file)
-        columns = {column.keys: column for column in table.columns.values() if column}
-        return {keys: _values(content, column) for keys, column in columns.items()}
+            raise rr.DataError(f"{problem}, found {content.num_rows}", file)
+        return {column.keys: _values(content, column) for column in table.columns}
 
 
 def _values(content: Any, column: _Column) -> Any:
@@ -252,7 +222,7 @@ def _values(content: Any, column: _Column) -> Any:
     values = content[name].combine_chunks()
     for member in members:
         values = values.field(member)
-    if name not in ("observations", "infos"):
+    if name not in _WITH_A_FINAL_ROW:
         values = values[:-1]
     rows = len(values)
     if values.null_count:

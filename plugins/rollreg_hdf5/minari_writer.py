@@ -4,37 +4,36 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import stored_formats, to_json
+from rollreg.support import abridged
 from rollreg_hdf5 import minari_spaces, writing
-from rollreg_hdf5.episodes import top_level
+from rollreg_hdf5.choosing import GUESSED_NOTE, ChosenFields, keys_of
 from rollreg_hdf5.library import import_h5py
 from rollreg_hdf5.minari import DATA, PREFIX, VERSIONED_NAME
 from rollreg_hdf5.minari_arrow import METADATA
 from rollreg_hdf5.minari_spaces import SPACES
 from rollreg_hdf5.notes import ATTRIBUTE, dataset_note
-from rollreg_hdf5.options import field_names
-from rollreg_hdf5.roles import Roles, find_roles
+from rollreg_hdf5.trees import top_level
 from rollreg_hdf5.writing import PlannedArray
 
 _DATASET_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 _FLAG = rr.Spec((), bool)
+# The flags that are computed for Minari, under names that no field of a source has.
+_NEW_FLAGS = {"terminal": "<terminations>", "timeout": "<truncations>"}
 
 
 class MinariWriter(rr.Writer):
     """Write a dataset that `minari.load_dataset` opens, or one for each split.
 
-    Minari stores the observation after the last step. It is taken from the observation's twin,
-    such as `next_observations`, and without one the last observation is repeated. Without a field
-    of time-outs, an episode that does not end in a terminal is marked as truncated. Fields with no
-    role go into `infos`. The options that name fields are found by the fields' usual names unless
-    they are given.
+    Minari holds only whole transitions, so its steps are those of `rollreg.transitions`: an episode
+    without next observations has a step less, unless its last action led to a terminal. Fields with
+    no role go into `infos`. The options that name fields default to the dataset's roles.
 
     Args:
         observation: The observation's fields, as a list or with commas between them.
@@ -52,7 +51,7 @@ class MinariWriter(rr.Writer):
         observation: str | Sequence[str] | None = None,
         action: str | Sequence[str] | None = None,
         reward: str | float | None = None,
-        terminal: str | bool | None = None,
+        terminal: str | Literal[False] | None = None,
         dataset_id: str | None = None,
     ) -> None:
         if not isinstance(reward, str | int | float | None):
@@ -61,125 +60,182 @@ class MinariWriter(rr.Writer):
             raise rr.UsageError(f"terminal must be a field's name or false, not {terminal!r}")
         if dataset_id is not None and not _DATASET_ID.fullmatch(str(dataset_id)):
             raise rr.UsageError(f"dataset_id must be like 'lab/pick-v0', not {dataset_id!r}")
-        self._observation = None if observation is None else field_names("observation", observation)
-        self._action = None if action is None else field_names("action", action)
-        self._reward, self._terminal, self._dataset_id = reward, terminal, dataset_id
+        self._chosen = ChosenFields(
+            observation, action, reward if isinstance(reward, str) else None
+        )
+        self._constant_reward = None if isinstance(reward, str) else reward
+        self._terminal, self._dataset_id = terminal, dataset_id
         self._arrays: list[PlannedArray] = []
         self._names: dict[str, str] = {}
 
     def plan(self, splits: rr.Splits, dest: Path) -> rr.Plan:
         """Choose each field's array, and refuse a source that lacks any part of a step."""
         import_h5py()
-        specs = next(iter(splits.values())).specs
-        roles = self._find_roles(specs)
-        self._arrays = _keeping_jpeg(_plan_arrays(specs, roles), splits)
+        source = next(iter(splits.values()))
+        data = self._steps(source.subset([]))
+        self._arrays = _keeping_jpeg(self._plan_arrays(data), data.specs, splits)
         self._names = {}
         for array in (array for array in self._arrays if not array.converted):
             self._names[array.field] = array.path
-            if array.final_row and array.final_row != array.field:
+            if array.final_row:
                 self._names[array.final_row] = f"next_{array.path}"
-        notes = writing.renaming_notes(self._names)
-        if roles.guessed and roles.observations:
-            notes.append("no field is named like an observation: choose with -w observation=")
-        if any(array.final_row == array.field for array in self._arrays):
+        fields = {field: name for field, name in self._names.items() if field in source.specs}
+        notes = writing.renaming_notes(fields)
+        if self._chosen.guessed(source):
+            notes.append(GUESSED_NOTE)
+        if not _has_whole_transitions(self._chosen.applied(source)):
             notes.append(
-                "the source has no observation after the last step, so the last is repeated"
+                "Minari holds only whole transitions, so an episode's last row is its final "
+                "observation, and its other values read back as meta['last_row']"
             )
         if self._dataset_id is None:
             name = re.sub(r"[^-\w]", "_", dest.name)
             self._dataset_id = name if _DATASET_ID.fullmatch(name) else f"{name}-v0"
             if self._dataset_id != dest.name and None in splits:
                 notes.append(f"for Minari to list it, name its folder {self._dataset_id}")
-        if roles.terminal == "is_terminal":
-            notes.append("RLDS's last step is kept as a step, though its action may not be valid")
-        refusals = self._refusals(splits, roles) + writing.general_refusals(splits, self._arrays)
+        refusals = self._refusals(data) or [r for d in splits.values() for r in self._misfits(d)]
+        refusals += writing.general_refusals(splits, data.specs, self._arrays)
         if versioned := [name for name in splits if name and VERSIONED_NAME.fullmatch(name)]:
             refusals.append(
                 f"the split {versioned[0]!r} would pass for a dataset: convert it alone"
             )
-        return rr.Plan(fields=self._names, refusals=refusals, notes=notes)
+        return rr.Plan(fields=fields, refusals=refusals, notes=notes, reads_back_as=self._read_back)
 
-    def _find_roles(self, specs: Mapping[str, rr.Spec]) -> Roles:
-        roles = find_roles(
-            specs,
-            observation=self._observation,
-            action=self._action,
-            reward=self._reward if isinstance(self._reward, str) else None,
-            terminal=self._terminal if isinstance(self._terminal, str) else None,
-        )
-        return roles._replace(
-            reward=None if isinstance(self._reward, int | float) else roles.reward,
-            terminal=None if self._terminal is False else roles.terminal,
+    def _read_back(self, source: rr.Dataset) -> rr.Dataset:
+        """Return the steps that are written, with the added fields under their final names."""
+        steps = self._steps(source)
+        added = {f: self._names[f] for f in steps.specs if f not in source.specs}
+        added = {field: name for field, name in added.items() if name not in source.specs}
+        return steps.select(*(f for f in steps.specs if f in source.specs or f in added)).rename(
+            added
         )
 
-    def _refusals(self, splits: rr.Splits, roles: Roles) -> list[str]:
-        specs = next(iter(splits.values())).specs
-        episodes = (e for data in splits.values() for e in data.episodes if e.readable)
-        knows_ends = roles.terminal or all("terminal" in episode.meta for episode in episodes)
+    def _steps(self, source: rr.Dataset) -> rr.Dataset:
+        """Return the steps that are written, with Minari's two flags."""
+        data = self._chosen.applied(source)
+        if self._constant_reward is not None:
+            data = data.with_roles(dict.fromkeys(data.roles.having("reward")))
+        terminal = self._terminal if data.episodes else False
+        steps = rr.whole_transitions(
+            data, (_NEW_FLAGS["terminal"], _NEW_FLAGS["timeout"]), terminal
+        )
+        if _has_whole_transitions(data) and self._terminal is None:
+            for role, new in _NEW_FLAGS.items():  # The source's own flag serves if it is bool.
+                if (own := data.roles.one(role)) and data.specs[own] == _FLAG:
+                    steps = steps.select(*(f for f in steps.specs if f != new)).with_roles(
+                        {own: role}
+                    )
+        return steps
+
+    def _plan_arrays(self, data: rr.Dataset) -> list[PlannedArray]:
+        specs, roles = data.specs, data.roles
+        # Minari's own observations may include the instruction.
+        told = [f for f in roles.having("instruction") if top_level(f) == "observations"]
+        observed = [*roles.observations, *(field for field in told if roles.next_of(field))]
+        arrays = [
+            PlannedArray(f"observations/{key}".rstrip("/"), field, roles.next_of(field))
+            for field, key in keys_of(observed, self._chosen.observation).items()
+        ]
+        arrays += [
+            PlannedArray(f"actions/{key}".rstrip("/"), field)
+            for field, key in keys_of(roles.actions, self._chosen.action).items()
+        ]
+        for path, role in (
+            ("rewards", "reward"),
+            ("terminations", "terminal"),
+            ("truncations", "timeout"),
+        ):
+            if field := roles.one(role) or "":
+                as_scalar = rr.Spec((), specs[field].dtype) if specs[field].shape else None
+                arrays.append(PlannedArray(path, field, converted=as_scalar))
+        placed = {name for a in arrays if not a.converted for name in (a.field, a.final_row)}
+        twins = {field: writing.next_field(data, field) for field in specs if field not in placed}
+        return arrays + [
+            PlannedArray(f"infos/{field.removeprefix('infos/')}", field, twin)
+            for field, twin in twins.items()
+            if field not in twins.values()
+        ]
+
+    def _refusals(self, data: rr.Dataset) -> list[str]:
+        specs, roles = data.specs, data.roles
         lacking = {
             "observations: name them with observation=, or -w observation=FIELDS": (
                 not roles.observations
             ),
             "actions: name them with action=, or -w action=FIELDS": not roles.actions,
-            "rewards: name them with reward=, or give every step the same with -w reward=0": (
-                roles.reward is None and self._reward is None
-            ),
-            "terminals: name them with terminal=, or say with -w terminal=false that all episodes "
-            "were cut off": not knows_ends and self._terminal is None,
+            "rewards, one number a step: name them with reward=, or give every step the same with "
+            "-w reward=0": not roles.one("reward") and self._constant_reward is None,
         }
         refusals = [f"Minari needs {what}" for what, is_lacking in lacking.items() if is_lacking]
-        for field in filter(None, (roles.reward, roles.terminal, roles.timeout)):
-            if not writing.is_one_number(specs[field]):
-                refusals.append(f"{field!r} is not one number a step: map it to one, or rename it")
         for field in (*roles.observations, *roles.actions):
             spec = specs[field]
             if spec.varies or spec.dtype.kind == "c" or (spec.kind == "text" and spec.shape):
                 refusals.append(
                     f"no Gymnasium space holds {field!r}, which is {spec}: leave it out"
                 )
+            if (twin := roles.next_of(field)) and specs[twin] != spec:
+                refusals.append(f"{field!r} and {twin!r} are one array in Minari: map them alike")
         return refusals
 
-    def write_part(self, part: rr.Part) -> dict[str, list[Any]]:
-        """Write the part's episodes into a file, and return the extent of their discrete values."""
-        specs = part.dataset.specs
+    def _misfits(self, source: rr.Dataset) -> list[str]:
+        """Return why the episodes' ends do not give whole transitions. Bad episodes fail later."""
+        data = self._chosen.applied(source)
+        data = data.subset([n for n, episode in enumerate(data.episodes) if episode.readable])
+        try:
+            transitions = rr.transitions(data, terminal=self._terminal)
+        except rr.DataError:
+            return []
+        except rr.UsageError as error:
+            return [f"Minari needs terminals, or -w terminal=false, and transitions: {error}"]
+        if _has_whole_transitions(data):
+            return []
+        if len(transitions.episodes) > len(data.episodes):
+            return [
+                "episodes go on after their ends, and no next observations say how they ended: "
+                "call cut_episodes first, or pass --role FLAG=success if a flag ends nothing"
+            ]
+        single = (data.subset([n]) for n, episode in enumerate(data.episodes) if len(episode) == 1)
+        short = [one.episodes[0].id for one in single if not len(self._steps(one))]
+        advice = "leave them out with --drop-episodes"
+        return [f"{abridged(short)} have only one row, and so no transition: {advice}"] * bool(
+            short
+        )
+
+    def write_part(self, part: rr.Part) -> dict[str, Any]:
+        """Write the part's episodes into a file, and return their total and their extents."""
+        data = self._steps(part.dataset)
         with writing.created(part.folder / writing.PART_FILE) as root:
-            for index, episode in enumerate(part.dataset.episodes):
+            for index, episode in enumerate(data.episodes):
                 group = root.create_group(str(index))
-                writing.write_arrays(group, episode, specs, self._arrays)
-                self._complete(group, episode)
-            return {
+                writing.write_episode(group, episode, data.specs, self._arrays)
+                if self._constant_reward is not None:
+                    group["rewards"] = np.full(len(episode), self._constant_reward, np.float64)
+                group.require_group("infos")
+                group.attrs["total_steps"] = len(episode)
+            extents = {
                 array.path: minari_spaces.extent(group[array.path] for group in root.values())
                 for array in self._arrays
                 if top_level(array.path) in SPACES
-                and minari_spaces.needs_extent(specs[array.field])
+                and minari_spaces.needs_extent(data.specs[array.field])
             }
-
-    def _complete(self, group: Any, episode: rr.Episode) -> None:
-        """Add the arrays that Minari needs, and that no field has filled."""
-        steps = len(episode)
-        is_last = np.arange(steps) == steps - 1
-        if "rewards" not in group:
-            group["rewards"] = np.full(steps, self._reward, np.float64)
-        if "terminations" not in group:
-            ended = self._terminal is None and bool(episode.meta["terminal"])
-            group["terminations"] = is_last & ended
-        if "truncations" not in group:
-            group["truncations"] = is_last & ~group["terminations"][-1]
-        group.require_group("infos")
+        return {"steps": len(data), "extents": extents}
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:
         """Join each split's episodes in one file, numbered from 0, and describe their spaces."""
         layout, spaces = {}, self._spaces(parts)
-        for number, (split, grouped) in enumerate(groupby(parts, lambda part: part.split)):
-            own, folder = list(grouped), f"{split}/data" if split else "data"
+        added = [array.path for array in self._arrays if array.converted]
+        for number, (split, own) in enumerate(self.by_split(parts).items()):
+            folder, whole = (
+                f"{split}/data" if split else "data",
+                self._steps(own[0].dataset.subset([])),
+            )
             data = layout[f"{folder}/{DATA}"] = scratch / f"{number}-data.part"
             about = layout[f"{folder}/{METADATA}"] = scratch / f"{number}-about.part"
-            meta = _json_values(own[0].dataset.meta) | spaces | self._totals(own, split)
+            meta = _json_values(whole.meta) | spaces | self._totals(own, split)
             with writing.created(data) as root:
-                copies = writing.copy_episodes(own, root, PREFIX)
-                for position, (_, episode, group) in enumerate(copies):
-                    group.attrs.update(id=position, total_steps=len(episode))
-                root.attrs[ATTRIBUTE] = dataset_note(own[0].dataset, self._names, omit=meta)
+                for position, (_, group) in enumerate(writing.copy_episodes(own, root, PREFIX)):
+                    group.attrs["id"] = position
+                root.attrs[ATTRIBUTE] = dataset_note(whole, self._names, meta, added)
             meta["dataset_size"] = round(data.stat().st_size / 1e6, 1)
             about.write_text(json.dumps(meta))
         return layout
@@ -190,14 +246,14 @@ class MinariWriter(rr.Writer):
         # Minari refuses a later version than its own, and 0.5.3 is the last for Python 3.10. But
         # that one takes every image for a JPEG file.
         specs = parts[0].dataset.specs
-        raw = (specs[array.field] for array in self._arrays if not array.encoded)
+        raw = (specs.get(array.field, _FLAG) for array in self._arrays if not array.encoded)
         return {
             "dataset_id": f"{name}{suffix}-v{version}",
             "minari_version": "0.5.4" if any(map(minari_spaces.is_image, raw)) else "0.5.3",
             "data_format": "hdf5",
             "jpeg_encoding": any(array.encoded for array in self._arrays),
             "total_episodes": sum(len(part.dataset.episodes) for part in parts),
-            "total_steps": sum(len(part.dataset) for part in parts),
+            "total_steps": sum(part.summary["steps"] for part in parts),
         }
 
     def _spaces(self, parts: Sequence[rr.Part]) -> dict[str, str]:
@@ -211,40 +267,23 @@ class MinariWriter(rr.Writer):
             if leaf and leaf.holds(spec) and not array.encoded:
                 descriptions[array.path] = leaf.description
             else:
-                extents = [part.summary.get(array.path) for part in parts]
+                extents = [part.summary["extents"].get(array.path) for part in parts]
                 descriptions[array.path] = minari_spaces.describe(spec, extents)
         return {key: json.dumps(minari_spaces.nested(descriptions, p)) for p, key in SPACES.items()}
 
 
-def _plan_arrays(specs: Mapping[str, rr.Spec], roles: Roles) -> list[PlannedArray]:
-    arrays = [
-        PlannedArray(f"observations/{key}".rstrip("/"), f, writing.next_field(specs, f) or f)
-        for f, key in roles.observations.items()
-    ]
-    arrays += [PlannedArray(f"actions/{key}".rstrip("/"), f) for f, key in roles.actions.items()]
-    if roles.reward:
-        as_scalar = rr.Spec((), specs[roles.reward].dtype) if specs[roles.reward].shape else None
-        arrays.append(PlannedArray("rewards", roles.reward, converted=as_scalar))
-    for path, flag in (("terminations", roles.terminal), ("truncations", roles.timeout)):
-        if flag:
-            as_flag = None if specs[flag] == _FLAG else _FLAG
-            arrays.append(PlannedArray(path, flag, converted=as_flag))
-    placed = {name for a in arrays if not a.converted for name in (a.field, a.final_row)}
-    for field in sorted(specs, key=len):  # A field comes before its twin.
-        if field not in placed:
-            twin = writing.next_field(specs, field)
-            arrays.append(PlannedArray(f"infos/{field.removeprefix('infos/')}", field, twin))
-            placed.add(twin)
-    return arrays
+def _has_whole_transitions(data: rr.Dataset) -> bool:
+    return data.alignment == "action" and all(map(data.roles.next_of, data.roles.observations))
 
 
-def _keeping_jpeg(arrays: list[PlannedArray], splits: rr.Splits) -> list[PlannedArray]:
+def _keeping_jpeg(
+    arrays: list[PlannedArray], specs: Mapping[str, rr.Spec], splits: rr.Splits
+) -> list[PlannedArray]:
     """Store the source's JPEG files as they are, if it has any.
 
     Minari has one switch for every space that it takes for an image, so other frames then become
     PNG files, which it opens alike. That works only for grey (H, W) and colour (H, W, 3).
     """
-    specs = next(iter(splits.values())).specs
     images = [
         array
         for array in arrays
@@ -257,6 +296,8 @@ def _keeping_jpeg(arrays: list[PlannedArray], splits: rr.Splits) -> list[Planned
 
 
 def _json_values(meta: Mapping[Any, Any]) -> dict[str, Any]:
-    """Return the metadata that reads back equal from plain JSON."""
+    """Return the metadata that reads back equal from plain JSON, but for names of dimensions."""
     texts = {key: json.dumps(to_json(value)) for key, value in meta.items() if type(key) is str}
-    return {key: meta[key] for key, text in texts.items() if '"$type"' not in text}
+    return {
+        key: meta[key] for key, text in texts.items() if '"$type"' not in text and key != "names"
+    }

@@ -1,8 +1,7 @@
-"""What rollreg's writers keep in an attribute, because robomimic and Minari have no place for it.
+"""The sidecar of robomimic and Minari output, which lies in attributes named `rollreg`.
 
-The root group's note has the fields' kinds, and each episode's its id. Both have the metadata
-that HDF5 cannot hold as it is. As a note lies with its episode, it stays right when another
-tool adds or removes episodes.
+The root group's has what is known of the whole, and each episode's group has its own entry. So the
+sidecar stays right when another tool adds or removes episodes. Version 1 had no roles.
 """
 
 import json
@@ -14,11 +13,9 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import interpreting, require_version, to_json
-from rollreg_hdf5.columns import StoredField
-from rollreg_hdf5.episodes import StoredEpisode
 
 ATTRIBUTE = "rollreg"
-_VERSION = 1
+_VERSION, _EARLIER_VERSIONS = 2, (1,)
 _MAX_ATTRIBUTE_BYTES = 60_000  # A group's header holds an array of at most 64 KiB.
 
 
@@ -42,25 +39,42 @@ def native_attributes(meta: Mapping[Any, Any]) -> dict[str, Any]:
     return {key: meta[key] for key in names if is_storable_text(key) and fits(meta[key])}
 
 
-def dataset_note(data: rr.Dataset, names: Mapping[str, str], omit: Collection[str]) -> str:
+def dataset_note(
+    data: rr.Dataset, names: Mapping[str, str], omit: Collection[str], added: Collection[str]
+) -> str:
     """Return the root group's note.
 
     Args:
         data: Some of the episodes that were written.
         names: The name under which each of its fields reads back.
         omit: The keys of its metadata that the layout holds itself.
+        added: The arrays that only restate a field in the layout's terms, and so have no role.
     """
-    fields = rr.Sidecar.describe(data.subset([]))["fields"]
-    meta = to_json({key: value for key, value in data.meta.items() if key not in omit})
-    renamed = {names[name]: entry for name, entry in fields.items()}
-    return json.dumps({"version": _VERSION, "meta": meta, "fields": renamed, "episodes": []})
+    whole = data.subset([]).drop_meta(*(key for key in omit if key in data.meta))
+    description = rr.Sidecar.describe(whole, names)
+    return json.dumps({"version": _VERSION, **description, "added": list(added)})
 
 
-def episode_note(episode: rr.Episode, stored_at: int, omit: Collection[str]) -> str:
+def added_roles(note: rr.Sidecar | None) -> dict[str, str | None]:
+    """Return the roles of the arrays that a writer added to its source's fields."""
+    if note is None:
+        return {}
+    with interpreting(note.file):
+        return dict.fromkeys(map(str, note.description.get("added", ())))
+
+
+def episode_note(episode: rr.Episode, omit: Collection[str]) -> str:
     """Return an episode's note, without the keys of its metadata that are in `omit`."""
     meta = to_json({key: value for key, value in episode.meta.items() if key not in omit})
-    entry = {"id": episode.id, "length": len(episode), "stored_at": stored_at, "meta": meta}
+    entry = {"id": episode.id, "length": len(episode), "stored_at": 0, "meta": meta}
     return json.dumps({"version": _VERSION, "meta": {}, "fields": {}, "episodes": [entry]})
+
+
+def with_position(note: str, stored_at: int) -> str:
+    """Return an episode's note, with where the episode started among its source's steps."""
+    content = json.loads(note)
+    content["episodes"][0]["stored_at"] = stored_at
+    return json.dumps(content)
 
 
 def take_note(values: dict[str, Any], file: rr.Source) -> rr.Sidecar | None:
@@ -74,24 +88,15 @@ def take_note(values: dict[str, Any], file: rr.Source) -> rr.Sidecar | None:
         return None
     with interpreting(file):
         content = json.loads(values.pop(ATTRIBUTE))
-    require_version(content["version"], _VERSION, file)
+    if content["version"] not in _EARLIER_VERSIONS:
+        require_version(content["version"], _VERSION, file)
     return rr.Sidecar(content, file)
 
 
-def restore_episode(episode: StoredEpisode, root_note: rr.Sidecar | None) -> StoredEpisode:
-    """Return an episode with the id, metadata and kinds of fields that its source had."""
-    if root_note is not None:
-        specs = root_note.specs
-        fields = {name: _with_kind(f, specs.get(name)) for name, f in episode.fields.items()}
-        episode = episode._replace(fields=fields)
-    note = take_note(meta := dict(episode.meta), episode.file.source)
+def restore_episode(tree: rr.Tree) -> rr.Tree:
+    """Return an episode with the id, the metadata and the position that its source had."""
+    note = take_note(meta := dict(tree.values), tree.file)
     if note is None or not note.ids:
-        return episode
+        return tree
     meta |= note.episode_meta[0]
-    return episode._replace(id=note.ids[0], meta=meta, stored_at=note.stored_at[0])
-
-
-def _with_kind(field: StoredField, spec: rr.Spec | None) -> StoredField:
-    if spec is None or spec.dtype != field.spec.dtype or not spec.admits(field.spec.fixed_shape):
-        return field
-    return field._replace(spec=replace(spec, shape=field.spec.shape))
+    return replace(tree, id=note.ids[0], values=meta, stored_at=note.stored_at[0])

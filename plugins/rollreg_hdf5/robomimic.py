@@ -1,24 +1,25 @@
 """Reading the `robomimic` format, which LIBERO, MimicGen, RoboCasa and Isaac Lab use too."""
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import rollreg as rr
-from rollreg.codecs import to_json
+from rollreg.codecs import is_data_fault, to_json
 from rollreg.support import abridged, natural_key, progress_bar
-from rollreg_hdf5 import episodes as stored
-from rollreg_hdf5.episodes import BadEpisode, Listed, StoredEpisode, top_level
 from rollreg_hdf5.file import Hdf5File
 from rollreg_hdf5.finding import all_files, first_files, first_sound_passes, member_names
 from rollreg_hdf5.listing import TEXT, Group
-from rollreg_hdf5.notes import restore_episode, take_note
+from rollreg_hdf5.notes import added_roles, restore_episode, take_note
+from rollreg_hdf5.trees import make_tree, strays, top_level
+from rollreg_hdf5.upside_down import UpsideDownFrames
 
 LAYOUT = "an HDF5 file with groups like data/demo_0, or a folder of such files"
 PREFIX, UNMASKED, INITIAL_STATE = "demo_", "unmasked", "initial_state"
-_OWN_ARRAYS = ("obs", "next_obs", "rewards", "dones", "states")
 _EMPTY_GROUP = Group({}, {}, {})
 
 
@@ -27,15 +28,23 @@ class _DemoFile(NamedTuple):
 
     Attributes:
         source: The file.
-        demos: By their names in the file, with any that a mask lists in vain.
+        demos: By their names in the file, including missing ones that a mask lists.
         masks: The names of each mask's demos.
         meta: The attributes of the whole file.
+        note: Its sidecar, if rollreg wrote it.
+        strays: What it holds besides, as `unread` and as `unread_episodes`.
     """
 
     source: rr.Source
-    demos: dict[str, Listed]
+    demos: dict[str, rr.Tree]
     masks: dict[str, list[str]]
     meta: dict[str, Any]
+    note: rr.Sidecar | None = None
+    strays: tuple[dict[str, str], dict[str, str]] = ({}, {})
+
+    @property
+    def sound_demos(self) -> list[rr.Tree]:
+        return [demo for demo in self.demos.values() if not demo.damaged]
 
 
 def is_robomimic(source: rr.Source) -> bool:
@@ -54,43 +63,64 @@ def list_splits(source: rr.Source, *, masks: bool = True) -> list[str]:
 
 
 def open_robomimic(
-    source: rr.Source, *, split: str | None = None, masks: bool = True
+    source: rr.Source,
+    *,
+    split: str | None = None,
+    masks: bool = True,
+    upside_down: str | None = None,
 ) -> rr.Dataset:
     """Open demos, in the order of their files' names and their numbers.
 
     LIBERO's and RoboCasa's instruction is the text field `instruction`, and the environment's
-    control rate is `meta["fps"]`. Frames that are stored upside down are left so, with a warning.
+    control rate is `meta["fps"]`. `dones` has the role "success", since a demo goes on after it.
 
     Args:
         source: A file, or a folder with one or more, such as a LIBERO suite. With several, a
             demo's id is `<file's name>/demo_<n>`, and attributes that differ go to the episodes.
         split: Only the demos that this mask lists.
         masks: Whether masks are splits. Without them, all demos open as one dataset.
+        upside_down: "flip" or "keep", for frames that are stored bottom row first, as LIBERO's
+            are. By default they are read as stored, and converting them is refused.
 
     Raises:
         DataError: No demo can be read, or the files of a folder have different observations.
     """
     files = _read_files(source, masks=masks)
-    _require_same_observations(files, source)
-    unread = stored.irregular_arrays([d for f in files for d in f.demos.values()], _share_needed)
-    meta = _common_meta([file.meta for file in files if stored.sound(file.demos.values())])
-    chosen = _splits(files)[split] if masks and split else [list(f.demos) for f in files]
-    demos, instructions, upside_down = [], [], set[str]()
-    for file, names in zip(files, chosen, strict=True):
+    sound = [file for file in files if file.sound_demos]
+    _require_one_dataset(sound, source)
+    meta = _common_meta([file.meta for file in sound])
+    has_instructions = any(_instruction(d, file) for file in sound for d in file.sound_demos)
+    demos, chosen = list[rr.Tree](), list[int]()
+    unread, misnamed = dict[str, str](), dict[str, str]()
+    members = _splits(files)[split] if masks and split else [list(file.demos) for file in files]
+    for file, names in zip(files, map(set, members), strict=True):
+        prefix = f"{file.source.stem}/" if len(files) > 1 else ""
         own_meta = {key: value for key, value in file.meta.items() if key not in meta}
-        of_file = _instruction(file.meta, "problem_info", "language_instruction")
-        for demo in (file.demos[name] for name in sorted(names, key=natural_key)):
-            if len(files) > 1:
-                demo = demo._replace(id=f"{file.source.stem}/{demo.id}".rstrip("/"))
-            if isinstance(demo, StoredEpisode):
-                demo = demo._replace(meta=own_meta | demo.meta)
-                if file.meta.get("macros_image_convention") == "opengl":
-                    upside_down |= {n for n, f in demo.fields.items() if f.spec.kind == "image"}
-            demos.append(demo)
-            instructions.append(_instruction_of(demo) or of_file)
-    meta |= _report_upside_down(sorted(upside_down - unread), source)
-    texts = {"instruction": instructions} if _has_instructions(files) else None
-    return stored.make_dataset(source, demos, unread, meta, texts=texts)
+        unread |= file.strays[0]
+        misnamed |= {prefix + name: reason for name, reason in file.strays[1].items()}
+        for name in sorted(file.demos, key=natural_key):
+            demo = file.demos[name]
+            arrays = dict(demo.arrays)
+            if has_instructions and not demo.damaged:
+                text = np.array([_instruction(demo, file)], object)
+                arrays.setdefault("instruction", rr.columns.ArrayColumn(text))
+            chosen += [len(demos)] * (name in names)
+            id = (prefix + demo.id).rstrip("/") if prefix else demo.id
+            demos.append(replace(demo, id=id, arrays=arrays, values={**own_meta, **demo.values}))
+    note = sound[0].note if sound else None
+    frames = UpsideDownFrames(demos, meta, upside_down, source)
+    # All demos decide which arrays are fields, so that every split gets the same.
+    data = rr.from_trees(
+        demos,
+        sidecar=note,
+        meta=meta,
+        roles={"dones": "success"} | added_roles(note),
+        unread=unread,
+        unread_episodes=misnamed,
+        refusals=frames.refusals(),
+    )
+    data = frames.settle(data)
+    return data if len(chosen) == len(demos) else data.subset(chosen)
 
 
 def _read_files(source: rr.Source, *, masks: bool = True) -> list[_DemoFile]:
@@ -105,7 +135,10 @@ def _read_files(source: rr.Source, *, masks: bool = True) -> list[_DemoFile]:
             try:
                 files.append(_read_file(file, masks))
             except rr.DataError as error:
-                files.append(_DemoFile(file, {"": BadEpisode.of("", error)}, {}, {}))
+                if not is_data_fault(error):
+                    raise
+                damaged = {"": rr.DataError.of(*error.faults)}
+                files.append(_DemoFile(file, {"": rr.Tree("", file, damaged=damaged)}, {}, {}))
             advance(1)
     return files
 
@@ -120,13 +153,14 @@ def _read_file(source: rr.Source, with_masks: bool) -> _DemoFile:
     rate = _from_json(meta, "env_args", "env_kwargs", "control_freq")
     if type(rate) in (int, float) and 0 < rate < float("inf"):
         meta.setdefault("fps", rate)
-    demos = {name: stored.list_episode(name, _demo, g, file, note) for name, g in groups.items()}
+    demos = {name: rr.Tree.listed(name, source, _demo, file, g) for name, g in groups.items()}
     masks = _read_masks(root, file) if with_masks else {}
     for mask, names in masks.items():
         for name in set(names) - demos.keys():
             missing = rr.DataError(f"mask/{mask} lists it, but there is no such demo", source)
-            demos[name] = BadEpisode(name, missing)
-    return _DemoFile(source, demos, masks, meta)
+            demos[name] = rr.Tree(name, source, damaged={"": missing})
+    (outer, lost), (inner, misnamed) = strays(root, ("data", "mask")), strays(data, groups, "data/")
+    return _DemoFile(source, demos, masks, meta, note, (outer | inner, lost | misnamed))
 
 
 def _read_masks(root: Group, file: Hdf5File) -> dict[str, list[str]]:
@@ -149,40 +183,33 @@ def _splits(files: Sequence[_DemoFile]) -> dict[str, list[list[str]]]:
     return splits
 
 
-def _demo(name: str, group: Group, file: Hdf5File, note: rr.Sidecar | None) -> StoredEpisode:
-    values, arrays = group.flattened(file.source)
+def _demo(id: str, source: rr.Source, file: Hdf5File, group: Group) -> rr.Tree:
+    values, arrays = group.flattened(source)
     if "actions" not in arrays:
-        raise rr.DataError("expected an array of actions", file.source, field="actions")
+        raise rr.DataError("expected an array of actions", source, field="actions")
     steps = arrays["actions"].rows
     if values.get("num_samples", steps) != steps:
         problem = f"num_samples is {values['num_samples']}, but there are {steps} actions"
-        raise rr.DataError(problem, file.source)
-    fields = {}
-    for path, array in arrays.items():
+        raise rr.DataError(problem, source)
+    for path, array in list(arrays.items()):
         is_one_state = array.is_numeric and (array.rows == 1 or array.rows != steps)
         if top_level(path) == INITIAL_STATE and is_one_state:
-            values[path] = file.read(array)
-        elif path != "states" or 0 not in array.shape:  # Recordings of real robots have none.
-            fields[path] = stored.plain_field(path, array)
-    return restore_episode(StoredEpisode(name, file, steps, fields, values), note)
+            values[path] = file.read(arrays.pop(path))
+        elif path == "states" and 0 in array.shape:  # Recordings of real robots have none.
+            del arrays[path]
+    return restore_episode(make_tree(id, file, arrays, values, steps=steps))
 
 
-def _share_needed(name: str) -> float | None:
-    """Take a misfit in robomimic's own arrays for damage, and in others for a side log."""
-    if name == "actions":
-        return None
-    return stored.ANY if top_level(name) in _OWN_ARRAYS else stored.NEARLY_ALL
-
-
-def _require_same_observations(files: Sequence[_DemoFile], source: rr.Source) -> None:
+def _require_one_dataset(files: Sequence[_DemoFile], source: rr.Source) -> None:
     """Refuse a folder like robomimic's downloads, whose files are versions of the same demos."""
-    observations: dict[frozenset[str], rr.Source] = {}
+    kinds: dict[frozenset[str], rr.Source] = {}
     for file in files:
-        if demos := stored.sound(file.demos.values()):
-            names = frozenset(n for demo in demos for n in demo.fields if top_level(n) == "obs")
-            observations.setdefault(names, file.source)
-    if len(observations) > 1:
-        (first, one), (second, other), *_ = observations.items()
+        names = {n for demo in file.sound_demos for n in demo.arrays if top_level(n) == "obs"}
+        if file.note and file.note.alignment not in (None, "action"):
+            names.add(f"the alignment {file.note.alignment!r}")
+        kinds.setdefault(frozenset(names), file.source)
+    if len(kinds) > 1:
+        (first, one), (second, other), *_ = kinds.items()
         raise rr.DataError(
             f"{one.name} and {other.name} differ in {abridged(sorted(first ^ second))}, so they "
             "are not one dataset: open one of them",
@@ -212,36 +239,12 @@ def _from_json(meta: Mapping[str, Any], attribute: str, *keys: str) -> Any:
     return None
 
 
-def _instruction(meta: Mapping[str, Any], attribute: str, key: str) -> str:
-    """Return the instruction in a JSON attribute. LIBERO may store it in pieces, or in quotes."""
-    text = _from_json(meta, attribute, key)
+def _instruction(demo: rr.Tree, file: _DemoFile) -> str:
+    """Return RoboCasa's or LIBERO's instruction. LIBERO may store it in pieces, or in quotes."""
+    text = _from_json(demo.values, "ep_meta", "lang")
+    text = text or _from_json(file.meta, "problem_info", "language_instruction")
     if isinstance(text, list):
         text = "".join(map(str, text))
     if not isinstance(text, str):
         return ""
     return text[1:-1] if text.startswith('"') and text.endswith('"') else text
-
-
-def _instruction_of(demo: Listed) -> str:
-    return _instruction(demo.meta, "ep_meta", "lang") if isinstance(demo, StoredEpisode) else ""
-
-
-def _has_instructions(files: Sequence[_DemoFile]) -> bool:
-    return any(
-        _instruction(file.meta, "problem_info", "language_instruction")
-        or any(map(_instruction_of, file.demos.values()))
-        for file in files
-    )
-
-
-def _report_upside_down(fields: list[str], source: rr.Source) -> dict[str, list[str]]:
-    """Warn of frames that OpenGL rendered bottom row first, and return metadata that lists them."""
-    if not fields:
-        return {}
-    warnings.warn(
-        f"{source}: the frames of {abridged(fields)} are stored upside down, and are read so. "
-        f"To turn them, map each with rr.transform('flip'), or pass --map {fields[0]}=flip",
-        rr.RollregWarning,
-        stacklevel=2,
-    )
-    return {"upside_down_in_source": fields}

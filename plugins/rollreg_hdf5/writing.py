@@ -6,7 +6,7 @@ one file, into which HDF5 copies those groups.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
@@ -19,7 +19,13 @@ import rollreg as rr
 from rollreg.codecs import Bytes, array_bytes, runs_to_write
 from rollreg.support import abridged
 from rollreg_hdf5.library import import_h5py
-from rollreg_hdf5.notes import ATTRIBUTE, episode_note, is_storable_text, native_attributes
+from rollreg_hdf5.notes import (
+    ATTRIBUTE,
+    episode_note,
+    is_storable_text,
+    native_attributes,
+    with_position,
+)
 
 PART_FILE = "episodes.part"
 
@@ -45,21 +51,17 @@ class PlannedArray(NamedTuple):
     encoded: bool = False
 
 
-def next_field(specs: Mapping[str, rr.Spec], field: str) -> str | None:
-    """Return the field's twin that is one step ahead, such as `next_obs`, if it has one."""
-    twin = f"next_{field}"
-    return twin if twin in specs and specs[twin] == specs[field] else None
+def next_field(data: rr.Dataset, field: str) -> str | None:
+    """Return the field's twin that is one step ahead, if it has one with the same spec."""
+    twin = data.roles.next_of(field)
+    return twin if twin and data.specs[twin] == data.specs[field] else None
 
 
-def is_one_number(spec: rr.Spec) -> bool:
-    """Return whether a step of this field is a single real number, whatever its shape."""
-    return spec.dtype.kind in "biuf" and all(size == 1 for size in spec.shape)
-
-
-def general_refusals(splits: rr.Splits, arrays: Sequence[PlannedArray]) -> list[str]:
+def general_refusals(
+    splits: rr.Splits, specs: Mapping[str, rr.Spec], arrays: Sequence[PlannedArray]
+) -> list[str]:
     """Return what no HDF5 layout can hold of this data, each with the way out."""
     refusals = rr.Writer.unstorable_metadata(splits)
-    specs = next(iter(splits.values())).specs
     paths = Counter(array.path for array in arrays)
     folders = {f for path in paths for f in accumulate(path.split("/")[:-1], "{}/{}".format)}
     for path, field, *_ in arrays:
@@ -70,7 +72,7 @@ def general_refusals(splits: rr.Splits, arrays: Sequence[PlannedArray]) -> list[
         if specs[field].dtype.kind not in "biufcO":
             refusals.append(f"HDF5 has no {specs[field].dtype}: map {field!r} with Cast first")
     for data in splits.values():
-        if any(data.specs[name].widen(spec) != spec for name, spec in specs.items()):
+        if any(spec.widen(specs[name]) != specs[name] for name, spec in data.specs.items()):
             refusals.append("the splits differ in the shape or dtype of a field: map it to one")
         if empty := [e.id for e in data.episodes if e.readable and not len(e)]:
             advice = "leave them out with --drop-episodes"
@@ -90,16 +92,18 @@ def created(path: Path) -> Iterator[Any]:
         yield root
 
 
-def write_arrays(
+def write_episode(
     group: Any, episode: rr.Episode, specs: Mapping[str, rr.Spec], arrays: Sequence[PlannedArray]
 ) -> None:
-    """Write an episode's arrays into h5py's group, a run of steps at a time.
+    """Write an episode's arrays into h5py's group, a run of steps at a time, and its metadata.
 
     Raises:
         DataError: HDF5 cannot hold a text, or a field's twin is not one step ahead of it.
     """
     writers = [_ArrayWriter(group, array, episode) for array in arrays]
     images = {name: None for a in arrays if a.encoded for name in (a.field, a.final_row or a.field)}
+    used = {name for array in arrays for name in (array.field, array.final_row)}
+    specs = {name: spec for name, spec in specs.items() if name in used}
     starts = dict.fromkeys(specs, 0)
     for field, run in runs_to_write(episode, specs, images):
         values = _as_stored(run, episode, field)
@@ -108,6 +112,10 @@ def write_arrays(
         starts[field] += len(values)
     for writer in writers:
         writer.require_twins_agree()
+    attributes = native_attributes(episode.meta)
+    attributes.pop("id", None)  # Minari numbers its episodes under this name.
+    group.attrs.update(attributes)
+    group.attrs[ATTRIBUTE] = episode_note(episode, omit=attributes)
 
 
 def _as_stored(run: rr.Array | list[Bytes], episode: rr.Episode, field: str) -> rr.Array:
@@ -133,7 +141,7 @@ class _ArrayWriter:
         self._group, self._planned, self._episode = group, planned, episode
         self._array: Any = None
         self._has_twin = planned.final_row not in (None, planned.field)
-        # Of all steps but the first, and of all the twin's but the last. They have to be equal.
+        # Checksums of the field without its first step, and of the twin without its last.
         self._checksum = self._twin_checksum = 0
 
     def take(self, field: str, start: int, values: rr.Array) -> None:
@@ -189,23 +197,21 @@ def _crc(values: rr.Array, checksum: int) -> int:
 
 
 def copy_episodes(
-    parts: Iterable[rr.Part], parent: Any, prefix: str
-) -> Iterator[tuple[rr.Part, rr.Episode, Any]]:
-    """Copy the parts' episodes into h5py's group as `<prefix>0` and so on, with their metadata.
+    parts: Sequence[rr.Part], parent: Any, prefix: str
+) -> Iterator[tuple[rr.Part, Any]]:
+    """Copy the parts' episodes into h5py's group as `<prefix>0` and so on.
 
     Yields:
-        Each episode with its part and its new group, for the layout's own attributes.
+        Each episode's part and its new group, for the layout's own attributes.
     """
+    # Episodes of different parts overlap too, so their positions have to be on one line.
+    positions = rr.concat(part.dataset for part in parts).episodes.stored_at.tolist()
     number = 0
     for part in parts:
-        episodes = part.dataset.episodes
         with (part.folder / PART_FILE).open("rb") as stream, import_h5py().File(stream) as root:
-            for index, stored_at in enumerate(episodes.stored_at.tolist()):
+            for index in range(len(part.dataset.episodes)):
                 root.copy(str(index), parent, name := f"{prefix}{number}")
-                episode, group = episodes[index], parent[name]
-                attributes = native_attributes(episode.meta)
-                attributes.pop("id", None)  # Minari numbers its episodes under this name.
-                group.attrs.update(attributes)
-                group.attrs[ATTRIBUTE] = episode_note(episode, stored_at, omit=attributes)
-                yield part, episode, group
+                group = parent[name]
+                group.attrs[ATTRIBUTE] = with_position(group.attrs[ATTRIBUTE], positions[number])
+                yield part, group
                 number += 1

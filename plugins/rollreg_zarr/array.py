@@ -3,6 +3,7 @@
 import json
 import math
 from functools import cached_property
+from importlib.metadata import version
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,9 +13,13 @@ import rollreg as rr
 from rollreg.codecs import Bytes, FileVersion, array_bytes, blaming, read_json
 from rollreg.support import require
 from rollreg_zarr import blosc
+from rollreg_zarr.checksums import Checksums
 
 MAX_BAND_BYTES = 1 << 31  # Blosc's own limit for a chunk.
 MAX_BAND_FILES = 1 << 16
+MAX_ROW_BYTES, MAX_ROWS = 128 << 20, 1 << 32
+# Above these, a header is checked against the chunks on opening.
+_UNCHECKED_ROW_BYTES, _UNCHECKED_ROWS = 16 << 20, 100_000
 _WORTH_MAPPING = 1 << 18  # A smaller file is read in less time than it is mapped.
 _UNDECODABLE = "corrupt: the chunk cannot be decoded"
 
@@ -90,7 +95,11 @@ class ZarrArray:
         if max(chunk_bytes, self.band_rows * self.row_bytes) > MAX_BAND_BYTES:
             problem = f"chunks of {chunk_shape} in an array of {self.shape} pass the limit of 2 GiB"
             raise rr.DataError(problem, file)
+        if self.row_bytes > MAX_ROW_BYTES or max(self.shape[:1], default=0) > MAX_ROWS:
+            limits = f"128 MiB for a row, or of {MAX_ROWS:,} rows"
+            raise rr.DataError(f"the shape {self.shape} passes the limit of {limits}", file)
 
+        self._checksums = Checksums(self._folder)
         codecs = [type(codec).__name__ for codec in compressors]
         self._is_blosc = codecs[-1:] in (["Blosc"], ["BloscCodec"])
         self._last_chunk_size = _WORTH_MAPPING  # As a guess at the size of the next.
@@ -101,6 +110,35 @@ class ZarrArray:
         # each band, which decompresses to the rows' bytes.
         whole_rows = bool(self.shape) and chunk_shape[1:] == self.shape[1:]
         self._is_plain = unfiltered and whole_rows and array.order == "C" and not is_text
+        if self.row_bytes > _UNCHECKED_ROW_BYTES and self.shape[0]:
+            self._require_band_fits(0)
+
+    @property
+    def is_readable(self) -> bool:
+        """Say whether it holds numbers or text."""
+        return self.dtype.kind in "biufcO"
+
+    @property
+    def decodes_quickly(self) -> bool:
+        """Say whether any rows decode about as quickly as they are copied."""
+        name = getattr(self._compressor, "cname", "lz4")
+        return self.decodes_parts and name in ("lz4", "lz4hc", "blosclz")
+
+    @property
+    def decoder_version(self) -> str:
+        """The version of imagecodecs, whose codecs can be lossy, if the array needs it."""
+        return version("imagecodecs") if "imagecodecs_" in str(self._metadata) else ""
+
+    def require_stored_rows(self) -> None:
+        """Raise a `DataError` if the header claims very many rows, but their last is absent."""
+        if self.shape[0] > _UNCHECKED_ROWS:
+            self.check_band((self.shape[0] - 1) // self.band_rows)
+
+    def _require_band_fits(self, band: int) -> None:
+        """Raise a `DataError` if a band's files do not hold what the header says that they do."""
+        self.check_band(band)
+        if not self._is_blosc or self._chunk_bytes is None:
+            self.decode(band)
 
     @property
     def decodes_parts(self) -> bool:
@@ -163,7 +201,9 @@ class ZarrArray:
         chunk = self._plain_chunk(file := self.band_files(band)[0])
         if chunk is None:
             return _Chunk(file, array_bytes(self._decode_with_zarr(band)), None)
-        if header := self._check_size(chunk, len(chunk), file):
+        header = self._check_size(chunk, len(chunk), file)
+        self._checksums.verify(chunk, file)
+        if header:
             return _Chunk(file, chunk, header)
         with blaming(file, _UNDECODABLE):
             # An image codec gives an array that has lost the chunk's axes of length 1.
@@ -193,6 +233,7 @@ class ZarrArray:
         for key, file in zip(self._keys(band), files, strict=True):
             if self._is_stored(file):
                 self._check_size(data := file.read_bytes(), len(data), file)
+                self._checksums.verify(data, file)
                 chunks[key] = data
         place = files[0] if len(files) == 1 else self._folder
         first = band * self.band_rows
@@ -245,10 +286,10 @@ class ZarrArray:
     @cached_property
     def _zarr(self) -> Any:
         """Return zarr's array without any chunk. It is made again in each process."""
-        version = require("zarr", "zarr").__version__
-        if version.startswith("2.") and not self._is_version_2:
+        installed = require("zarr", "zarr").__version__
+        if installed.startswith("2.") and not self._is_version_2:
             raise rr.MissingExtraError(
-                f"{self._folder}: is in Zarr's format 3, which zarr {version} cannot read. "
+                f"{self._folder}: is in Zarr's format 3, which zarr {installed} cannot read. "
                 'Install a newer one, under Python 3.11 or later: `pip install "zarr>=3"`'
             )
         for codec in [self._metadata.get("compressor"), *(self._metadata.get("filters") or ())]:
@@ -268,7 +309,7 @@ class ZarrArray:
 
         store: dict[str, Any] = {self.version.file.name: json.dumps(self._metadata).encode()}
         store |= chunks
-        if not zarr.__version__.startswith("2."):
+        if hasattr(zarr, "api"):  # zarr 3 takes buffers of its own.
             from zarr.core.buffer.cpu import Buffer
 
             store = {key: Buffer.from_bytes(data) for key, data in store.items()}

@@ -1,6 +1,7 @@
 """A Zarr array as a field."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,18 @@ from rollreg_zarr.array import ZarrArray
 from rollreg_zarr.runs import decode_in_runs
 
 _KEPT_WHOLE = 32 << 20
+_SMALLEST_PICTURE = 16
+
+
+def row_spec(array: ZarrArray, written: rr.Spec | None = None) -> rr.Spec:
+    """Describe a row. Frames are often stored as floats here, so those count as images too."""
+    shape = array.shape[1:]
+    spec = rr.Spec.infer(shape, array.dtype)
+    if written is None and spec.dtype.kind == "f" and sorted(shape)[1:2] >= [_SMALLEST_PICTURE]:
+        written = rr.Spec.infer(shape, np.uint8)
+    return (
+        replace(spec, kind=written.kind, channels_first=written.channels_first) if written else spec
+    )
 
 
 class ZarrColumn(rr.Column):
@@ -26,10 +39,13 @@ class ZarrColumn(rr.Column):
         index: The metadata of `episode_ends`, which changes when an episode is added or dropped.
     """
 
-    def __init__(self, array: ZarrArray, length: int, spec: rr.Spec, index: FileVersion) -> None:
+    def __init__(
+        self, array: ZarrArray, length: int, spec: rr.Spec, index: FileVersion | None = None
+    ) -> None:
         self._array, self._length, self.spec = array, length, spec
         # Chunks can be millions. Rewriting an array changes its first, so that stands for all.
-        self._watched = [index, array.version, *map(FileVersion, array.band_files(0)[:1])]
+        self._watched = [array.version, *map(FileVersion, array.band_files(0)[:1])]
+        self._watched += [index] if index else []
         self._is_small = array.shape[0] * array.row_bytes <= _KEPT_WHOLE
         self.access = "direct" if self._is_small else "step"
 
@@ -56,9 +72,8 @@ class ZarrColumn(rr.Column):
         array, size = self._array, self._array.band_rows
 
         def allocate() -> tuple[rr.Array, rr.Array]:
-            return np.empty(array.shape, self.spec.dtype), np.zeros(
-                array.shape[0] // size + 1, bool
-            )
+            filled = np.zeros(array.shape[0] // size + 1, bool)
+            return np.empty(array.shape, self.spec.dtype), filled
 
         values, filled = PROCESS_CACHE.get(self, "whole", allocate)
         # Threads that fill a band at the same time write the same values, so no lock is needed.
@@ -66,6 +81,16 @@ class ZarrColumn(rr.Column):
             values[band * size : (band + 1) * size] = array.decode(band)
             filled[band] = True
         return values
+
+    def decoded_with(self, row: int) -> range | None:
+        """Return the rows of the row's band, unless decoding it is as quick as the cache."""
+        if self._array.decodes_quickly:
+            return None
+        size = self._array.band_rows
+        return range(self._length)[row - row % size :][:size]
+
+    def decoder_version(self) -> str:
+        return self._array.decoder_version
 
     def files(self, rows: rr.Rows) -> Iterable[rr.Source]:
         for band in self._bands(rows):

@@ -9,7 +9,6 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +17,7 @@ import numpy as np
 import rollreg as rr
 from rollreg.codecs import array_bytes
 from rollreg.support import ordered_map, require, usable_cpus
+from rollreg_zarr import checksums
 from rollreg_zarr.reader import EPISODE_ENDS, SIDECAR_KEY, SIDECAR_VERSION
 
 _CHUNK_BYTES = 2_000_000  # As Diffusion Policy chooses them.
@@ -85,52 +85,61 @@ class ReplayBufferWriter(rr.Writer):
 
     def _files(self, parts: Sequence[rr.Part]) -> _Files:
         """Yield the path and content of every file, with a folder for each split."""
-        for split, own in groupby(parts, lambda part: part.split):
-            for name, content in self._store_files(list(own)):
+        for split, own in self.by_split(parts).items():
+            for name, content in self._store_files(own):
                 yield f"{split}/{name}" if split else name, content
 
     def _store_files(self, parts: Sequence[rr.Part]) -> _Files:
         data = rr.concat(part.dataset for part in parts)
-        for group in ("", "data/", "meta/"):
-            yield f"{group}.zgroup", _json({"zarr_format": 2})
-        data = data.rename({field: _array_name(field) for field in data.specs})
-        yield (
-            ".zattrs",
-            _json({SIDECAR_KEY: {"version": SIDECAR_VERSION, **rr.Sidecar.describe(data)}}),
-        )
+        yield from map(group_file, ("", "data/", "meta/"))
+        names = {field: _array_name(field) for field in data.specs}
+        sidecar = {"version": SIDECAR_VERSION, **rr.Sidecar.describe(data, names)}
+        yield ".zattrs", _json({SIDECAR_KEY: sidecar})
         ends = np.cumsum([len(episode) for episode in data.episodes], dtype=np.int64)
-        yield from self._array_files(EPISODE_ENDS, rr.Spec((), np.int64), len(ends), [ends])
-        for number, (name, spec) in enumerate(data.specs.items()):
+        yield from array_files(
+            EPISODE_ENDS, rr.Spec((), np.int64), len(ends), [ends], self._compress
+        )
+        for number, (field, spec) in enumerate(data.specs.items()):
             pieces = (rows for part in parts for rows in _read_rows(part, number, spec))
-            yield from self._array_files(f"data/{name}", spec, len(data), pieces)
+            yield from array_files(f"data/{names[field]}", spec, len(data), pieces, self._compress)
 
-    def _array_files(
-        self, path: str, spec: rr.Spec, count: int, pieces: Iterable[rr.Array]
-    ) -> _Files:
-        """Yield the metadata and the chunks of an array of `count` rows, which come in pieces."""
-        from numcodecs import Blosc, VLenUTF8
 
-        is_text, rows = spec.kind == "text", max(1, min(count, _chunk_rows(spec)))
-        compressor = Blosc(self._compress, clevel=5, shuffle=Blosc.SHUFFLE)
-        metadata = {
-            "zarr_format": 2,
-            "shape": [count, *spec.shape],
-            "chunks": [rows, *spec.shape],
-            "dtype": spec.dtype.str,
-            "order": "C",
-            "fill_value": None,
-            "compressor": compressor.get_config(),
-            "filters": [VLenUTF8().get_config()] if is_text else None,
-        }
-        yield f"{path}/.zarray", _json(metadata)
+def group_file(folder: str) -> tuple[str, bytes]:
+    """Return the path and the content of the file that makes a folder a group."""
+    return f"{folder}.zgroup", _json({"zarr_format": 2})
 
-        def encode(chunk: rr.Array) -> bytes:
-            return bytes(compressor.encode(VLenUTF8().encode(chunk) if is_text else chunk))
 
-        # On the main thread, Blosc would start threads of its own, whose output is not repeatable.
-        encoded = ordered_map(encode, _chunks(pieces, rows, spec), workers=usable_cpus())
-        for number, chunk in enumerate(encoded):
-            yield f"{path}/{number}{'.0' * len(spec.shape)}", chunk
+def array_files(
+    path: str, spec: rr.Spec, count: int, pieces: Iterable[rr.Array], codec: str
+) -> _Files:
+    """Yield the path and content of each file of an array of `count` rows, which come in pieces."""
+    from numcodecs import Blosc, VLenUTF8
+
+    is_text, rows = spec.kind == "text", max(1, min(count, _chunk_rows(spec)))
+    compressor = Blosc(codec, clevel=5, shuffle=Blosc.SHUFFLE)
+    metadata = {
+        "zarr_format": 2,
+        "shape": [count, *spec.shape],
+        "chunks": [rows, *spec.shape],
+        "dtype": spec.dtype.str,
+        "order": "C",
+        "fill_value": None,
+        "compressor": compressor.get_config(),
+        "filters": [VLenUTF8().get_config()] if is_text else None,
+    }
+    yield f"{path}/.zarray", _json(metadata)
+
+    def encode(chunk: rr.Array) -> tuple[bytes, tuple[int, int]]:
+        data = bytes(compressor.encode(VLenUTF8().encode(chunk) if is_text else chunk))
+        return data, checksums.checksum(data)
+
+    # On the main thread, Blosc would start threads of its own, whose output is not repeatable.
+    encoded = ordered_map(encode, _chunks(pieces, rows, spec), workers=usable_cpus())
+    sums = {}
+    for number, (chunk, checksum) in enumerate(encoded):
+        sums[name := f"{number}{'.0' * len(spec.shape)}"] = checksum
+        yield f"{path}/{name}", chunk
+    yield f"{path}/.zattrs", _json(checksums.describe(sums))
 
 
 def _array_name(field: str) -> str:

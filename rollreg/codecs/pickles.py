@@ -39,12 +39,25 @@ class _Array:
                 raise ValueError("an array's shape does not fit its items")
             self.array = np.fromiter(data, object, len(data)).reshape(shape)
         else:
-            flat = np.frombuffer(data, kind.dtype)
+            flat = np.frombuffer(_as_bytes(data), kind.dtype)
             self.array = flat.reshape(shape, order="F" if fortran_order else "C")
 
 
+def _as_bytes(data: bytes | str) -> bytes:
+    """Return an array's data, which Python 2 pickled as a string."""
+    return data.encode("latin1") if isinstance(data, str) else data
+
+
+def _from_buffer(data: bytes, kind: _Dtype, shape: tuple[int, ...], order: str) -> _Array:
+    array = _Array()
+    array.__setstate__((1, shape, kind, order == "F", data))
+    return array
+
+
 def _scalar(kind: _Dtype, data: bytes) -> Any:
-    return np.frombuffer(data, kind.dtype)[0] if kind.dtype.itemsize else kind.dtype.type()
+    return (
+        np.frombuffer(_as_bytes(data), kind.dtype)[0] if kind.dtype.itemsize else kind.dtype.type()
+    )
 
 
 class _Unpickler(pickle.Unpickler):
@@ -58,6 +71,18 @@ class _Unpickler(pickle.Unpickler):
                 return _Array
             case "numpy.core.multiarray" | "numpy._core.multiarray", "scalar":
                 return lambda kind, data: _scalar(kind, data)  # A pickle can set attributes on it.
+            case "numpy.core.numeric" | "numpy._core.numeric", "_frombuffer":  # Protocol 5.
+                return lambda data, kind, shape, order: _from_buffer(data, kind, shape, order)
+            case "_codecs", "encode":  # Protocol 2 has no bytes, and stores them as text.
+                return lambda text, encoding: str.encode(text, "latin1")
+            case "builtins" | "__builtin__", "bytes":
+                return lambda: b""
+            case "collections", "OrderedDict":
+                return lambda items=(): dict(items)
+            case "collections", "defaultdict":
+                return lambda factory=None: {}
+            case "builtins" | "__builtin__", "list" | "dict":  # The factory of a defaultdict.
+                return None
             case "builtins" | "__builtin__", "set":  # Before protocol 4, a set is such a call.
                 return lambda items=(): set(items)
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not allowed")
@@ -94,7 +119,7 @@ def _load(stream: io.BytesIO, source: Source) -> Any:
     with blaming(source, "refused or corrupt pickle"):
         _refuse_large_claims(stream)
         stream.seek(start)
-        return _unwrap(_Unpickler(stream).load(), {})
+        return _unwrap(_Unpickler(stream, encoding="latin1").load(), {})
 
 
 def _refuse_large_claims(stream: io.BytesIO) -> None:

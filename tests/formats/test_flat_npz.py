@@ -60,7 +60,7 @@ def test_each_layout(tmp_path, save, layout, arrays, metas):
 def test_imitations_final_observations_and_pickled_infos(tmp_path):
     data = rr.open(saved(tmp_path / "a.npz", IMITATION, infos=np.array([Bomb()] * 7)))
     assert data[:]["next_obs"].tolist() == [1, 2, 2.5, 4, 5, 6, 6.5]
-    assert data.meta["unread_arrays"] == ["infos"]
+    assert dict(data.unread) == {"infos": "is pickled"}
 
 
 def test_time_outs_end_episodes_and_rows_after_the_last_flag_are_unfinished(tmp_path):
@@ -108,10 +108,23 @@ def test_an_array_that_does_not_fit_is_named(tmp_path, arrays, name, values):
         rr.open(saved(tmp_path / "a.npz", arrays, **{name: values}))
 
 
-def test_another_array_that_does_not_fit_is_left_out_with_a_warning(tmp_path):
-    with pytest.warns(rr.RollregWarning, match="left out log"):
-        data = rr.open(saved(tmp_path / "a.npz", OGBENCH, log=np.ones(50), seed=3))
-    assert (list(data.specs), data.meta["seed"]) == (list(OGBENCH), 3)
+def test_another_array_that_does_not_fit_is_unread(tmp_path):
+    data = rr.open(saved(tmp_path / "a.npz", OGBENCH, log=np.ones(50), seed=3))
+    assert (list(data.specs), list(data.unread), data.meta["seed"]) == (list(OGBENCH), ["log"], 3)
+
+
+def test_ogbenchs_flag_marks_a_final_state_and_no_terminal(tmp_path):
+    data = rr.open(saved(tmp_path / "a.npz", OGBENCH))
+    assert (data.alignment, data.roles["terminals"]) == ("final-state", "last")
+    batch = rr.transitions(data)[:]
+    assert (batch["observation"].tolist(), batch["terminal"].any()) == ([0, 1, 3, 4, 5], False)
+
+
+def test_d4rls_arrays_without_timeouts_need_the_limit(tmp_path):
+    path = saved(tmp_path / "a.npz", OGBENCH, rewards=STEPS)
+    with pytest.raises(rr.UsageError, match="max_episode_steps="):
+        rr.transitions(rr.open(path))
+    assert list(map(len, rr.open(path, max_episode_steps=3).episodes)) == [3, 3, 1]
 
 
 def test_a_large_deflated_array_is_inflated_into_the_cache(tmp_path, cache, monkeypatch):

@@ -1,6 +1,7 @@
 """robomimic and D4RL, and what the HDF5 formats share."""
 
 import multiprocessing
+import re
 import threading
 
 import h5py
@@ -102,9 +103,9 @@ def test_attributes_odd_dtypes_and_empty_states(tmp_path):
 def test_arrays_that_cannot_be_fields_are_reported(tmp_path):
     with h5py.File(path := write_demos(tmp_path / "demos.hdf5", [0]), "a") as root:
         root["data/demo_0/pairs"], root["data/demo_0/camera"] = np.zeros(4, "i4,f4"), np.eye(3)
-    with pytest.warns(rr.RollregWarning, match="left out camera, pairs"):
-        data = rr.open(path)
-    assert data.meta["unread_arrays"] == ["camera", "pairs"]
+        root["notes"], root["data/demo_0_retake/actions"] = np.ones(2), np.ones((3, 7))
+    data = rr.open(path)
+    assert sorted(data.unread) == ["camera", "data/demo_0_retake", "notes", "pairs"]
     assert_same(data[:], demo(0))
 
 
@@ -166,6 +167,30 @@ def test_a_damaged_chunk_is_found(tmp_path):
         file.seek(at + 20)
         file.write(b"damage")
     assert [(f.episode, f.field) for f in rr.check(path, deep=True)] == [("demo_2", "obs/image")]
+
+
+def test_a_compressed_chunk_is_decoded_whole(tmp_path):
+    path = write_demos(tmp_path / "demos.hdf5", [10, 11], compression="gzip", chunk_rows=10)
+    column = rr.open(path).view.columns["obs/image"]
+    assert list(map(column.decoded_with, [9, 10, 14])) == [range(10), range(10, 14), range(14, 24)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("at", [16, 72])
+@pytest.mark.parametrize("holder", ["attribute", "array"])
+def test_a_damaged_global_heap_is_refused_and_does_not_hang(tmp_path, holder, at):
+    with h5py.File(path := write_demos(tmp_path / "demos.hdf5", [0]), "a") as root:
+        if holder == "array":
+            root["data/demo_0/phase"] = list("abcd")
+        else:
+            root["data"].attrs.update(dict.fromkeys("abcd", "text"))
+    content = bytearray(path.read_bytes())
+    start = content.index(b"GCOL") + at
+    content[start : start + 64] = bytes(64)
+    path.write_bytes(content)
+    code = "import signal, sys, rollreg as rr; signal.alarm(60)\n"
+    code += "print(rr.check(sys.argv[1], deep=True))"
+    assert re.search(r"demos\.hdf5.*global heap", python(code, path))
 
 
 def test_a_file_that_is_replaced_is_not_read_by_its_old_offsets(tmp_path):
@@ -250,10 +275,24 @@ def test_d4rl_episodes_end_at_either_flag(tmp_path, options):
     assert_same(dict(data.meta), {"algorithm": "SAC", "policy/bias": np.ones(7)})
 
 
-def test_d4rl_without_timeouts_warns(tmp_path):
-    with pytest.warns(rr.RollregWarning, match="max_episode_steps="):
-        data = rr.open(write(tmp_path / "flat.hdf5", flat(timeouts=None)))
+def test_d4rl_without_timeouts_refuses_what_would_cross_a_reset(tmp_path):
+    data = rr.open(write(tmp_path / "flat.hdf5", flat(timeouts=None)))
     assert list(map(len, data.episodes)) == [2, 5]
+    for use in (
+        lambda: rr.transitions(data),
+        lambda: data.windows({"actions": range(2)}),
+        lambda: rr.convert(data, tmp_path / "out", "packed"),
+    ):
+        with pytest.raises(rr.RollregError, match="max_episode_steps="):
+            use()
+
+
+def test_d4rls_next_observations_show_its_timeouts(tmp_path):
+    following = flat()["observations"] + 3
+    following[[1, 4]] = -1
+    data = rr.open(write(tmp_path / "flat.hdf5", flat(timeouts=None, next_observations=following)))
+    assert list(map(len, data.episodes)) == [2, 3, 2]
+    assert len(rr.transitions(data)) == 7
 
 
 @pytest.mark.parametrize(

@@ -165,8 +165,8 @@ def test_minari_reads_the_sample(folder):
 def test_infos_that_some_episodes_lack_are_reported(folder):
     with h5py.File(folder / "data/main_data.hdf5", "a") as root:
         root["episode_0/infos/rare"] = np.ones(len(root["episode_0/rewards"]))
-    with pytest.warns(rr.RollregWarning, match="left out infos/rare"):
-        assert "infos/rare" not in rr.open(folder).specs
+    assert "infos/rare" not in rr.open(folder).specs
+    assert list(rr.open(folder).unread) == ["infos/rare"]
 
 
 def test_observations_need_a_row_more_than_there_are_steps(folder):

@@ -145,8 +145,24 @@ def test_aloha_in_splits_alone_and_beside_other_files(folder):
     assert_same(episodes(rr.open(folder, split="val")), [expected])
     assert_same(episodes(rr.open(folder / "val/episode_2.hdf5")), [expected])
     write(folder / "val/features.hdf5", {"x": np.ones(3)})
-    with pytest.warns(rr.RollregWarning, match=r"left out features\.hdf5"):
-        assert_same(episodes(rr.open(folder / "val")), [expected])
+    assert_same(episodes(rr.open(folder / "val")), [expected])
+    assert list(rr.open(folder / "val").unread) == ["features.hdf5"]
+
+
+def test_alohas_rate_and_instruction_are_read_from_the_files(folder, tmp_path):
+    for number, task in enumerate(["fold the towel", "open it"], 1):
+        write_aloha(folder, number)
+        with h5py.File(folder / f"episode_{number}.hdf5", "a") as root:
+            root.attrs["fps"], root["language_raw"] = np.int32(30), [task]
+    data = rr.open(folder)
+    assert (data.meta["fps"], data.roles["action"], data.unread) == (30, "action:target", {})
+    rr.convert(data, tmp_path / "out", "packed")
+    assert [e.instruction for e in rr.open(tmp_path / "out").episodes] == [
+        "fold the towel",
+        "open it",
+    ]
+    with pytest.raises(rr.UsageError, match="relabel time"):
+        rr.open(folder, fps=50)
 
 
 @pytest.mark.parametrize("fps", [0, -1, "fast", True, float("nan")])
@@ -214,6 +230,19 @@ def test_maniskill_without_a_sound_json_file(folder):
         assert [fault.file for fault in rr.check(folder)] == [str(folder / "trajectory.json")]
 
 
+@pytest.mark.parametrize("can_fail", [False, True])
+def test_maniskills_flags_end_no_trajectory(folder, can_fail):
+    sample("maniskill", folder)
+    with h5py.File(folder / "trajectory.h5", "a") as root:
+        for group in root.values():
+            for name in ("success", "terminated", "truncated"):
+                group[name][3:] = name != "success" or not can_fail
+    data = rr.open(folder)
+    assert data.roles.one("success") == ("terminated" if can_fail else "success")
+    terminals = rr.transitions(data)[:]["terminal"]
+    assert (len(terminals), terminals.sum()) == (len(data), 6)
+
+
 def recording(steps):
     rng = np.random.default_rng(steps)
     return {"action/joints": rng.random((steps, 7)), "observation/time": np.arange(steps)}
@@ -228,14 +257,13 @@ def test_droids_nested_recordings(folder):
             write(folder / day / "trajectory.h5", recording(steps) | video), "a"
         ) as root:
             root.attrs["current_task"] = f"task {steps}"
-    with pytest.warns(rr.RollregWarning, match="left out observation/videos/123"):
-        data = rr.open(folder, fps=15)
+    data = rr.open(folder, fps=15)
+    assert list(data.unread) == ["observation/videos/123"]
     assert (data.origin.format, data.meta["fps"]) == ("hdf5", 15)
     assert [episode.id for episode in data.episodes] == [f"{day}/trajectory" for day in days]
     assert_same(episodes(data), [recording(5), recording(6)])
     assert data.episodes[1].meta == {"current_task": "task 6"}
-    with pytest.warns(rr.RollregWarning):
-        assert len(rr.open(folder, pattern="success/**/*.h5").episodes) == 1
+    assert len(rr.open(folder, pattern="success/**/*.h5").episodes) == 1
 
 
 def test_final_rows_tables_and_image_files_in_any_layout(folder):
@@ -244,18 +272,17 @@ def test_final_rows_tables_and_image_files_in_any_layout(folder):
         files = np.array([image_file(frame, "PNG") for frame in depth], bytes)
         more = {"state": np.arange(steps + 1), "intrinsics": np.eye(3), "depth": files}
         write(folder / f"run{steps}.h5", recording(steps) | more)
-    with pytest.warns(rr.RollregWarning, match="left out intrinsics:"):
-        data = rr.open(folder)
+    data = rr.open(folder)
+    assert list(data.unread) == ["intrinsics"]
     more = {"state": np.arange(6), "next_state": np.arange(1, 7), "depth": depth[..., None]}
     assert_same(data.episodes[2].read(), recording(6) | more)
 
 
 def test_the_steps_of_a_file_without_actions(folder):
     path = write(folder / "log.h5", {"a": np.ones(9), "b": np.ones(9), "camera": np.ones(4)})
-    with pytest.warns(rr.RollregWarning, match="left out camera:"):
-        assert len(rr.open(path)) == 9
-    with pytest.warns(rr.RollregWarning, match="left out a, b:"):
-        assert len(rr.open(path, steps_of="camera")) == 4
+    assert (len(rr.open(path)), list(rr.open(path).unread)) == (9, ["camera"])
+    chosen = rr.open(path, steps_of="camera")
+    assert (len(chosen), list(chosen.unread)) == (4, ["a", "b"])
 
 
 def test_an_inconsistent_file_of_any_layout_costs_only_itself(folder):

@@ -96,18 +96,45 @@ def test_instructions_as_robocasa_and_libero_store_them(tmp_path):
     assert instructions(rr.open(path)) == [{"schließe die Tür"}, {"wipe it"}, {"wipe it"}]
 
 
-@pytest.mark.filterwarnings("always::rollreg.RollregWarning")
-def test_frames_that_are_upside_down_are_reported_and_left_so(tmp_path):
-    path = write_task(tmp_path, "lift", [0], macros_image_convention="opengl")
-    with pytest.warns(rr.RollregWarning, match="upside down.*--map obs/image=flip"):
-        data = rr.open(path)
+@pytest.fixture
+def upside_down(tmp_path):
+    return write_task(tmp_path, "lift", [0], macros_image_convention="opengl")
+
+
+def test_frames_that_are_upside_down_are_read_so_but_not_converted(upside_down, tmp_path):
+    data = rr.open(upside_down)
     assert data.meta["upside_down_in_source"] == ["obs/image"]
     assert_same(data[:]["obs/image"], demo(0)["obs/image"])
-    command = "convert", path, tmp_path / "out", "--to=packed", "--map", "obs/image=flip"
-    assert "upside down" in cli(*command).stderr
-    assert_same(rr.open(tmp_path / "out")[:]["obs/image"], demo(0)["obs/image"][:, ::-1])
+    for view in (data, data.map({"obs/image": rr.transforms.Resize(8)})):
+        with pytest.raises(rr.RollregError, match=r"upside down.*upside_down=flip"):
+            rr.convert(view, tmp_path / "out", "packed")
+    assert rr.convert(data.select("actions"), tmp_path / "out", "packed").written == 1
     upright = write_task(tmp_path, "push", [0], macros_image_convention="opencv")
     assert "upside_down_in_source" not in rr.open(upright).meta
+
+
+@pytest.mark.parametrize(
+    ("options", "format", "step"),
+    [
+        ("--map=obs/image=flip", "packed", -1),
+        ("-oupside_down=flip", "packed", -1),
+        ("-oupside_down=keep", "packed", 1),
+        ("--map=obs/image=flip", "robomimic", -1),
+        ("-oupside_down=flip", "robomimic", -1),
+        ("--verify", "robomimic", 1),
+    ],
+)
+def test_frames_are_flipped_or_kept_and_so_marked(upside_down, tmp_path, options, format, step):
+    cli("convert", upside_down, tmp_path / "out", "--to", format, options)
+    copy = rr.open(tmp_path / "out")
+    assert_same(copy[:]["obs/image"], demo(0)["obs/image"][:, ::step])
+    if format == "robomimic":
+        assert copy.meta["macros_image_convention"] == {1: "opengl", -1: "opencv"}[step]
+
+
+def test_dones_end_no_demo(suite):
+    data = rr.open(suite)
+    assert (data.roles["dones"], len(rr.transitions(data))) == ("success", len(data))
 
 
 @pytest.mark.parametrize("lengths", [(6, 6, 6), (4, 6, 15), (4, 6, None)], ids=str)
@@ -117,8 +144,8 @@ def test_a_side_log_is_left_out_even_where_it_happens_to_fit(tmp_path, lengths):
             if length:
                 root[f"data/demo_{number}/controller/ticks"] = np.arange(length)
         root["mask/train"] = ["demo_2"]
-    with pytest.warns(rr.RollregWarning, match="left out controller/ticks"):
-        splits = rr.open_splits(path)
+    splits = rr.open_splits(path)
+    assert list(splits["train"].unread) == ["controller/ticks"]
     assert_same(episodes(splits["train"]), [demo(2, 6)])
     assert_same(episodes(splits["unmasked"]), [demo(0), demo(10, 14)])
 
@@ -139,8 +166,8 @@ def test_the_libero_suite(real_data):
 
 
 def test_the_side_log(real_data):
-    with pytest.warns(rr.RollregWarning, match="left out controller_info/ticks"):
-        data = rr.open(real_data / "failing/side-log.hdf5")
+    data = rr.open(real_data / "failing/side-log.hdf5")
+    assert list(data.unread) == ["controller_info/ticks"]
     assert [len(episode["actions"]) for episode in data.episodes] == [4, 5, 6]
 
 

@@ -26,19 +26,19 @@ def steps(count=3, **changes):
 
 def test_d4rl_to_minari(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    source = write(tmp_path / "flat.hdf5", stored := flat())
+    source = write(tmp_path / "flat.hdf5", stored := flat(timeouts=np.arange(7) == 4))
     output = cli("convert", source, tmp_path / "door-v1", "--to=minari", "--verify").output
-    assert "the last is repeated" in output
+    assert "only whole transitions" in output
     loaded = minari.load_dataset("door-v1")
-    assert (loaded.total_episodes, loaded.total_steps, loaded.spec.version) == (4, 7, 1)
+    assert (loaded.total_episodes, loaded.total_steps, loaded.spec.version) == (3, 5, 1)
     assert list(minari.list_local_datasets()) == ["door-v1"]
-    for episode, rows in zip(loaded, ([0, 1], [2], [3, 4], [5, 6]), strict=True):
-        assert_same(episode.observations, stored["observations"][[*rows, rows[-1]]])
-        assert_same(episode.actions, stored["actions"][rows])
-        assert_same(episode.rewards, stored["rewards"][rows])
-        assert_same(episode.terminations, stored["terminals"][rows])
-        assert_same(episode.truncations, stored["timeouts"][rows, 0] != 0)
-        assert_same(episode.infos["goal"], stored["infos/goal"][rows])
+    for episode, rows in zip(loaded, ([0, 1, 1], [2, 3, 4], [5, 6]), strict=True):
+        assert_same(episode.observations, stored["observations"][rows])
+        assert_same(episode.actions, stored["actions"][rows[:-1]])
+        assert_same(episode.rewards, stored["rewards"][rows[:-1]])
+        assert_same(episode.infos["goal"], stored["infos/goal"][rows[:-1]])
+        ends = episode.terminations.nonzero()[0].tolist(), episode.truncations.nonzero()[0].tolist()
+        assert ends == (([1], []) if rows[0] == 0 else ([], [len(rows) - 2]))
         assert episode.observations[0] in loaded.observation_space
         assert episode.actions[0] in loaded.action_space
 
@@ -47,9 +47,68 @@ def test_real_d4rl_to_minari(real_data, tmp_path):
     cli("convert", path := real_data / "d4rl/door-cloned-v1.hdf5", tmp_path / "x-v0", "--to=minari")
     episode = minari.MinariDataset(tmp_path / "x-v0/data")[1]
     with h5py.File(path) as root:
-        assert_same(episode.observations[:-1], root["observations"][200:])
-        assert_same(episode.actions, root["actions"][200:])
-    assert episode.truncations.nonzero()[0].tolist() == [199]
+        assert_same(episode.observations, root["observations"][200:])
+        assert_same(episode.actions, root["actions"][200:-1])
+    assert episode.truncations.nonzero()[0].tolist() == [198]
+
+
+def in_any_alignment(alignment):
+    """Return an episode that ends in a terminal and one that does not, with named joints."""
+    arrays = [
+        {
+            "obs": np.arange(8.0).reshape(4, 2) + 10 * number,
+            "u": -np.arange(8.0).reshape(4, 2),
+            "score": np.arange(4.0)[:, None] + number,
+            "over": np.array([0, 0, 0, 1 - number], "f4"),
+            "phase": list("abcd"),
+        }
+        for number in range(2)
+    ]
+    roles = {"u": "action:delta", "score": "reward", "over": "terminal"}
+    data = rr.from_episodes(arrays, meta={"names": {"u": ["x", "y"]}})
+    return data.with_roles(roles, alignment)
+
+
+@each_writer
+@pytest.mark.parametrize("alignment", ["action", "final-state", "arrival"])
+def test_a_copy_has_its_sources_transitions_and_names(tmp_path, format, alignment):
+    data, options = in_any_alignment(alignment), {"next_obs": True} if format == "robomimic" else {}
+    rr.convert(data, tmp_path / "x-v0", format, verify=True, **options)
+    copy = rr.open(tmp_path / "x-v0")
+    for n in (1, 2):
+        assert_same(
+            list(rr.transitions(copy, n=n)[:].values()), list(rr.transitions(data, n=n)[:].values())
+        )
+    assert (copy.roles["actions"], copy.meta["names"]) == ("action:delta", {"actions": ["x", "y"]})
+
+
+@pytest.mark.parametrize(
+    ("alignment", "lengths"), [("action", [4, 3]), ("final-state", [3, 3]), ("arrival", [3, 3])]
+)
+def test_minari_gets_only_whole_transitions_and_the_rest_is_kept(tmp_path, alignment, lengths):
+    rr.convert(data := in_any_alignment(alignment), tmp_path / "x-v0", "minari")
+    loaded, expected = list(minari.MinariDataset(tmp_path / "x-v0/data")), rr.transitions(data)[:]
+    assert list(map(len, loaded)) == lengths
+    assert_same(np.concatenate([e.actions for e in loaded]), expected["action"])
+    assert_same(np.concatenate([e.observations[1:] for e in loaded]), expected["next_observation"])
+    assert_same(np.concatenate([e.terminations for e in loaded]), expected["terminal"])
+    meta = rr.open(tmp_path / "x-v0").episodes[1].meta
+    key, row = ("first_row", 0) if alignment == "arrival" else ("last_row", 3)
+    assert_same((meta[key]["u"], meta["last_row"]["phase"]), (data.episodes[1]["u"][row], "d"))
+
+
+@pytest.mark.parametrize("format", [*NEEDS, "npz"])
+def test_episodes_that_overlap_still_do(tmp_path, format):
+    starts, rows = [0, 2, 50, 52, 100, 4, 54, 102], steps(110)
+    columns = {
+        k: rr.columns.Spans(rr.columns.ArrayColumn(v), starts, [5] * 8) for k, v in rows.items()
+    }
+    data = rr.Dataset(columns, [5] * 8, stored_at=starts)
+    if format == "npz":
+        rr.convert(data.select("obs"), out := tmp_path / "out.npz", format)
+    else:
+        rr.convert(data, out := tmp_path / "out", format, **NEEDS[format])
+    assert rr.open(out).episodes.stored_at.tolist() == starts
 
 
 def test_minari_gets_the_final_observation_and_infos_with_the_resets(tmp_path):
@@ -72,8 +131,8 @@ def test_minaris_spaces_hold_the_values_and_other_ends_are_truncations(tmp_path)
     loaded = minari.MinariDataset(tmp_path / "x-v0/data")
     assert loaded.action_space == gym.spaces.Discrete(6)
     assert {"goal": "höher", "touch": np.array([True])} in loaded.observation_space
-    assert [e.terminations.tolist() for e in loaded] == [[False, True], [False, False]]
-    assert [e.truncations.tolist() for e in loaded] == [[False, False], [False, True]]
+    assert [e.terminations.tolist() for e in loaded] == [[False, True], [False]]
+    assert [e.truncations.tolist() for e in loaded] == [[False, False], [True]]
     assert_same(loaded[0].rewards, np.array([1.0, 2.0]))
 
 
@@ -81,17 +140,17 @@ def test_minaris_terminals_may_come_from_the_episodes_metadata(tmp_path):
     data = rr.from_episodes([steps(2, terminal=True), steps(2, terminal=False)])
     rr.convert(data, tmp_path / "x-v0", "minari", reward=1)
     loaded = minari.MinariDataset(tmp_path / "x-v0/data")
-    assert [e.terminations.tolist() for e in loaded] == [[False, True], [False, False]]
-    assert [e.rewards.tolist() for e in loaded] == [[1, 1]] * 2
+    assert [e.terminations.tolist() for e in loaded] == [[False, True], [False]]
+    assert [e.rewards.tolist() for e in loaded] == [[1, 1], [1]]
 
 
 def test_alohas_jpeg_files_reach_minari_undecoded(tmp_path):
     data = rr.open(sample("aloha", tmp_path / "in"))
     rr.convert(data, tmp_path / "x-v0", "minari", verify=True, **NEEDS["minari"])
     files = rr.open(tmp_path / "x-v0").episodes[1].encoded(CAMERAS[0])
-    assert files == data.episodes[1].encoded(CAMERAS[0])
+    assert files == data.episodes[1].encoded(CAMERAS[0])[:-1]
     frames = minari.MinariDataset(tmp_path / "x-v0/data")[1].observations["images"]["cam_high"]
-    assert_same(frames[:-1], data.episodes[1][CAMERAS[0]])
+    assert_same(frames, data.episodes[1][CAMERAS[0]])
 
 
 @pytest.mark.parametrize("chunk_steps", [1, 2, 9])
@@ -156,7 +215,7 @@ def test_options_choose_the_fields(tmp_path):
 def test_ids_kinds_splits_and_metadata_read_back(tmp_path, format):
     meta = {"fps": 10, "pair": (1, b"\0"), "big": np.ones(9000), "nul": "a\0", 3: None, "id": "x"}
     data = rr.from_episodes(
-        [steps(2, depth=np.ones((2, 4, 4))), steps(1, depth=np.ones((1, 4, 4)))],
+        [steps(2, depth=np.ones((2, 4, 4))), steps(3, depth=np.ones((3, 4, 4)))],
         ids=["mon/1", "tue"],
         episode_meta=[meta, {"seed": np.uint64(1 << 63), "huge": 1 << 70, "rollreg": 1}],
         meta=meta,
@@ -164,7 +223,9 @@ def test_ids_kinds_splits_and_metadata_read_back(tmp_path, format):
     )
     rr.convert({"a": data, "b": data}, tmp_path / "out", format, verify=True, **NEEDS[format])
     copy = rr.open(tmp_path / "out", split="b")
-    assert [spec.kind for name, spec in copy.specs.items() if "depth" in name] == ["image"]
+    assert [spec.kind for name, spec in copy.specs.items() if name.endswith("depth")][:1] == [
+        "image"
+    ]
     assert [episode.id for episode in copy.episodes] == ["mon/1", "tue"]
     for after, before in zip([copy, *copy.episodes], [data, *data.episodes], strict=True):
         assert_same({key: after.meta[key] for key in before.meta}, dict(before.meta))
@@ -174,8 +235,8 @@ def test_ids_kinds_splits_and_metadata_read_back(tmp_path, format):
 def test_a_note_of_a_later_version_is_refused(tmp_path, format):
     rr.convert(rr.from_episodes([steps()]), tmp_path / "out", format, **NEEDS[format])
     with h5py.File(next(tmp_path.rglob("*.hdf5")), "a") as root:
-        root.attrs["rollreg"] = root.attrs["rollreg"].replace('"version": 1', '"version": 2')
-    with pytest.raises(rr.DataError, match="format version 2: upgrade"):
+        root.attrs["rollreg"] = root.attrs["rollreg"].replace('"version": 2', '"version": 3')
+    with pytest.raises(rr.DataError, match="format version 3: upgrade"):
         rr.open(tmp_path / "out")
 
 
@@ -196,7 +257,7 @@ def test_minari_can_add_to_what_was_written(tmp_path):
     )
     minari.MinariDataset(tmp_path / "x-v0/data").update_dataset_from_buffer([more])
     copy = rr.open(tmp_path / "x-v0")
-    assert [(e.id, len(e["actions"])) for e in copy.episodes] == [("first", 3), ("episode_1", 1)]
+    assert [(e.id, len(e["actions"])) for e in copy.episodes] == [("first", 2), ("episode_1", 1)]
 
 
 @pytest.mark.parametrize(
@@ -204,10 +265,11 @@ def test_minari_can_add_to_what_was_written(tmp_path):
     [
         ("minari", steps(), {"terminal": False}, "needs rewards.*reward=0"),
         ("minari", steps(), {"reward": 0}, "needs terminals.*terminal=false"),
-        ("minari", steps(terminals=[0, 0, 1]), {"reward": 0}, "needs terminals"),
+        ("minari", steps(done=[1, 0, 1]), {"reward": 0}, "go on after their ends.*cut_episodes"),
+        ("minari", steps(1), NEEDS["minari"], "only one row.*--drop-episodes"),
         ("minari", steps(action=None), NEEDS["minari"], "needs actions.*action="),
         ("minari", steps(obs=None), NEEDS["minari"], "needs observations.*observation="),
-        ("minari", steps(reward=np.ones((3, 2))), {"terminal": False}, "not one number"),
+        ("minari", steps(reward=np.ones((3, 2))), {"terminal": False}, "one number a step"),
         ("robomimic", steps(action=None), {}, "one vector of actions.*action="),
         ("robomimic", steps(obs=None), {}, "needs observations.*observation="),
         ("robomimic", steps(0), {}, "no empty episodes"),
@@ -215,7 +277,7 @@ def test_minari_can_add_to_what_was_written(tmp_path):
         ("robomimic", steps(**{"x": np.ones(3), "x/y": np.ones(3)}), {}, "clashes"),
         ("robomimic", steps(**{"x//y": np.ones(3)}), {}, "cannot name an HDF5 array"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_is_lacking_is_refused_beforehand(tmp_path, format, episode, options, refusal):
     with pytest.raises(rr.OutputError, match=refusal):
@@ -225,7 +287,7 @@ def test_what_is_lacking_is_refused_beforehand(tmp_path, format, episode, option
 
 @each_writer
 def test_text_that_hdf5_would_cut_is_an_error(tmp_path, format):
-    data = rr.from_episodes([steps(1, note=["a\0b"])])
+    data = rr.from_episodes([steps(2, note=["a\0b", ""])])
     with pytest.raises(rr.DataError, match=r"text with a NUL.*field 'note'"):
         rr.convert(data, tmp_path / "out", format, **NEEDS[format])
 

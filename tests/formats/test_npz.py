@@ -135,14 +135,24 @@ def test_a_lone_file_of_fields_is_one_episode(tmp_path):
     (episode,) = rr.open(path).episodes
     assert (episode.id, dict(episode.meta)) == ("run", {"operator": "x"})
     assert identical(episode.read(), arrays)
-    assert [e.id for e in rr.open(path, layout="episodes").episodes][:2] == ["qpos", "time"]
 
 
-@pytest.mark.parametrize("shapes", [[(6, 4), (6, 4)], [(6, 4), (7, 4)], [(6, 4), (9,)]], ids=str)
-def test_any_other_lone_file_has_an_episode_in_each_array(tmp_path, shapes):
-    np.savez(path := tmp_path / "all.npz", a=np.ones(shapes[0]), b=np.ones(shapes[1]))
+def test_a_lone_file_of_alike_arrays_has_an_episode_in_each(tmp_path):
+    np.savez(path := tmp_path / "all.npz", a=np.ones((6, 4)), b=np.ones((7, 4)))
     data = rr.open(path)
     assert (list(data.specs), [e.id for e in data.episodes]) == (["features"], ["a", "b"])
+
+
+def test_arrays_that_differ_in_shape_are_never_episodes(tmp_path):
+    np.savez(path := tmp_path / "all.npz", a=np.ones((6, 4)), b=np.ones(9))
+    assert (list(rr.open(path).specs), list(rr.open(path).unread)) == (["b"], ["a"])
+    with pytest.raises(rr.DataError, match="nothing marks several episodes"):
+        rr.open(path, layout="episodes")
+
+
+def test_bytes_are_text(tmp_path):
+    np.savez(path := tmp_path / "run.npz", action=[1, 2], phase=np.array(["é".encode(), b"lift"]))
+    assert rr.open(path)[:]["phase"].tolist() == ["é", "lift"]
 
 
 def test_the_layout_can_be_named(tmp_path):
@@ -150,8 +160,7 @@ def test_the_layout_can_be_named(tmp_path):
     assert rr.open(path, layout="episode")[5]["qpos"].tolist() == [1] * 4
     with pytest.raises(rr.UsageError, match="'episode' or 'episodes'"):
         rr.open(path, layout="steps")
-    with pytest.raises(rr.UsageError, match="is a folder"):
-        rr.open(tmp_path, layout="episodes")
+    assert [e.id for e in rr.open(path, layout="episodes").episodes] == ["qpos", "action"]
 
 
 def save_with_one_more_observation(path, first, steps, **changes):
@@ -184,7 +193,7 @@ def test_a_file_that_departs_from_the_others_is_a_fault_of_its_own(tmp_path, cha
 
 def test_an_array_shorter_than_the_actions_is_a_fault(tmp_path):
     np.savez(tmp_path / "0.npz", actions=np.ones((5, 2)), rewards=np.ones(4))
-    with pytest.raises(rr.DataError, match="actions has 5, rewards has 4"):
+    with pytest.raises(rr.DataError, match=r"expected 5 steps, found 4.*field 'rewards'"):
         rr.open(tmp_path).episodes[0].read()
 
 

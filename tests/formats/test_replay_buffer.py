@@ -15,7 +15,7 @@ from rollreg.support import toy_episodes
 from rollreg.testing import assert_same
 from rollreg_zarr import blosc, column, runs
 from tests.damage import refusal_under_a_memory_cap, rewrite
-from tests.helpers import cli, episodes, truncate
+from tests.helpers import cli, episodes, flip_bit, truncate
 
 ENDS = [4, 4, 15, 23]
 FRAMES = np.random.default_rng(0).integers(4, size=(23, 16, 20, 3), dtype=np.uint8)
@@ -194,8 +194,49 @@ def test_arrays_with_too_few_or_too_many_rows(tmp_path):
     with pytest.raises(rr.DataError, match="has 20 rows, but meta/episode_ends counts 23"):
         rr.open(tmp_path)[21]
     write_store(tmp_path, ends=[4, 15])
-    with pytest.warns(rr.RollregWarning, match="only the first 15"):
-        assert [fault.field for fault in rr.check(tmp_path)] == ["action", "img"]
+    assert [fault.field for fault in rr.check(tmp_path)] == ["action", "img"]
+    assert "only the first 15" in rr.open(tmp_path).unread["unfinished"]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_frames_with_their_channels_first_are_a_camera(tmp_path, dtype):
+    write_store(tmp_path, FRAMES.transpose(0, 3, 1, 2).astype(dtype))
+    assert rr.open(tmp_path).specs["img"] == rr.Spec((3, 16, 20), dtype, "image", True)
+
+
+@pytest.mark.parametrize(("layout", "rows"), [("gzip", range(5, 10)), ("blosc", None)])
+def test_only_slow_codecs_are_decoded_a_chunk_at_a_time(tmp_path, layout, rows):
+    write_store(tmp_path, **LAYOUTS[layout])
+    assert rr.open(tmp_path).view.columns["img"].decoded_with(7) == rows
+
+
+@pytest.mark.parametrize("layout", ["blosc", "gzip", "raw"])
+@pytest.mark.parametrize("side", [4000, 9000])
+@pytest.mark.parametrize("chunks_too", [False, True])
+def test_a_header_that_claims_huge_frames_is_refused(tmp_path, layout, side, chunks_too):
+    write_store(tmp_path, **LAYOUTS[layout])
+    changes = {"chunks": [1, side, side, 3]} if chunks_too else {}
+    edit_metadata(tmp_path / "data/img", shape=[23, side, side, 3], **changes)
+    with pytest.raises(rr.DataError, match="data/img/"):
+        rr.open(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["data/state/0.0", "data/instruction/0", "meta/episode_ends/0"])
+def test_a_flipped_bit_in_what_was_written_is_found(tmp_path, either_size, name):
+    rr.convert(rr.from_episodes(toy_episodes(2)), tmp_path, "replay-buffer")
+    flip_bit(tmp_path / name, (tmp_path / name).stat().st_size - 2)
+    with pytest.raises(rr.DataError, match=f"{name}: corrupt: the chunk fails its CRC"):
+        rr.open(tmp_path)[:]
+
+
+def test_a_chunk_that_zarr_rewrote_is_read(tmp_path):
+    rr.convert(
+        rr.from_episodes([{"action": np.random.default_rng(0).random(99)}]),
+        tmp_path,
+        "replay-buffer",
+    )
+    zarr.open_group(tmp_path, mode="r+")["data/action"][:] = 7
+    assert rr.open(tmp_path)[:]["action"].tolist() == [7] * 99
 
 
 def test_an_array_that_lost_its_hidden_file_is_not_dropped(tmp_path):

@@ -1,0 +1,1 @@
+"""Finding episodes and fields in trees of named arrays, whatever kind of file holds them."""
