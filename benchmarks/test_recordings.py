@@ -14,6 +14,7 @@ from rosbags.highlevel import AnyReader
 import rollreg as rr
 from rollreg.support import toy_episodes
 from rollreg.testing import assert_same
+from rollreg_rosbag import colour
 from tests.formats import bags
 from tests.helpers import ROOT, python
 
@@ -101,6 +102,39 @@ def test_a_bag_to_lerobot(measure, tmp_path, images, frames, side):
 
     run = in_rollreg if side == "rollreg" else plainly
     assert measure(f"recordings/bag-{images}", side, run, one_cpu=True) == frames
+
+
+@pytest.mark.parametrize("side", ["rollreg", "numpy"])
+@pytest.mark.parametrize("encoding", ["yuv", "bayer"])
+def test_a_sensors_pixels_to_rgb(measure, encoding, side):
+    row = np.random.default_rng(0).integers(256, size=(480, 1280), dtype="u1")
+    kernel, twin, arguments = {
+        "yuv": (
+            colour.yuv_to_rgb,
+            colour.yuv_to_rgb_in_numpy,
+            (row[:, ::2], row[:, 1::4], row[:, 3::4]),
+        ),
+        "bayer": (colour.demosaic, colour.demosaic_in_numpy, (row[:, :640], "rggb")),
+    }[encoding]
+    expected, function = kernel(*arguments), twin if side == "numpy" else kernel
+    found = measure(f"recordings/{encoding}", side, lambda out: function(*arguments), one_cpu=True)
+    assert_same(found, expected)
+
+
+@pytest.mark.parametrize("side", ["rollreg", "rosbags"])
+def test_finding_the_stamps_and_joints_of_a_bag(measure, tmp_path, side):
+    state = bags.joints(**{f"joint{number}": number for number in range(7)})
+    path = bags.write_bag(
+        tmp_path / "bag", [(n, "/joint_states", bags.stamped(n, state)) for n in range(10_000)]
+    )
+
+    def plainly(out):
+        with AnyReader([path]) as reader:
+            decoded = (reader.deserialize(stored, c.msgtype) for c, _, stored in reader.messages())
+            return len([(message.header.stamp, message.name) for message in decoded])
+
+    run = plainly if side == "rosbags" else lambda out: len(rr.open(path))
+    assert measure("recordings/bag-open", side, run, one_cpu=True) == 10_000
 
 
 _PEAK = """

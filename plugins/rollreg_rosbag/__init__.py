@@ -10,7 +10,7 @@ def rollreg_formats() -> list[rr.Format]:
     return [
         rr.Format(
             name="rosbag",
-            summary="ROS 1 and ROS 2 bags, an episode each, sampled at one rate",
+            summary="ROS 1 and ROS 2 bags, with an episode for each",
             api=1,
             layout="a .bag, .mcap or .db3 file, a ROS 2 bag's folder, or a folder of such bags",
             generic=True,  # A converted dataset often has its raw recordings beside it.

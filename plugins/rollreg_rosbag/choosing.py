@@ -1,154 +1,127 @@
-"""Choosing the topics, fields and rate of a dataset from its first few bags."""
+"""Choosing from the first few bags which topics decide the steps, and at what rate."""
 
 import statistics
-import warnings
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypeAlias
 
 import rollreg as rr
-from rollreg.support import abridged, unknown_name
-from rollreg_rosbag.bag import Bag, Topic
-from rollreg_rosbag.fields import TopicFields, field_name, find_fields
-from rollreg_rosbag.messages import Definitions
-from rollreg_rosbag.timing import nominal_rate, period
-
-# One such message says nothing of what another held, so the latest is not the state of anything.
-_NOT_STATE = (
-    "diagnostic_msgs/msg/DiagnosticArray",
-    "rcl_interfaces/msg/ParameterEvent",
-    "tf/msg/tfMessage",
-    "tf2_msgs/msg/TFMessage",
+from rollreg.support import unknown_name
+from rollreg_rosbag import timing
+from rollreg_rosbag.contents import Contents, Stream
+from rollreg_rosbag.conventions import (
+    CLOCK,
+    JOINT_STATE,
+    LOGS,
+    field_name,
+    is_command,
+    is_named_joint_states,
 )
-_LOGS = ("rcl_interfaces/msg/Log", "rosgraph_msgs/msg/Log")
+from rollreg_rosbag.members import members
 
-
-class IndexedBag:
-    """A bag with the places of all its messages, which are kept only while a source is opened."""
-
-    def __init__(self, source: rr.Source, definitions: Definitions) -> None:
-        self.bag, self.definitions = Bag(source), definitions
-        self.topics = self.bag.topics()
-        self._fields: dict[str, TopicFields | str] = {}
-
-    def fields(self, name: str) -> TopicFields | str:
-        """Return the fields of a topic, or the reason why it has none."""
-        topic = self.topics.get(name)
-        if topic is None or not len(topic.places):
-            return "it has no messages"
-        if topic.type.name in _NOT_STATE:
-            return "each of its messages is about something else"
-        if name not in self._fields:
-            self._fields[name] = find_fields(self.bag, name, topic, self.definitions)
-        return self._fields[name]
+Missing: TypeAlias = Literal["nan", "zeros", "first", "trim"]
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Holds what every episode is to have.
+    """What the steps of every episode follow.
 
     Attributes:
-        fps: The number of steps in a second.
-        topics: The fields of each topic that the steps are made of, as most bags have them.
-        constants: The topics that speak at one instant in most bags.
-        listing: Each topic's type and rate, in words.
+        leader: The topic whose messages are the steps.
+        essential: The cameras and joint states, or else the leader. Every bag needs them.
+        fps: The rate of the steps.
+        is_grid: Whether the user gave that rate, so that the steps lie on an even grid.
+        named: The topics that the user named, if any.
+        reads_logs: Whether logs give fields.
+        missing: What steps hold before a topic's first message.
     """
 
+    leader: str
+    essential: tuple[str, ...]
     fps: float
-    topics: dict[str, TopicFields]
-    constants: frozenset[str]
-    listing: dict[str, str]
-
-    def meta(self) -> dict[str, Any]:
-        """Return the dataset's metadata: `fps`, `topics`, and the `names` of fields' values."""
-        names = {}
-        for fields in self.topics.values():
-            for field in fields.specs:
-                member = fields.members.get(field)
-                labels = (
-                    fields.joints if fields.is_by_joint(field) else member and member.components
-                )
-                if labels and len(fields.specs[field].shape) == 1:
-                    names[field] = list(labels)
-        return {"fps": self.fps, "topics": self.listing} | ({"names": names} if names else {})
+    is_grid: bool
+    named: tuple[str, ...]
+    reads_logs: bool
+    missing: Missing
 
 
 def choose(
-    bags: Sequence[IndexedBag], wanted: Sequence[str] | None, fps: float | None
+    bags: Sequence[Contents], wanted: Sequence[str] | None, fps: float | None, missing: Missing
 ) -> Selection:
-    """Decide by these bags what all episodes will have.
+    """Decide by these bags what the steps of all episodes follow.
 
     Args:
         bags: Some readable bags of the source.
         wanted: The topics that the user named, or None for all that can be read.
-        fps: The user's rate, or None for that of the slowest camera, or else of the slowest topic.
+        fps: The user's rate, or None for that of the leading topic.
+        missing: The user's option.
 
     Raises:
         UsageError: A named topic is in none of these bags.
-        DataError: A named topic cannot be read, or no topic gives a field.
+        DataError: A named topic cannot be read, or no topic can lead.
     """
-    found: dict[str, list[Topic]] = {}
+    known = list(dict.fromkeys(name for bag in bags for name in bag.topics))
+    named = tuple(_full_name(name, known) for name in wanted or ())
+    timed: dict[str, list[Stream]] = defaultdict(list)
     for bag in bags:
-        for name, topic in bag.topics.items():
-            found.setdefault(name, []).append(topic)
-    timed = {name: [t for t in topics if t.is_timed] for name, topics in found.items()}
-    constants = frozenset(
-        name
-        for name, topics in found.items()
-        if 2 * len(timed[name]) < sum(len(topic.places) > 0 for topic in topics)
-    )
-    periods = {
-        name: statistics.median(period(topic.times) for topic in topics)
-        for name, topics in timed.items()
-        if topics and name not in constants
-    }
-    if wanted is None:
-        outcomes = _every_topic(bags, {name: timed[name] for name in periods})
+        for name, stream in bag.streams.items():
+            if stream.topic.is_timed and (stream.camera or members(stream.topic.type)):
+                timed[name].append(stream)
+    readable = {name for bag in bags for name in (*bag.streams, *bag.constants)}
+    if unreadable := [name for name in named if name not in readable]:
+        raise _no_steps(bags, unreadable)
+    common = {name: own for name, own in timed.items() if 2 * len(own) >= len(bags) or named}
+    periods = {name: period for name, own in common.items() if (period := _period(own))}
+    if not periods:
+        raise _no_steps(bags, dict.fromkeys(name for bag in bags for name in bag.unread))
+    common = {name: common[name] for name in periods}
+
+    others = [n for n, own in common.items() if own[0].topic.type.name not in (*LOGS, CLOCK)]
+    cameras = [name for name, own in common.items() if own[0].camera]
+    joints = _joint_states(common)
+    if cameras:
+        slowest = max(periods[name] for name in cameras)
+        leader = next(name for name in cameras if periods[name] > 0.97 * slowest)
     else:
-        names = [_full_name(name, list(found)) for name in wanted]
-        outcomes = {name: _usual_fields(bags, name) for name in names if name not in constants}
-    topics = {name: fields for name, fields in outcomes.items() if isinstance(fields, TopicFields)}
-    reasons = {name: reason for name, reason in outcomes.items() if isinstance(reason, str)}
-    listing = {
-        name: _describe(found[name][0], periods.get(name), name in constants, reasons.get(name))
-        for name in sorted(found)
-    }
-    _report_omissions(bags[0].bag.source, topics, reasons, found, named=wanted is not None)
-    _require_distinct_names(bags[0].bag.source, topics)
-    if fps is None:
-        cameras = [name for name, fields in topics.items() if fields.is_camera]
-        fps = nominal_rate(max(periods[name] for name in cameras or topics))
-    return Selection(fps, topics, constants, listing)
+        counts = {
+            n: sum(len(s.busiest.places) for s in common[n]) for n in joints or others or common
+        }
+        leader = max(counts, key=lambda name: (field_name(name) == "joint_states", counts[name]))
+    has_numbers = any(m.dtype != "O" for n in others for m in members(common[n][0].topic.type))
+    return Selection(
+        leader=leader,
+        essential=tuple(dict.fromkeys([leader, *cameras, *joints])),
+        fps=fps or timing.nominal_rate(periods[leader]),
+        is_grid=fps is not None,
+        named=named,
+        reads_logs=bool(named) or not has_numbers,
+        missing=missing,
+    )
 
 
-def _every_topic(
-    bags: Sequence[IndexedBag], timed: dict[str, list[Topic]]
-) -> dict[str, TopicFields | str]:
-    """Return the fields of each topic that speaks over time, or the reason to leave it out."""
-    outcomes = {
-        name: _usual_fields(bags, name) if 2 * len(topics) >= len(bags) else "most bags lack it"
-        for name, topics in timed.items()
-    }
-    # A log speaks whenever it likes, and would cut a robot's episode to the time between its lines.
-    logs = [name for name, topics in timed.items() if topics[0].type.name in _LOGS]
-    others = [f for name, f in outcomes.items() if name not in logs and not isinstance(f, str)]
-    if any(spec.kind != "text" for fields in others for spec in fields.specs.values()):
-        outcomes |= dict.fromkeys(logs, "a log is read only if topics= names it")
-    return outcomes
+def _own_period(stream: Stream) -> float | None:
+    """Return the time between the messages of a topic's busiest publisher, by its own clock."""
+    recorded, stamps = stream.busiest.places["time"], stream.busiest.stamps
+    return timing.period(timing.Clock(recorded, stamps).times(recorded, stamps))
 
 
-def _usual_fields(bags: Sequence[IndexedBag], name: str) -> TopicFields | str:
-    """Return a topic's fields as the first bag has them that agrees with most others."""
-    faults, outcomes = rr.FaultList(), []
-    for bag in bags:
-        with faults.catch():
-            outcomes.append(bag.fields(name))
-    if readable := [fields for fields in outcomes if isinstance(fields, TopicFields)]:
-        keys = [(tuple(fields.specs.items()), frozenset(fields.joints)) for fields in readable]
-        return readable[keys.index(Counter(keys).most_common(1)[0][0])]
-    faults.raise_if_any()
-    return outcomes[0]
+def _period(streams: Iterable[Stream]) -> float | None:
+    periods = [period for stream in streams if (period := _own_period(stream))]
+    return statistics.median_low(periods) if periods else None
+
+
+def _joint_states(topics: dict[str, list[Stream]]) -> list[str]:
+    """Return the topics on which the robot's joints are published throughout the recordings."""
+    typed = [n for n, own in topics.items() if own[0].topic.type.name == JOINT_STATE]
+    measured = [name for name in typed if not is_command(name)]
+    names = [name for name in measured if is_named_joint_states(name)] or measured
+    spans = {name: statistics.median(map(_span, topics[name])) for name in names}
+    return [name for name in names if 2 * spans[name] >= max(spans.values())]
+
+
+def _span(stream: Stream) -> int:
+    return int(stream.topic.places["time"][-1] - stream.topic.places["time"][0])
 
 
 def _full_name(name: str, known: list[str]) -> str:
@@ -159,39 +132,10 @@ def _full_name(name: str, known: list[str]) -> str:
     raise unknown_name("topic", name, known)
 
 
-def _describe(topic: Topic, period: float | None, is_constant: bool, reason: str | None) -> str:
-    rate = f"{nominal_rate(period):g} Hz" if period else "once" if is_constant else "no messages"
-    left_out = f", left out: {' '.join(reason.split())}" if reason else ""
-    return f"{topic.type.name}, {rate}{left_out}"
-
-
-def _report_omissions(
-    bag: rr.Source,
-    topics: dict[str, TopicFields],
-    reasons: dict[str, str],
-    found: dict[str, list[Topic]],
-    *,
-    named: bool,
-) -> None:
-    """Raise if a named topic or every topic is left out, and else warn of what a user may miss."""
-    if not topics or (named and reasons):
-        causes = "".join(f"\n  {name}: {reason}" for name, reason in reasons.items())
-        problem = "cannot make steps of these topics:" if causes else "no topic speaks over time"
-        raise rr.DataError(problem + causes, bag)
-    missed = [
-        f"{name} ({reason})"
-        for name, reason in reasons.items()
-        if found[name][0].type.name not in (*_NOT_STATE, *_LOGS)
-    ]
-    missed += [f"{name} (its shape changes)" for f in topics.values() for name in f.varying]
-    if missed:
-        warnings.warn(f"{bag}: left out {abridged(missed)}", rr.RollregWarning, stacklevel=2)
-
-
-def _require_distinct_names(bag: rr.Source, topics: dict[str, TopicFields]) -> None:
-    owners: dict[str, str] = {}
-    for topic, fields in topics.items():
-        for field in fields.specs:
-            if (rival := owners.setdefault(field, topic)) != topic:
-                problem = f"both {rival} and {topic} give the field {field!r}: choose with topics="
-                raise rr.DataError(problem, bag)
+def _no_steps(bags: Sequence[Contents], topics: Iterable[str]) -> rr.DataError:
+    reasons = {name: reason for bag in reversed(bags) for name, reason in bag.unread.items()}
+    causes = "".join(f"\n  {name}: {reasons.get(name, 'it has no messages')}" for name in topics)
+    if causes:
+        return rr.DataError(f"cannot make steps of these topics:{causes}", bags[0].bag.source)
+    where = " in most of the first bags. Name one in topics=" if len(bags) > 1 else ""
+    return rr.DataError(f"no topic publishes over time{where}", bags[0].bag.source)

@@ -1,184 +1,273 @@
-"""Bags as episodes, and reading their steps."""
+"""One bag as an episode: when its steps are, and which messages each of them shows."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import Bytes, blamed, decode_images
-from rollreg.columns import Access, Block, EpisodeGroup, Layout, group_by, survey
-from rollreg_rosbag import cameras, timing
-from rollreg_rosbag.choosing import IndexedBag, Selection
-from rollreg_rosbag.fields import TopicFields, as_metadata, field_name
-from rollreg_rosbag.messages import COMPRESSED_IMAGE
+from rollreg_rosbag import timing
+from rollreg_rosbag.bag import Topic
+from rollreg_rosbag.cameras import Camera
+from rollreg_rosbag.choosing import Selection
+from rollreg_rosbag.contents import Contents, Publisher, Stream
+from rollreg_rosbag.conventions import LOGS, is_command, is_task
+from rollreg_rosbag.members import Form
+from rollreg_rosbag.messages import MessageType
+from rollreg_rosbag.timing import SECOND
 
-T = TypeVar("T")
+_Times: TypeAlias = Mapping[str, list[rr.Array]]
+"""For each topic, the times of each publisher's messages."""
+
+_RATE_TOLERANCE = 0.15
+_LOST_IN_A_FAULT = 4
+_TOPICS_NAMED = 20
+
+
+class Shown(NamedTuple):
+    """The messages of one publisher that some step shows.
+
+    Attributes:
+        first_steps: The step from which each is shown.
+        numbers: The position of each among all of the publisher's messages.
+        places: Where each is.
+        times: The time of each.
+        forms: The forms that they have.
+    """
+
+    first_steps: rr.Array
+    numbers: rr.Array
+    places: rr.Array
+    times: rr.Array
+    forms: list[Form]
+
+    def at(self, steps: rr.Rows) -> rr.Rows:
+        """Return which of these messages each step shows, or -1 for none."""
+        return self.first_steps.searchsorted(steps, "right") - 1
+
+
+class Track(NamedTuple):
+    """One topic in one episode.
+
+    Attributes:
+        type: The type of its messages.
+        camera: What its frames are, if it has frames.
+        video: All of its messages and their codec, if they are packets of video.
+        forms: The forms of all its messages, in the order in which they first came.
+        publishers: What the steps show of each publisher.
+        present_from: The first step by which every joint, or else the topic, has a message.
+        is_timed: Whether it publishes at more than one instant.
+    """
+
+    type: MessageType
+    camera: Camera | None
+    video: tuple[Topic, str] | None
+    forms: list[Form]
+    publishers: list[Shown]
+    present_from: int
+    is_timed: bool
 
 
 class BagEpisode:
-    """Knows which message of each topic each step of one bag shows.
+    """The steps of one bag. It keeps the places of only those messages that a step shows.
 
     Attributes:
         bag: The bag.
         length: The number of steps.
-        fields: The fields of each topic, as this bag has them.
-        places: For each topic, the place of each step's message.
-        gaps: For each topic that falls silent for a while, what to tell the user.
-        meta: The topics that speak at one instant, and the first step's `start_time_ns`.
-        cut_by: The topic that makes the steps cover under a quarter of another's time, if one does.
+        start_time: The time of the first.
+        tracks: The topics that give fields, or may.
+        constants: The value of each topic that publishes at only one instant.
+        unread: The reason for each topic that is in neither.
+        listing: Each topic's type and the rate at which it was recorded, in words.
+        gaps: For each camera or joint state that stops for a while, what to tell the user.
+        cut_short: Why the steps cover under a quarter of what some camera or joint state does.
 
     Raises:
-        DataError: The bag lacks a topic, or its topics do not overlap.
+        DataError: The bag lacks a camera or the joint states, or they do not overlap.
     """
 
-    def __init__(self, indexed: IndexedBag, selection: Selection) -> None:
-        self.bag, source = indexed.bag, indexed.bag.source
-        self.fields: dict[str, TopicFields] = {}
-        for name in selection.topics:
-            if isinstance(fields := indexed.fields(name), str):
-                problem = (
-                    f"cannot give {name}: {fields}. To do without it, name the others in topics="
-                )
-                raise rr.DataError(problem, source)
-            self.fields[name] = fields
-        times = {name: indexed.topics[name].times for name in selection.topics}
-        steps = timing.grid(times, selection.fps, source)
-        self.length = len(steps)
-        self.places = {
-            n: indexed.topics[n].places[timing.latest(t, steps)] for n, t in times.items()
+    def __init__(self, contents: Contents, selection: Selection) -> None:
+        self.bag, self._selection = contents.bag, selection
+        self.constants, self.unread = contents.constants, dict(contents.unread)
+        self.listing = {name: _describe(contents, name) for name in contents.topics}
+        streams = self._usable_streams(contents)
+        leader = streams[selection.leader].busiest
+        clock = timing.Clock(leader.places["time"], leader.stamps)
+        times = {
+            name: [clock.times(own.places["time"], own.stamps) for own in stream.publishers]
+            for name, stream in streams.items()
         }
-        self.gaps = {n: timing.describe_gaps(n, t, steps, selection.fps) for n, t in times.items()}
+        steps, messages = self._steps(
+            clock.times(leader.places["time"], leader.stamps), streams, times
+        )
+        self.length, self.start_time = len(steps), int(steps[0])
+        self.tracks = {}
+        for name, stream in streams.items():
+            shown = [
+                messages if publisher is leader else timing.latest(own, steps)
+                for publisher, own in zip(stream.publishers, times[name], strict=True)
+            ]
+            self.tracks[name] = self._track(name, stream, times[name], shown)
+        essential = {name: np.sort(np.concatenate(times[name])) for name in selection.essential}
+        self.gaps = {n: _describe_gaps(n, max(times[n], key=len), steps) for n in essential}
+        self.cut_short = _describe_cut(essential, steps, selection.fps)
 
-        spans = {name: int(own[-1] - own[0]) for name, own in times.items()}
-        briefest = min(spans, key=spans.__getitem__)
-        self.cut_by = briefest if 4 * spans[briefest] < max(spans.values()) else None
-        self.meta: dict[str, Any] = {"start_time_ns": int(steps[0])}
-        for name, topic in indexed.topics.items():
-            is_constant = name in selection.constants or not (topic.is_timed or name in times)
-            if is_constant and len(topic.places):
-                value = as_metadata(self.bag, topic, indexed.definitions)
-                if value is not None:
-                    self.meta[field_name(name)] = value
+    def _usable_streams(self, contents: Contents) -> dict[str, Stream]:
+        for name in self._selection.essential:
+            if name not in contents.streams:
+                reason = contents.unread.get(name, "it has no messages")
+                remedy = "To do without it, name the others in topics="
+                raise rr.DataError(f"cannot give {name}: {reason}. {remedy}", self.bag.source)
+        streams = {}
+        for name, stream in contents.streams.items():
+            if stream.topic.type.name in LOGS and not self._selection.reads_logs:
+                reason = "a log is read only if topics= names it"
+            elif stream.camera and name not in self._selection.essential:
+                reason = "most bags lack this camera. To use it, name it in topics="
+            else:
+                streams[name] = stream
+                continue
+            if stream.topic.is_timed:
+                self.unread[name] = reason
+        return streams
 
-    def layout(self, names: Iterable[str]) -> Layout:
-        """Return the length and spec of those of the named fields that this bag has."""
-        specs = {name: spec for f in self.fields.values() for name, spec in f.specs.items()}
-        return Layout(self.bag.source, {n: (self.length, specs[n]) for n in names if n in specs})
-
-    def read(
-        self, steps: Mapping[str, rr.Rows], extract: Callable[[str, Any, rr.Source], T]
-    ) -> Iterator[tuple[str, int, T]]:
-        """Go through the files once for some steps of some topics.
-
-        Args:
-            steps: The steps that are wanted of each topic.
-            extract: `extract(topic, message, file)` returns what is wanted of a message. What it
-                raises is taken for a fault of that message.
-
-        Yields:
-            The topic, the position in its steps, and what `extract` returned.
-        """
-        wanted = [(topic, position) for topic, own in steps.items() for position in range(len(own))]
-        places = np.concatenate([self.places[topic][own] for topic, own in steps.items()])
-        files = [self.bag.files[number].version.file for number in places["file"].tolist()]
-        for index, stored in self.bag.read(places):
-            (topic, position), file = wanted[index], files[index]
-            try:
-                values = extract(topic, self.fields[topic].type.decode(stored), file)
-            except Exception as error:
-                step = steps[topic][position]
-                problem = f"the message on {topic} for step {step} cannot be used"
-                if (verdict := blamed(error, file, problem)) is error:
-                    raise
-                raise verdict from error
-            yield topic, position, values
-
-
-class BagEpisodes(EpisodeGroup):
-    """The fields of all bags. Fields of one topic share the decoding of its messages."""
-
-    def __init__(self, episodes: Sequence[BagEpisode | rr.DataError], selection: Selection) -> None:
-        self._topics = {f: name for name, fields in selection.topics.items() for f in fields.specs}
-        self._joints = {name: fields.joints for name, fields in selection.topics.items()}
-        self._fps = selection.fps
-        self._bags = {n: e for n, e in enumerate(episodes) if isinstance(e, BagEpisode)}
-        layouts = [e.layout(self._topics) if isinstance(e, BagEpisode) else e for e in episodes]
-        super().__init__(survey(layouts, uniform=True))
-
-    def access(self, field: str) -> Access:
-        return "step"
-
-    def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
-        return [file.version.file for file in self._bags[episode].bag.files]
-
-    def episode_blocks(
-        self, episode: int, wanted: Mapping[str, rr.Rows]
-    ) -> Iterator[tuple[str, Block]]:
-        bag = self._bags[episode]
-        by_topic = defaultdict(list)
-        for field in wanted:
-            by_topic[self._topics[field]].append(field)
-        steps = {
-            topic: np.unique(np.concatenate([wanted[field] for field in fields]))
-            for topic, fields in by_topic.items()
-        }
-        takes = {
-            field: steps[self._topics[field]].searchsorted(own) for field, own in wanted.items()
-        }
-        puts = {f: dict(group_by(takes[f])) for f in wanted if self.specs[f].kind == "image"}
-        rows = {
-            f: np.empty(
-                (len(steps[self._topics[f]]), *self.specs[f].fixed_shape), self.specs[f].dtype
+    def _steps(
+        self, leading: rr.Array, streams: Mapping[str, Stream], times: _Times
+    ) -> tuple[rr.Array, rr.Rows]:
+        """Return the time of each step, and which of the leader's messages it shows."""
+        selection, source = self._selection, self.bag.source
+        start, end = self._extent(int(leading[-1]), streams, times)
+        if selection.is_grid:
+            inside = leading[(start <= leading) & (leading <= end)]
+            steps = timing.grid(
+                leading, int(inside[0]) if len(inside) else start, end, selection.fps, source
             )
-            for f in wanted
-            if f not in puts
-        }
+            return steps, timing.latest(leading, steps)
+        period = timing.period(leading) or SECOND / selection.fps
+        if abs(SECOND / period - selection.fps) > _RATE_TOLERANCE * selection.fps:
+            raise rr.DataError(
+                f"{selection.leader} publishes at {timing.nominal_rate(period):g} Hz, but at "
+                f"{selection.fps:g} Hz in other bags. To put all on one grid, pass fps=",
+                source,
+            )
+        steps, messages = timing.steps_of_messages(leading, period, source)
+        if not (inside := (start <= steps) & (steps <= end)).any():
+            problem = f"{selection.leader} has no message while the other topics publish"
+            raise rr.DataError(f"{problem}. Choose others with topics=", source)
+        return steps[inside], messages[inside]
 
-        def extract(topic: str, message: Any, file: rr.Source) -> list[rr.Array]:
-            fields = bag.fields[topic]
-            if fields.is_camera:
-                return [self._frame(by_topic[topic][0], fields, message, file)]
-            return [fields.row(field, message, self._joints[topic]) for field in by_topic[topic]]
+    def _extent(
+        self, leader_end: int, streams: Mapping[str, Stream], times: _Times
+    ) -> tuple[int, int]:
+        """Return from when to when all cameras and joint states publish."""
+        selection, starts, ends = self._selection, {}, {}
+        for name in selection.essential:
+            firsts = [int(own[0]) for own in times[name]]
+            # A publisher that joins much later, such as a gripper's, is like a side topic.
+            starts[name] = max(first for first in firsts if first <= min(firsts) + SECOND)
+            last = max(int(own[-1]) for own in times[name])
+            period = timing.period(max(times[name], key=len)) or 0
+            has_stopped = (
+                last + 0.99 * period < leader_end
+            )  # Else its next message was not yet due.
+            ends[name] = last if has_stopped else leader_end
+        for name in times if selection.missing == "trim" else ():
+            if is_command(name) or name in selection.named:
+                starts[name] = _first_with_every_joint(
+                    streams[name], [own[0] for own in times[name]]
+                )
+        late, early = max(starts, key=starts.__getitem__), min(ends, key=ends.__getitem__)
+        if ends[early] < starts[late]:
+            raise rr.DataError(
+                f"{early} stops publishing before {late} begins, so no step has both. Choose "
+                "topics that overlap with topics=, or -o topics=/a,/b:\n"
+                + _spans({name: times[name] for name in sorted(starts)}, self.listing),
+                self.bag.source,
+            )
+        return starts[late], ends[early]
 
-        for topic, position, values in bag.read(steps, extract):
-            for field, value in zip(by_topic[topic], values, strict=True):
-                if field in rows:
-                    rows[field][position, ...] = value
-                else:  # Frames go on one by one, so that only the batch holds them all.
-                    put = puts[field][position]
-                    yield field, Block(value, np.zeros(len(put), np.int64), put)
-        for field, values_by_step in rows.items():
-            yield field, Block(values_by_step, takes[field], np.arange(len(takes[field])))
+    def _track(
+        self, name: str, stream: Stream, times: list[rr.Array], shown: list[rr.Rows]
+    ) -> Track:
+        present_from = _first_with_every_joint(stream, [int((own < 0).sum()) for own in shown])
+        if present_from and is_task(name) and self._never_changes(stream.topic):
+            shown, present_from = [own.clip(0) for own in shown], 0  # It is the episode's task.
+        elif self._selection.missing == "first":
+            shown = [own.clip(0) for own in shown]
+        topic, camera = stream.topic, stream.camera
+        publishers = [
+            _compacted(*each, stream.forms)
+            for each in zip(stream.publishers, times, shown, strict=True)
+        ]
+        video = (topic, camera.codec) if camera and camera.codec else None
+        return Track(
+            topic.type, camera, video, stream.forms, publishers, present_from, topic.is_timed
+        )
 
-    def _frame(self, field: str, fields: TopicFields, message: Any, file: rr.Source) -> rr.Array:
-        """Return a camera's message as an array of one frame."""
-        spec = self.specs[field]
-        if fields.type.name == COMPRESSED_IMAGE:
-            return decode_images([cameras.image_file(message)], spec.fixed_shape, spec.dtype, file)
-        frame = cameras.raw_frame(message)
-        if (frame.shape, frame.dtype) != (spec.shape, spec.dtype):
-            raise ValueError(f"expected {spec}, found {frame.dtype} {frame.shape}")
-        return frame[None]
+    def _never_changes(self, topic: Topic) -> bool:
+        return len({bytes(message) for _, message in self.bag.read(topic.places)}) == 1
 
-    def episode_encoded(self, episode: int, field: str, steps: rr.Rows) -> Sequence[Bytes] | None:
-        bag, topic = self._bags[episode], self._topics[field]
-        if bag.fields[topic].type.name != COMPRESSED_IMAGE:
-            return None
-        images: list[Bytes] = [b""] * len(steps)
-        files = bag.read({topic: steps}, lambda _, message, __: bytes(cameras.image_file(message)))
-        for _, position, file in files:
-            images[position] = file
-        return images
 
-    def check_episode(self, episode: int, field: str, *, deep: bool) -> None:
-        super().check_episode(episode, field, deep=deep)
-        bag = self._bags[episode]
-        if gap := bag.gaps[self._topics[field]]:
-            raise rr.DataError(gap, bag.bag.source)
+def _first_with_every_joint(stream: Stream, firsts: list[int]) -> int:
+    """Return from when on each joint has a value, given when each publisher starts."""
+    by_joint: dict[str, int] = {}
+    for publisher, first in zip(stream.publishers, firsts, strict=True):
+        for joint in stream.forms[publisher.form_numbers[0]].joints if stream.forms else ():
+            by_joint[joint] = min(first, by_joint.get(joint, first))
+    return int(max(by_joint.values(), default=min(firsts)))
 
-    def fingerprint(self, field: str, rows: rr.Rows) -> object:
-        # The topics decide when the steps start, and the first bags decide the order of joints.
-        joints = self._joints[self._topics[field]]
-        return super().fingerprint(field, rows), self._fps, list(self._joints), joints
+
+def _compacted(publisher: Publisher, times: rr.Array, shown: rr.Rows, forms: list[Form]) -> Shown:
+    first_steps = np.flatnonzero(np.diff(shown, prepend=-1))
+    numbers = shown[first_steps]
+    own_forms = [forms[n] for n in np.unique(publisher.form_numbers[numbers])] if forms else []
+    return Shown(first_steps, numbers, publisher.places[numbers], times[numbers], own_forms)
+
+
+def _describe(contents: Contents, name: str) -> str:
+    topic, stream = contents.topics[name], contents.streams.get(name)
+    period = timing.period((stream.busiest if stream else topic).places["time"])
+    rate = "once" if len(topic.places) else "no messages"
+    return f"{topic.type.name}, {f'{timing.nominal_rate(period):g} Hz' if period else rate}"
+
+
+def _describe_gaps(name: str, times: rr.Array, steps: rr.Array) -> str | None:
+    """Say where a topic lost several messages in a row during the steps, or return None."""
+    if (period := timing.period(times)) is None:
+        return None
+    intervals = np.diff(times)
+    steps_within = np.diff(steps.searchsorted(times))
+    gaps = np.flatnonzero(
+        (timing.lost_messages(times, period) >= _LOST_IN_A_FAULT) & (steps_within > 2)
+    )
+    if not len(gaps):
+        return None
+    longest = gaps[intervals[gaps].argmax()]
+    return (
+        f"{name} has a gap of {intervals[longest] / SECOND:.3g} s from step "
+        f"{steps.searchsorted(times[longest], 'right')} on, though it publishes at "
+        f"{timing.nominal_rate(period):g} Hz. Those steps repeat its last message"
+        + (f", as do those of {len(gaps) - 1} more gaps" if len(gaps) > 1 else "")
+    )
+
+
+def _describe_cut(times: Mapping[str, rr.Array], steps: rr.Array, fps: float) -> str | None:
+    spans = {name: int(own[-1] - own[0]) / SECOND for name, own in times.items()}
+    if 4 * (len(steps) + 1) / fps >= max(spans.values()):
+        return None
+    return (
+        f"its steps cover {len(steps) / fps:.3g} of {max(spans.values()):.3g} s, since "
+        f"{min(spans, key=spans.__getitem__)} publishes only then. To do without it, name the "
+        "others in topics="
+    )
+
+
+def _spans(topics: _Times, listing: Mapping[str, str]) -> str:
+    """Return a line for each topic, with its rate and the seconds in which it publishes."""
+    spans = {n: (min(t[0] for t in own), max(t[-1] for t in own)) for n, own in topics.items()}
+    origin, lines = min(first for first, _ in spans.values()), []
+    for name, span in list(spans.items())[:_TOPICS_NAMED]:
+        first, last = ((time - origin) / SECOND for time in span)
+        lines.append(f"  {name}: {listing[name].rpartition(', ')[2]}, from {first:.3f} to {last:.3f} s")
+    more = len(topics) - len(lines)
+    return "\n".join(lines + [f"  and {more} more"] * (more > 0))

@@ -1,217 +1,201 @@
-"""The fields that a topic's messages give."""
+"""The fields that all the bags of a dataset give together."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import chain
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import blaming
-from rollreg_rosbag import cameras
-from rollreg_rosbag.bag import Bag, Topic
-from rollreg_rosbag.messages import COMPRESSED_IMAGE, IMAGE, Definitions, MessageType, element_type
+from rollreg_rosbag.choosing import Selection
+from rollreg_rosbag.conventions import field_name, is_command
+from rollreg_rosbag.episodes import BagEpisode, Track
+from rollreg_rosbag.members import Form, Member, joint_axis, members
 
-_BOOKKEEPING = ("std_msgs/msg/Header", "std_msgs/msg/MultiArrayLayout")
-_VECTORS = {
-    "geometry_msgs/msg/Point": ("x", "y", "z"),
-    "geometry_msgs/msg/Point32": ("x", "y", "z"),
-    "geometry_msgs/msg/Vector3": ("x", "y", "z"),
-    "geometry_msgs/msg/Quaternion": ("x", "y", "z", "w"),
-}
-_DTYPES = {"byte": "uint8", "octet": "uint8", "char": "uint8", "string": "O", "wstring": "O"}
-_JOINT_NAMES = ("name", "joint_names")
-_MAX_METADATA_BYTES = 1 << 20
-
-
-class Member(NamedTuple):
-    """Says where in a message some numbers or text are.
-
-    Attributes:
-        path: The attributes that lead to them. A list of messages on the way adds an axis.
-        dtype: The name of their dtype.
-        components: For a point, vector or quaternion, the attributes that make its last axis.
-    """
-
-    path: tuple[str, ...]
-    dtype: str
-    components: tuple[str, ...] = ()
-
-    def values(self, message: Any, depth: int = 0) -> Any:
-        """Return the member of a message, or of each in a list, as something that numpy takes."""
-        if isinstance(message, list) and (depth < len(self.path) or self.components):
-            return [self.values(item, depth) for item in message]
-        if depth < len(self.path):
-            return self.values(getattr(message, self.path[depth]), depth + 1)
-        return [getattr(message, name) for name in self.components] or message
+PRESENT = "_present"
+MAX_PADDED_VALUES = 1 << 16
 
 
 @dataclass(frozen=True)
-class TopicFields:
-    """Describes the fields of one topic in one bag.
+class Field:
+    """One field of the dataset, which is a camera, a member of a message, or a mask.
 
     Attributes:
-        type: The type that its messages decode as.
-        specs: The spec of each field.
-        members: Where each field is in a message. A camera has none.
-        joints: The joints that the first message names, if its type has such a list.
-        varying: The fields that are left out, since their shape changes between messages.
+        topic: The topic that it comes from.
+        spec: Its shape and dtype. A camera's is the one in the first bag.
+        member: Where its values are in a message. None for a camera, and for `<topic>_present`.
+        joints: The joints along `joint_axis`, if its values are placed by name.
+        joint_axis: The axis that has a value for each joint.
+        is_mask: Whether it says which of the member's values, or steps of the topic, are real.
+        is_padded: Whether some message has fewer values than the spec.
     """
 
-    type: MessageType
-    specs: dict[str, rr.Spec]
-    members: dict[str, Member]
+    topic: str
+    spec: rr.Spec
+    member: Member | None = None
     joints: tuple[str, ...] = ()
-    varying: tuple[str, ...] = ()
+    joint_axis: int = 0
+    is_mask: bool = False
+    is_padded: bool = False
 
     @property
     def is_camera(self) -> bool:
-        """Say whether the topic's one field is an image."""
-        return self.type.name in (IMAGE, COMPRESSED_IMAGE)
+        """Whether its steps are the topic's frames."""
+        return self.member is None and not self.is_mask
 
-    def is_by_joint(self, field: str) -> bool:
-        """Say whether the field's last axis has a value for each joint."""
-        member = self.members.get(field)
-        by_joint = member and not member.components and self.joints
-        return bool(by_joint) and self.specs[field].shape[-1:] == (len(self.joints),)
-
-    def row(self, field: str, message: Any, joints: Sequence[str]) -> rr.Array:
-        """Return a field of a message, with the values of joints in the order of `joints`.
-
-        Raises:
-            ValueError: The message names other joints, or the field has another shape in it.
-        """
-        spec = self.specs[field]
-        values = np.asarray(self.members[field].values(message), spec.dtype)
-        named = _joint_names(message) if self.is_by_joint(field) else joints
-        if named != joints and sorted(named) != sorted(joints):
-            raise ValueError(f"it names the joints {list(named)}, and not {list(joints)}")
-        if values.shape != spec.shape:
-            raise ValueError(f"its {field} has the shape {values.shape}, and not {spec.shape}")
-        return values if named == joints else values[..., [named.index(name) for name in joints]]
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the dimensions along its last axis, if they have any."""
+        if self.member and self.member.components:
+            return self.member.components
+        return self.joints if self.joint_axis == len(self.spec.shape) - 1 else ()
 
 
-def field_name(topic: str, path: Sequence[str] = ()) -> str:
-    """Return the name of a topic's field or metadata: its path, without the leading slash."""
-    return "/".join([topic.strip("/"), *path])
+class DatasetFields:
+    """Finds the fields of some episodes.
 
-
-def find_fields(bag: Bag, name: str, topic: Topic, given: Definitions) -> TopicFields | str:
-    """Look at a topic's first, middle and last message, and return the fields that they have.
-
-    Returns:
-        The fields, or the reason why the topic cannot give any.
+    Attributes:
+        fields: The fields by name.
+        has_empty_steps: The topics of which some steps show no message.
+        unread: The reason for each topic or member that has values, but is in no field.
 
     Raises:
-        DataError: None of those messages can be read from the file.
+        DataError: Two topics give a field of one name.
     """
-    faults, stored = rr.FaultList(), []
-    for position in sorted({0, len(topic.places) // 2, len(topic.places) - 1}):
-        with faults.catch():  # One damaged chunk is a fault of its own steps only.
-            stored += [message for _, message in bag.read(topic.places[[position]])]
-    if not stored:
-        faults.raise_if_any()
-    failures = rr.FaultList()
-    for type in topic.type.candidates(given):
-        described = []
-        for message in stored:
-            with failures.catch(), blaming(bag.source, "cannot be decoded"):
-                described.append(_fields_of(type, name, type.decode(message), bag.source))
-        if described:
-            return _in_common(described)
-    return failures[0].message
 
-
-def _fields_of(type: MessageType, topic: str, message: Any, file: rr.Source) -> TopicFields:
-    if type.name in (IMAGE, COMPRESSED_IMAGE):
-        is_raw = type.name == IMAGE
-        frame = cameras.raw_frame(message) if is_raw else cameras.compressed_frame(message, file)
-        return TopicFields(
-            type, {field_name(topic): rr.Spec(frame.shape, frame.dtype, "image")}, {}
+    def __init__(self, episodes: Sequence[BagEpisode], selection: Selection) -> None:
+        self.fields: dict[str, Field] = {}
+        self.has_empty_steps: set[str] = set()
+        self.unread: dict[str, str] = {}
+        self._source = episodes[0].bag.source
+        tracks = defaultdict(list)
+        for episode in episodes:
+            for topic, track in episode.tracks.items():
+                tracks[topic].append(track)
+        # One order serves all topics and bags: the one in which the joint states first name them.
+        forms = (
+            f for topic in (*selection.essential, *tracks) for t in tracks[topic] for f in t.forms
         )
-    joints, specs, members = _joint_names(message), {}, {}
-    listed = list(_members(type.store().fielddefs, type.name, ()))
-    for member in listed:
+        self._joint_order = list(dict.fromkeys(joint for form in forms for joint in form.joints))
+        for topic, own in sorted(tracks.items()):
+            if is_command(topic) or any(track.is_timed for track in own):
+                is_lacking = len(own) < len(episodes)
+                is_late = is_lacking or any(track.present_from for track in own)
+                if is_lacking or (is_late and selection.missing != "first"):
+                    self.has_empty_steps.add(topic)
+                self._add_topic(topic, own, is_late)
+
+    def _add_topic(self, topic: str, tracks: list[Track], is_late: bool) -> None:
+        if camera := tracks[0].camera:
+            self._add(field_name(topic), Field(topic, camera.spec))
+            return
+        listed = list(dict.fromkeys(chain.from_iterable(members(track.type) for track in tracks)))
+        if len({member.path for member in listed}) < len(listed):
+            self.unread[topic] = "its type differs between bags"
+            return
         # A type that only wraps a value, such as std_msgs/Float64, adds nothing to the name.
-        name = field_name(
-            topic, () if len(listed) == 1 and member.path == ("data",) else member.path
-        )
-        try:
-            values = np.asarray(member.values(message), member.dtype)
-        except ValueError:  # Its lists differ in length.
-            continue
-        if values.size and not (joints and member.path[0] in _JOINT_NAMES):
-            specs[name], members[name] = rr.Spec(values.shape, values.dtype), member
-    return TopicFields(type, specs, members, joints)
+        is_wrapper = [member.path for member in listed] == [("data",)]
+        found = {}
+        for member in listed:
+            path = () if is_wrapper else member.path
+            if isinstance(field := self._member_field(topic, member, tracks), str):
+                self.unread["/".join([topic, *path])] = field
+            elif field is not None:
+                found[field_name(topic, path)] = field
+        for name, field in found.items():
+            self._add(name, field)
+            if field.is_padded:
+                spec = rr.Spec(field.spec.shape, bool)
+                mask = Field(
+                    topic, spec, field.member, field.joints, field.joint_axis, is_mask=True
+                )
+                self._add(name + PRESENT, mask)
+        present = field_name(topic) + PRESENT
+        if found and is_late and not (is_wrapper and present in self.fields):
+            self._add(present, Field(topic, rr.Spec((), bool), is_mask=True))
 
+    def _add(self, name: str, field: Field) -> None:
+        if (rival := self.fields.setdefault(name, field)) is not field:
+            problem = f"both {rival.topic} and {field.topic} give the field {name!r}"
+            raise rr.DataError(f"{problem}: choose with topics=", self._source)
 
-def _in_common(described: list[TopicFields]) -> TopicFields | str:
-    """Keep the fields that have one spec in all the messages, or say why there are none."""
-    first = described[0]
-    if first.is_camera:  # A frame of another size is then a fault of its step.
-        return first
-    if len({tuple(sorted(fields.joints)) for fields in described}) > 1:
-        return "its messages name different joints"
-    names = dict.fromkeys(name for fields in described for name in fields.specs)
-    varying = tuple(n for n in names if len({fields.specs.get(n) for fields in described}) > 1)
-    specs = {name: spec for name, spec in first.specs.items() if name not in varying}
-    if not specs:
-        return "its messages have no numbers or text of one shape"
-    return TopicFields(first.type, specs, first.members, first.joints, varying)
-
-
-def _members(types: dict[str, Any], name: str, path: tuple[str, ...]) -> Iterator[Member]:
-    """Yield every number and text in a type, but for headers."""
-    if name in _VECTORS:
-        yield Member(path, "float32" if name.endswith("32") else "float64", _VECTORS[name])
-        return
-    for attribute, description in types[name][1]:
-        element = element_type(description)
-        if not isinstance(element, str):
-            if not attribute.startswith("structure_needs_"):  # IDL's filler in an empty message.
-                yield Member((*path, attribute), _DTYPES.get(element[0], element[0]))
-        elif element not in _BOOKKEEPING:
-            yield from _members(types, element, (*path, attribute))
-
-
-def _joint_names(message: Any) -> tuple[str, ...]:
-    """Return the names by which a message such as `JointState` labels its values."""
-    for attribute in _JOINT_NAMES:
-        names = getattr(message, attribute, None)
-        if isinstance(names, list) and all(isinstance(name, str) for name in names):
-            return tuple(names)
-    return ()
-
-
-def as_metadata(bag: Bag, topic: Topic, given: Definitions) -> Any:
-    """Return a topic's message as plain data, or a list of them if it has several that differ.
-
-    Returns:
-        None if the messages cannot be decoded, or take more than 1 MiB.
-    """
-    stored, size = {}, 0
-    for position, message in bag.read(topic.places):
-        stored[position], size = message, size + len(message)
-        if size > _MAX_METADATA_BYTES:
+    def _member_field(self, topic: str, member: Member, tracks: list[Track]) -> Field | str | None:
+        """Return a member's field, the reason why it has none, or None if it is always empty."""
+        found = {pair for track in tracks for pair in _shapes(member, track, track.forms)}
+        if any(shape is None for _, shape in found):
+            return "the lists within one of its messages differ in length"
+        filled = {(joints, shape) for joints, shape in found if shape is not None and all(shape)}
+        if not filled:
             return None
-    distinct = dict.fromkeys(bytes(stored[position]) for position in sorted(stored))
-    for type in topic.type.candidates(given):
-        with rr.FaultList().catch(), blaming(bag.source, "cannot be decoded"):
-            values = [_plain(type.decode(memoryview(m)), type.store().fielddefs) for m in distinct]
-            return values[0] if len(values) == 1 else values
-    return None
+        if len({len(shape) for _, shape in filled}) > 1:
+            return "its type differs between bags"
+        largest = np.max([shape for _, shape in filled], axis=0).astype(int).tolist()
+        axis = joint_axis(tracks[0].type, member)
+        joints: tuple[str, ...] = ()
+        if axis is not None and len(largest) - bool(member.components) > axis:
+            if all(len(set(own)) == len(own) == shape[axis] for own, shape in filled):
+                named = {joint for track in tracks for form in track.forms for joint in form.joints}
+                joints = tuple(joint for joint in self._joint_order if joint in named)
+                largest[axis] = len(joints)
+            elif len({own for own, _ in filled}) > 1:
+                return "its messages name different joints, and do not have one value for each"
+        spec = rr.Spec(tuple(largest), member.dtype)
+        field = Field(topic, spec, member, joints, axis if joints and axis else 0)
+        if all(_fills(field, member, track) for track in tracks):
+            return field
+        if math.prod(largest) > MAX_PADDED_VALUES:
+            return f"its length varies, and over {MAX_PADDED_VALUES:,} values are too many to pad"
+        return Field(topic, spec, member, joints, field.joint_axis, is_padded=True)
 
 
-def _plain(value: Any, types: dict[str, Any]) -> Any:
-    if isinstance(value, list):
-        return [_plain(item, types) for item in value]
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    if (name := getattr(value, "__msgtype__", None)) is None:
-        return value
-    members = {
-        attribute: _plain(getattr(value, attribute), types)
-        for attribute, description in types[name][1]
-        if element_type(description) != "std_msgs/msg/MultiArrayLayout"
-    }
-    return members["data"] if list(members) == ["data"] else members
+def _shapes(
+    member: Member, track: Track, forms: Iterable[Form]
+) -> Iterator[tuple[tuple[str, ...], tuple[int, ...] | None]]:
+    """Yield the joints of each form, and the member's shape. One that the type lacks is empty."""
+    listed = members(track.type)
+    for form in forms:
+        yield form.joints, form.shapes[listed.index(member)] if member in listed else (0,)
+
+
+def _fills(field: Field, member: Member, track: Track) -> bool:
+    """Return whether each step from the track's `present_from` on has every value of a field."""
+    covered: set[str] = set()
+    for publisher in track.publishers:
+        shapes = list(_shapes(member, track, publisher.forms))
+        if not field.joints:
+            if any(shape != field.spec.shape for _, shape in shapes):
+                return False
+        elif shapes and publisher.first_steps[0] <= track.present_from:
+            expected = list(field.spec.shape)
+            expected[field.joint_axis] = len(shapes[0][0])
+            if all(shape == tuple(expected) for _, shape in shapes):
+                covered.update(shapes[0][0])
+    is_never_present = not any(publisher.forms for publisher in track.publishers)
+    return covered.issuperset(field.joints) or is_never_present
+
+
+def without_odd_ones(
+    episodes: Mapping[str, BagEpisode | rr.DataError], selection: Selection
+) -> dict[str, BagEpisode | rr.DataError]:
+    """Return the episodes, with an error for each whose joints or kind of camera are unusual."""
+    result = dict(episodes)
+    for topic in selection.essential:
+        kinds = {
+            id: _kind(e.tracks[topic]) for id, e in result.items() if isinstance(e, BagEpisode)
+        }
+        found = list(kinds.values())
+        usual = max(dict.fromkeys(found), key=found.count, default=None)
+        for id, kind in kinds.items():
+            if kind != usual and isinstance(episode := result[id], BagEpisode):
+                problem = f"{topic} has {kind}, but in the other bags it has {usual}"
+                result[id] = rr.DataError(problem, episode.bag.source)
+    return result
+
+
+def _kind(track: Track) -> str:
+    if track.camera:
+        return f"{'video' if track.camera.codec else 'images'} of {track.camera.spec}"
+    joints = sorted({joint for form in track.forms for joint in form.joints})
+    return f"the joints {joints}" if joints else f"the type {track.type.name}"

@@ -1,23 +1,24 @@
 """Finding the bags in a source."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
 import rollreg as rr
+from rollreg.support import SPLIT_NAMES
 
 METADATA = "metadata.yaml"
 METADATA_ROOT = "rosbag2_bagfile_information"
 
-_SUFFIXES = (".bag", ".mcap", ".db3")
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "eval", "test"}
+_SUFFIX = re.compile(r"\.bag$|\.(mcap|db3)(\.zstd)?$")
 _FOLDERS_SNIFFED = 10
 _DEEPEST_FOLDER = 8
 
 
 def has_bags(source: rr.Source) -> bool:
-    """Say whether the source is a bag, has some, or has folders of which most do."""
+    """Return whether the source is a bag, has some, or has folders of which most do."""
     if source.is_file():
-        return source.suffix in _SUFFIXES
+        return _is_bag_file(source)
     if _holds_bag_files(source):
         return True
     folders = _some_folders(source)
@@ -35,7 +36,7 @@ def list_splits(source: rr.Source) -> list[str]:
 
 
 def _is_split(folder: rr.Source) -> bool:
-    return folder.name.lower() in _SPLIT_NAMES
+    return folder.name.lower() in SPLIT_NAMES
 
 
 def _some_folders(source: rr.Source) -> list[rr.Source]:
@@ -47,21 +48,18 @@ def _some_folders(source: rr.Source) -> list[rr.Source]:
 def find_bags(source: rr.Source) -> dict[str, rr.Source]:
     """Return each bag's file or ROS 2 folder in natural order, by the id of its episode."""
     if source.is_file():
-        return {source.stem: source}
+        return {_SUFFIX.sub("", source.name): source}
     if _is_ros2_folder(source):
         return {source.name: source}
     paths = {bag.relative_to(source): bag for bag in _bags_below(source, _DEEPEST_FOLDER)}
-    ids = {
-        path.removesuffix(bag.suffix) if bag.suffix in _SUFFIXES else path: bag
-        for path, bag in paths.items()
-    }
+    ids = {_SUFFIX.sub("", path): bag for path, bag in paths.items()}
     return ids if len(ids) == len(paths) else paths
 
 
 def _bags_below(folder: rr.Source, depth: int) -> Iterator[rr.Source]:
     for entry in folder.glob("*"):
         if not entry.is_dir():
-            if entry.suffix in _SUFFIXES:
+            if _is_bag_file(entry):
                 yield entry
         elif _is_ros2_folder(entry):
             yield entry
@@ -70,10 +68,14 @@ def _bags_below(folder: rr.Source, depth: int) -> Iterator[rr.Source]:
 
 
 def _holds_bag_files(folder: rr.Source) -> bool:
-    return _is_ros2_folder(folder) or folder.has_entry(lambda file: file.suffix in _SUFFIXES)
+    return _is_ros2_folder(folder) or folder.has_entry(_is_bag_file)
+
+
+def _is_bag_file(file: rr.Source) -> bool:
+    return bool(_SUFFIX.search(file.name))
 
 
 def _is_ros2_folder(folder: rr.Source) -> bool:
-    """Say whether a folder is one bag. A lab's own `metadata.yaml` does not make it one."""
+    """Return whether a folder is one bag. A lab's own `metadata.yaml` does not make it one."""
     file = folder / METADATA
     return file.is_file() and (not file.size or METADATA_ROOT.encode() in file.read_bytes())

@@ -9,11 +9,15 @@ from rollreg.codecs import blaming
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
+COMPRESSED_VIDEO = "foxglove_msgs/msg/CompressedVideo"
+HEADER, TIME = "std_msgs/msg/Header", "builtin_interfaces/msg/Time"
 
 Definitions: TypeAlias = tuple[tuple[str, str], ...]
 """The name and the text of each `.msg` file that the user gave."""
 
 _IDL_SEPARATOR = "=" * 80 + "\nIDL: "
+# ROS 2 up to Humble stores no definitions in SQLite, and this type is not among the standard ones.
+_COMPRESSED_VIDEO_FIELDS = f"{TIME} timestamp\nstring frame_id\nuint8[] data\nstring format"
 
 
 class MessageType(NamedTuple):
@@ -49,11 +53,20 @@ class MessageType(NamedTuple):
         """Return the typestore that knows this type, or raise an error that says why none does."""
         return _typestore(self)
 
+    def attributes(self, name: str) -> list[tuple[str, Any]]:
+        """Return the name and rosbags' description of each attribute of this type or of a part."""
+        return list(self.store().fielddefs[name][1])
+
     def candidates(self, given: Definitions) -> Iterator["MessageType"]:
         """Yield the type as the bag defines it, if it does, and then as it is known otherwise."""
         if self.definition:
             yield self
         yield self._replace(definition="", is_idl=False, given=given)
+
+
+def full_type_name(name: str) -> str:
+    """Return a type's name as ROS 2 writes it, such as `std_msgs/msg/Bool` for `std_msgs/Bool`."""
+    return name.replace("/", "/msg/") if name.count("/") == 1 else name
 
 
 def read_definitions(folder: rr.Location | None) -> Definitions:
@@ -91,7 +104,7 @@ def _typestore(type: MessageType) -> Any:
             Stores.ROS1_NOETIC if type.serialization == "ros1" else Stores.LATEST
         )
         known: dict[str, Any] = dict(standard.fielddefs)
-        for name, text in type.given:
+        for name, text in ((COMPRESSED_VIDEO, _COMPRESSED_VIDEO_FIELDS), *type.given):
             known |= _parse_msg(text, name)
         types = dict(_with_parts(type.name, known))
     store = get_typestore(Stores.EMPTY)

@@ -4,12 +4,13 @@ import errno
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
 import rollreg as rr
-from rollreg_rosbag.storage import PLACE, BagFile, Connection, as_connection, opened
+from rollreg_rosbag.storage import HEAD_BYTES, PLACE, BagFile, Connection, as_connection
 
 
 class SqliteFile(BagFile):
@@ -22,8 +23,10 @@ class SqliteFile(BagFile):
             problem = "has messages that are not yet in the bag: open the bag once with sqlite3"
             raise rr.DataError(problem, log)
         # rosbags makes a URI of the path as it is, in which `?`, `#` and `%` have meanings.
-        path = Path(quote(str(file.local_path())))
-        with _sqlite_failures(file), opened(Sqlite3Reader(path)) as database:
+        database: Any = Sqlite3Reader(Path(quote(str(file.local_path()))))
+        with _sqlite_failures(file):
+            database.open()
+        with _sqlite_failures(file), closing(database):
             rows = database.dbconn.execute("SELECT timestamp, 0, topic_id, id, 0 FROM messages")
             places = np.fromiter(rows, PLACE)
             topic_ids, places["chunk"] = places["chunk"].copy(), 0
@@ -32,14 +35,15 @@ class SqliteFile(BagFile):
                 for c in database.connections
             ]
 
-    def _read(self, file: rr.Source, places: rr.Array) -> Iterator[memoryview]:
+    def _read(self, file: rr.Source, places: rr.Array, head_only: rr.Array) -> Iterator[memoryview]:
         import apsw
 
         uri = f"file:{quote(str(file.local_path()))}?immutable=1"
         flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
         with _sqlite_failures(file), closing(apsw.Connection(uri, flags)) as database:
-            for row in places["start"].tolist():
-                ((message,),) = database.execute("SELECT data FROM messages WHERE id = ?", [row])
+            for row, is_head in zip(places["start"].tolist(), head_only.tolist(), strict=True):
+                with database.blob_open("main", "messages", "data", row, False) as blob:
+                    message = blob.read(HEAD_BYTES if is_head else -1)
                 yield memoryview(message)
 
 

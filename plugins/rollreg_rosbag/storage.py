@@ -4,7 +4,6 @@ import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +12,15 @@ import numpy as np
 import rollreg as rr
 from rollreg.codecs import FileVersion, blaming, cached_file
 from rollreg.support import require
-from rollreg_rosbag.messages import MessageType
+from rollreg_rosbag.messages import MessageType, full_type_name
 
 PLACE = np.dtype([(name, np.int64) for name in ("time", "file", "chunk", "start", "size")])
 """Where a message is: its record time in nanoseconds, its file within the bag, its chunk within
 the file, and a range of the decoded chunk that starts with its record. In SQLite, `start` is the
 row's id."""
+
+HEAD_BYTES = 1 << 14
+"""How much of a record is read where only the start of its message is needed."""
 
 _UNREADABLE = "truncated, damaged or not a bag"
 
@@ -49,17 +51,36 @@ class BagFile(ABC):
         with blaming(self.version.file, _UNREADABLE):
             return self._index(self._plain_file())
 
-    def read(self, places: rr.Array) -> Iterator[memoryview]:
-        """Yield the serialised messages at these places. In the file's order, that is fastest."""
+    def read(self, places: rr.Array, head_only: rr.Array) -> Iterator[memoryview]:
+        """Yield the serialised messages at these places. In the file's order, that is fastest.
+
+        Args:
+            places: An array of `PLACE`.
+            head_only: For each, whether the start of the message is enough.
+        """
         self.version.require_unchanged()
         with blaming(self.version.file, "a message is damaged"):
-            yield from self._read(self._plain_file(), places)
+            yield from self._read(self._plain_file(), places, head_only)
+
+    def is_compressed(self, chunk: int) -> bool:
+        """Return whether reading a message of a chunk costs decompressing all of the chunk."""
+        return False
+
+    def verify(self) -> None:
+        """Raise a `DataError` if a checksum is wrong that reading messages does not verify."""
+        with blaming(self.version.file, "damaged"):
+            self._verify(self._plain_file())
 
     @abstractmethod
     def _index(self, file: rr.Source) -> list[Connection]: ...
 
     @abstractmethod
-    def _read(self, file: rr.Source, places: rr.Array) -> Iterator[memoryview]: ...
+    def _read(
+        self, file: rr.Source, places: rr.Array, head_only: rr.Array
+    ) -> Iterator[memoryview]: ...
+
+    def _verify(self, file: rr.Source) -> None:
+        return  # Only MCAP has such checksums.
 
     def _plain_file(self) -> rr.Source:
         """Return the file, or its copy in the cache if ROS 2 compressed it whole."""
@@ -74,17 +95,11 @@ class BagFile(ABC):
         return rr.locate(cached_file(file, "decompressed bag", decompress))
 
 
-@contextmanager
-def opened(reader: Any) -> Iterator[Any]:
-    """Open one of the storage readers of rosbags for the length of a `with` block."""
-    reader.open()
-    with closing(reader):
-        yield reader
-
-
 def as_connection(listed: Any, places: rr.Array, serialization: str) -> Connection:
     """Return a connection as rosbags lists it, with the places of its messages."""
     definition = listed.msgdef
     is_idl = definition.format.name == "IDL"
-    type = MessageType(listed.msgtype, serialization, sys.intern(definition.data), is_idl)
+    type = MessageType(
+        full_type_name(listed.msgtype), serialization, sys.intern(definition.data), is_idl
+    )
     return Connection(listed.topic, type, places)

@@ -1,7 +1,6 @@
-"""Putting topics that have rates of their own onto one grid of steps. Times are nanoseconds."""
+"""The times of messages, and of the steps that they make. Times are nanoseconds."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,92 +9,130 @@ import rollreg as rr
 SECOND = 1_000_000_000
 MAX_STEPS, MAX_STEPS_FOR_A_MESSAGE = 10_000_000, 1000
 
-_PERIODS_IN_A_GAP, _STEPS_IN_A_GAP = 4, 2
-_TOPICS_NAMED = 20
+_SAME_CLOCK = SECOND // 5  # Topics whose offsets differ by less differ only in their latency.
+_PERIODS_IN_A_GAP = 2.05  # Over two, with room for the rounding of stamps.
+_CATCH_UP = 4  # For each period of a gap, so many of the next messages may make up for it.
+_PERIODS_BETWEEN_BURSTS = 4
 
 
-def period(times: rr.Array) -> float:
-    """Return the mean time between a topic's instants, leaving out its gaps. It needs two."""
+class Clock:
+    """Puts the messages of all topics on the timeline of the leading one.
+
+    Args:
+        recorded: When the leading topic's messages were recorded.
+        stamps: Their stamps.
+    """
+
+    def __init__(self, recorded: rr.Array, stamps: rr.Array) -> None:
+        self._offset = 0
+        self._drift: tuple[rr.Array, rr.Array] | None = None
+        if _are_usable(stamps) and abs(offset := _median(recorded - stamps)) > SECOND:
+            self._offset = offset
+            first, *_, last = np.array_split(recorded - stamps, 4)
+            # A simulator may run slower than the recorder's clock, or faster.
+            if len(last) and abs(_median(last) - _median(first)) > _SAME_CLOCK:
+                self._drift = recorded, stamps + offset - recorded
+
+    def times(self, recorded: rr.Array, stamps: rr.Array) -> rr.Array:
+        """Return the times of one publisher's messages: by their stamps, if those are usable."""
+        if self._drift is not None:
+            origin, corrections = self._drift[0][0], self._drift[1]
+            drift = np.interp(recorded - origin, self._drift[0] - origin, corrections)
+            recorded = np.maximum.accumulate(recorded + drift.round().astype(np.int64))
+        if not _are_usable(stamps):
+            return recorded
+        offset = _median(recorded - stamps)
+        if self._offset and abs(offset - self._offset) <= _SAME_CLOCK:
+            return stamps + self._offset
+        return stamps + offset if abs(offset) > SECOND else stamps
+
+
+def _are_usable(stamps: rr.Array) -> bool:
+    """Return whether stamps are set, never go back, and mostly advance."""
+    intervals = np.diff(stamps)
+    # A simulator's clock starts at 0, which is also the stamp of a header that nobody has set.
+    are_set = stamps[0] > 0 or (len(stamps) > 1 and 0 < stamps[1] < 60 * SECOND)
+    advance = 2 * np.count_nonzero(intervals) >= len(intervals)
+    return bool(are_set and advance and (intervals >= 0).all())
+
+
+def _median(values: rr.Array) -> int:
+    """Return the middle value. `np.median` would round nanoseconds through floats."""
+    return int(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def period(times: rr.Array) -> float | None:
+    """Return the time between a topic's steps, or None if it publishes at only one instant."""
     intervals = np.diff(times)
-    intervals = intervals[intervals > 0]
-    # A driver that delivers in bursts has a tiny median, so the usual long interval sets the limit.
-    usual = np.quantile(intervals, 0.9, method="lower")
-    return float(intervals[intervals <= _PERIODS_IN_A_GAP * usual].mean())
+    if not intervals.any():
+        return None
+    usual = float(np.median(intervals))
+    pauses = np.flatnonzero(intervals > _PERIODS_BETWEEN_BURSTS * usual)
+    if 2 * usual < intervals.mean() and len(pauses) >= max(3, len(times) / 50):
+        return float(np.median(np.diff(times[pauses]) / np.diff(pauses)))  # It arrives in bursts.
+    usual = usual or float(np.median(intervals[intervals > 0]))
+    span, steps = int(times[-1] - times[0]), len(intervals) + lost_messages(times, usual).sum()
+    # A regular topic that drops a single message now and then still has its nominal rate.
+    is_regular = np.median(abs(intervals - usual)) < usual / 10
+    nominal_steps = np.round(intervals / usual).sum()
+    return float(
+        span / (nominal_steps if is_regular and steps < nominal_steps < 1.1 * steps else steps)
+    )
 
 
 def nominal_rate(period: float) -> float:
     """Return the rate that a measured period stands for, such as 30 for 33.4 ms."""
     rate = SECOND / period
+    if abs(round(2 * rate) - 2 * rate) < 0.01 and round(2 * rate) % 2:
+        return round(2 * rate) / 2
     return round(rate) if abs(round(rate) - rate) <= 0.03 * rate else float(f"{rate:.3g}")
 
 
-def grid(topics: Mapping[str, rr.Array], fps: float, bag: rr.Source) -> rr.Array:
-    """Return the steps' times: from when every topic has spoken to when the first falls silent.
+def lost_messages(times: rr.Array, period: float) -> rr.Array:
+    """Return for each interval how many messages a gap in it lacks.
 
-    Args:
-        topics: The rising times of each topic's messages.
-        fps: The number of steps in a second.
-        bag: What errors name.
-
-    Raises:
-        DataError: The topics do not overlap, or the steps would be too many.
+    A gap is longer than two periods. Messages that were only late, and came in a burst after it,
+    are not lost.
     """
-    last_to_start = max(topics, key=lambda name: topics[name][0])
-    first_to_end = min(topics, key=lambda name: topics[name][-1])
-    start, end = int(topics[last_to_start][0]), int(topics[first_to_end][-1])
-    if end < start:
-        raise rr.DataError(
-            f"{first_to_end} falls silent before {last_to_start} begins, so no step has both. "
-            f"Choose topics that overlap with topics=, or -o topics=/a,/b:\n{_spans(topics)}",
-            bag,
-        )
-    estimate = math.floor((end - start) * fps / SECOND)
-    if estimate > min(MAX_STEPS, MAX_STEPS_FOR_A_MESSAGE * max(map(len, topics.values()))):
-        raise rr.DataError(
-            f"{(end - start) / SECOND:,.1f} s at {fps:g} fps are {estimate:,} steps. The limits "
-            f"are {MAX_STEPS:,} for a bag, and {MAX_STEPS_FOR_A_MESSAGE:,} for each message of its "
-            "busiest topic. Did its clock jump?",
-            bag,
-        )
-    offsets = np.round(np.arange(estimate + 2) * (SECOND / fps)).astype(np.int64)
-    times: rr.Array = start + offsets[offsets <= end - start]
-    return times
+    intervals = np.diff(times) / period
+    lost = np.zeros(len(intervals), np.int64)
+    for gap in np.flatnonzero(intervals > _PERIODS_IN_A_GAP).tolist():
+        following = intervals[gap : gap + _CATCH_UP * math.ceil(intervals[gap])]
+        ends_in_a_burst = len(intervals) - gap > 1 and following[1:].sum() < len(following[1:]) / 2
+        if not (ends_in_a_burst and gap + len(following) == len(intervals)):
+            lost[gap] = max(round((following - 1).cumsum().min()), 0)
+    return lost
+
+
+def steps_of_messages(times: rr.Array, period: float, bag: rr.Source) -> tuple[rr.Array, rr.Rows]:
+    """Return the time and the message of each step: one for each message, and more in gaps."""
+    repeats = np.append(lost_messages(times, period), 0) + 1
+    _require_few_enough(int(repeats.sum()), times, bag)
+    messages = np.repeat(np.arange(len(times)), repeats)
+    within_gap = np.arange(len(messages)) - (repeats.cumsum() - repeats)[messages]
+    spacing = np.append(np.diff(times), 0) / repeats
+    # Times are rounded up, so that a step sees the messages that are stamped with its instant.
+    offsets = np.ceil(within_gap * spacing[messages]).astype(np.int64) + (within_gap > 0)
+    return times[messages] + offsets, messages
+
+
+def grid(times: rr.Array, start: int, end: int, fps: float, bag: rr.Source) -> rr.Array:
+    """Return even times from `start` to `end`, for a leading topic with messages at `times`."""
+    count = math.floor((end - start + 1) * fps / SECOND) + 1
+    _require_few_enough(count, times, bag)
+    return start + np.ceil(np.arange(count) * SECOND / fps).astype(np.int64)
 
 
 def latest(times: rr.Array, steps: rr.Array) -> rr.Rows:
-    """Return the position of the last message at or before each step. A policy saw no later one."""
+    """Return the position of the last message at or before each step, or -1 if there is none."""
     return times.searchsorted(steps, "right") - 1
 
 
-def describe_gaps(name: str, times: rr.Array, steps: rr.Array, fps: float) -> str | None:
-    """Say where a topic fell silent during the steps, or return None if it never did.
-
-    A gap is longer than four of the topic's own periods, and than two steps.
-    """
-    if times[0] == times[-1]:
-        return None
-    usual, intervals = period(times), np.diff(times)
-    is_long = intervals > max(_PERIODS_IN_A_GAP * usual, _STEPS_IN_A_GAP * SECOND / fps)
-    gaps = np.flatnonzero(is_long & (times[1:] > steps[0]) & (times[:-1] < steps[-1]))
-    if not len(gaps):
-        return None
-    longest = gaps[intervals[gaps].argmax()]
-    step = min(int(steps.searchsorted(times[longest], "right")), len(steps) - 1)
-    return (
-        f"{name} has a gap of {intervals[longest] / SECOND:.3g} s from step {step} on, though it "
-        f"speaks at {nominal_rate(usual):g} Hz. Those steps repeat its last message"
-        + (f", as do those of {len(gaps) - 1} more gaps" if len(gaps) > 1 else "")
-    )
-
-
-def _spans(topics: Mapping[str, rr.Array]) -> str:
-    """Return a line for each topic, with its rate and the seconds in which it speaks."""
-    origin = min(int(times[0]) for times in topics.values())
-    lines = []
-    for name, times in list(topics.items())[:_TOPICS_NAMED]:
-        first, last = ((int(time) - origin) / SECOND for time in (times[0], times[-1]))
-        rate = f"{nominal_rate(period(times)):g} Hz" if first < last else "once"
-        lines.append(f"  {name}: {rate}, from {first:.3f} to {last:.3f} s")
-    return "\n".join(
-        lines + [f"  and {len(topics) - len(lines)} more"] * (len(topics) > len(lines))
-    )
+def _require_few_enough(count: int, times: rr.Array, bag: rr.Source) -> None:
+    if count > min(MAX_STEPS, MAX_STEPS_FOR_A_MESSAGE * len(times)):
+        raise rr.DataError(
+            f"its {(times[-1] - times[0]) / SECOND:,.1f} s would be {count:,} steps. The limits "
+            f"are {MAX_STEPS:,} for a bag, and {MAX_STEPS_FOR_A_MESSAGE:,} for each message of "
+            "its leading topic. Did its clock jump?",
+            bag,
+        )

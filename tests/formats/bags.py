@@ -6,10 +6,13 @@ import numpy as np
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
+import rollreg as rr
+
 START = 1_700_000_000 * 10**9
 GRIPPER = (
     "float32 width\nbool closed\nint16[2] currents\ngeometry_msgs/Vector3 force\nfloat64[] log"
 )
+VIDEO = "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format"
 KINDS = ["ros1", "ros1 lz4", "ros1 bz2", "mcap", "mcap storage", "mcap message", "sqlite3"]
 KINDS += ["sqlite3 file"]
 
@@ -19,6 +22,7 @@ def typestore(is_ros1):
     store = get_typestore(Stores.EMPTY)
     store.register(get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE).fielddefs)
     store.register(get_types_from_msg(GRIPPER, "lab_msgs/msg/Gripper"))
+    store.register(get_types_from_msg(VIDEO, "foxglove_msgs/msg/CompressedVideo"))
     return store
 
 
@@ -26,6 +30,15 @@ def message(name, /, **values):
     """Stand for a message until it is known which version of ROS it is for."""
     package, _, type = name.partition("/")
     return {"type": f"{package}/msg/{type}", "values": values}
+
+
+def stamped(milliseconds, value):
+    """Give a message's header a stamp, counted from `START`. Without one, it is unset."""
+    return value | {"stamp": START + round(milliseconds * 1e6)}
+
+
+def counting(topic, times):
+    return [(time, topic, number(time)) for time in times]
 
 
 def number(value):
@@ -68,7 +81,7 @@ def _built(value, is_ros1):
     types = typestore(is_ros1).types
     values = {name: _built(item, is_ros1) for name, item in value["values"].items()}
     if "header" in types[value["type"]].__dataclass_fields__:
-        stamp = types["builtin_interfaces/msg/Time"](5, 0)  # Far from the record time.
+        stamp = types["builtin_interfaces/msg/Time"](*divmod(value.get("stamp", 0), 10**9))
         values["header"] = types["std_msgs/msg/Header"](*[0] * is_ros1, stamp, "")
     return types[value["type"]](**values)
 
@@ -97,3 +110,9 @@ def write_bag(path, messages, kind="mcap"):
             stored = serialize(_built(value, is_ros1), value["type"])
             writer.write(connections[topic], START + round(time * 1e6), stored)
     return path
+
+
+def open_bag(folder, messages, kind="mcap", **options):
+    """Write a bag under a new name in the folder, and open it."""
+    path = write_bag(folder / f"run{len(list(folder.iterdir()))}", messages, kind)
+    return rr.open(path, **options)

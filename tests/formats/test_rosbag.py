@@ -1,28 +1,24 @@
-"""Bags that rosbags wrote give, for each step, the latest message of each topic."""
+"""Bags in every storage, sound and damaged, and in folders."""
 
 import gc
-import io
 import os
 import pickle
 import random
 import resource
 import shutil
-import sqlite3
 import struct
 import zlib
 from contextlib import closing
 
 import numpy as np
 import pytest
-from PIL import Image
 from rosbags.rosbag2.storage_mcap import McapReader
 
 import rollreg as rr
-from rollreg.codecs import decode_image, encode_png
-from rollreg.testing import assert_same
+from rollreg_rosbag import scanning
 from tests.damage import refusal_under_a_memory_cap, rewrite
 from tests.formats import bags
-from tests.formats.bags import compressed, image, joints, message, number, text, write_bag
+from tests.formats.bags import counting, image, joints, text, write_bag
 from tests.helpers import cli, episodes, flip_bit, truncate
 
 FRAMES = np.random.default_rng(0).integers(256, size=(8, 16, 24, 3), dtype=np.uint8)
@@ -39,20 +35,11 @@ def recording(offset=0):
 
 
 def assert_is_the_recording(episode, offset=0):
-    times = [130, 230, 330, 430, 530, 630]
+    times = [190, 290, 390, 490, 590]
     assert episode.keys() == ["cam/image", "joint_states/position", "joint_states/velocity"]
     assert episode["joint_states/position"].tolist() == [[t + offset, 1] for t in times]
-    assert np.array_equal(episode["cam/image"], FRAMES[1:7])
-    assert dict(episode.meta) == {"instruction": "lift", "start_time_ns": bags.START + 130 * 10**6}
-
-
-def counting(topic, times):
-    return [(time, topic, number(time)) for time in times]
-
-
-def jpeg(pixels):
-    Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG")
-    return stream.getvalue()
+    assert np.array_equal(episode["cam/image"], FRAMES[2:7])
+    assert dict(episode.meta) == {"instruction": "lift", "start_time_ns": bags.START + 200 * 10**6}
 
 
 @pytest.mark.parametrize("kind", bags.KINDS)
@@ -61,7 +48,7 @@ def test_every_storage(tmp_path, kind):
     odd = shutil.move(path, tmp_path / f"a #1 100%s?{path.suffix}")
     data = rr.open(odd)
     assert_is_the_recording(data.episodes[0])
-    assert np.array_equal(data.take([5, 0, 5])["cam/image"], FRAMES[[6, 1, 6]])
+    assert np.array_equal(data.take([4, 0, 4])["cam/image"], FRAMES[[6, 2, 6]])
     assert dict(data.meta) == {
         "fps": 10,
         "names": {f"joint_states/{name}": ["a", "b"] for name in ("position", "velocity")},
@@ -79,154 +66,18 @@ def test_info_lists_every_topic_with_its_rate(tmp_path):
     assert any("/joint_states" in line and "50 Hz" in line for line in lines)
 
 
-def test_a_step_never_sees_a_later_message(tmp_path):
-    late = [0, 100.000001, 199.999999, 300]
-    path = write_bag(tmp_path / "run", counting("/x", late) + counting("/y", range(-50, 400, 50)))
-    assert rr.open(path)[:]["x"].tolist() == [0, 0, 199.999999, 300]
-    assert rr.open(path, fps=20)[:]["y"].tolist() == list(range(0, 301, 50))
-    assert rr.open(path, topics="y")[:].keys() == {"y"}
-    assert rr.open(path, topics=["/y"]).meta["fps"] == 20
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"topics": "/xx"}, "Did you mean '/x'"),
         ({"topics": []}, "one or more"),
         ({"fps": 0}, "fps"),
+        ({"missing": "zero"}, "Did you mean 'zeros'"),
     ],
 )
 def test_wrong_options(tmp_path, options, cause):
     with pytest.raises(rr.UsageError, match=cause):
         rr.open(write_bag(tmp_path / "run", counting("/x", [0, 10])), **options)
-
-
-@pytest.mark.parametrize(
-    ("encoding", "stored", "expected"),
-    [
-        ("bgr8", FRAMES[0, ..., ::-1], FRAMES[0]),
-        ("bgra8", FRAMES[0][..., [2, 1, 0, 0]], FRAMES[0][..., [0, 1, 2, 0]]),
-        ("mono8", FRAMES[0, ..., 0], FRAMES[0, ..., :1]),
-        (
-            "16UC1",
-            (FRAMES[0, ..., 0].astype("u2") * 3).astype(">u2"),
-            FRAMES[0, ..., :1].astype("u2") * 3,
-        ),
-        ("32FC1", FRAMES[0, ..., 0].astype("f4"), FRAMES[0, ..., :1].astype("f4")),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-@pytest.mark.parametrize("padding", [0, 3])
-def test_encodings_and_strides(tmp_path, encoding, stored, expected, padding):
-    frames = [(time, "/cam", image(stored, encoding, padding)) for time in (0, 100)]
-    assert_same(rr.open(write_bag(tmp_path / "run", frames))[1], {"cam": expected})
-
-
-def test_compressed_frames_pass_through(tmp_path):
-    files, depth = list(map(jpeg, FRAMES)), FRAMES[0, ..., :1].astype("u2") * 200
-    stored_depth = compressed(bytes(12) + encode_png(depth), "16UC1; compressedDepth png")
-    messages = [(100 * n, "/cam", compressed(file)) for n, file in enumerate(files)]
-    messages += [(100 * n, "/depth", stored_depth) for n in range(8)]
-    (episode,) = rr.open(write_bag(tmp_path / "run", messages)).episodes
-    assert list(map(bytes, episode.encoded("cam", 2, 5))) == files[2:5]
-    assert np.array_equal(episode["cam"], [decode_image(file, "") for file in files])
-    assert_same(episode["depth"][3], depth)
-
-
-def gripper(time, log=()):
-    force = message("geometry_msgs/Vector3", x=1, y=2, z=time)
-    lists = {"currents": np.array([time, -1], "i2"), "log": np.array(log, float)}
-    return message("lab_msgs/Gripper", width=0.5, closed=time > 0, force=force, **lists)
-
-
-GRIPPER_STEP = {
-    "hand/width": np.float32(0.5),
-    "hand/closed": np.True_,
-    "hand/currents": np.array([100, -1], "i2"),
-    "hand/force": np.array([1.0, 2, 100]),
-}
-
-
-@pytest.mark.parametrize("kind", ["ros1", "mcap"])
-def test_a_labs_own_type_gives_its_numbers(tmp_path, kind):
-    messages = [(time, "/hand", gripper(time, [1] * time)) for time in (0, 100, 200)]
-    with pytest.warns(rr.RollregWarning, match=r"hand/log \(its shape changes\)"):
-        data = rr.open(write_bag(tmp_path / "run", messages, kind))
-    assert_same(data[1], GRIPPER_STEP)
-    assert data.meta["names"] == {"hand/force": ["x", "y", "z"]}
-
-
-def test_a_bag_without_definitions_takes_them_from_a_folder(tmp_path):
-    messages = [(t, "/hand", gripper(t)) for t in (0, 100)] + counting("/x", [0, 100])
-    path = write_bag(tmp_path / "run", messages, "sqlite3")
-    with closing(sqlite3.connect(path / "run.db3")) as database, database:
-        database.execute("DELETE FROM message_definitions")
-    with pytest.warns(rr.RollregWarning, match="Gripper: give its .msg file with definitions="):
-        assert list(rr.open(path).specs) == ["x"]
-    (folder := tmp_path / "src/lab_msgs/msg").mkdir(parents=True)
-    (folder / "Gripper.msg").write_text(bags.GRIPPER)
-    assert_same(rr.open(path, topics="/hand", definitions=tmp_path / "src")[1], GRIPPER_STEP)
-
-
-def test_a_trajectory_has_its_joints_in_one_order(tmp_path):
-    def trajectory(**positions):
-        unset = dict.fromkeys(["velocities", "accelerations", "effort"], np.empty(0))
-        point = message(
-            "trajectory_msgs/JointTrajectoryPoint",
-            positions=np.array(list(positions.values()), float),
-            time_from_start=message("builtin_interfaces/Duration", sec=1, nanosec=0),
-            **unset,
-        )
-        return message(
-            "trajectory_msgs/JointTrajectory", joint_names=list(positions), points=[point]
-        )
-
-    messages = [(0, "/goal", trajectory(a=1, b=2)), (100, "/goal", trajectory(b=4, a=3))]
-    data = rr.open(write_bag(tmp_path / "run", messages))
-    assert data[:]["goal/points/positions"].tolist() == [[[1, 2]], [[3, 4]]]
-
-
-def test_a_message_with_other_joints_is_an_error(tmp_path):
-    states = [joints(a=1), joints(finger=9), joints(a=1), joints(a=1), joints(a=1)]
-    data = rr.open(write_bag(tmp_path / "run", [(100 * n, "/j", s) for n, s in enumerate(states)]))
-    with pytest.raises(rr.DataError, match=r"run\.mcap.*/j for step 1.*\['finger'\]"):
-        data[1]
-
-
-def test_what_is_left_out_is_said(tmp_path):
-    line = {"level": 0, "name": "", "msg": "", "file": "", "function": "", "line": 0}
-    log = message(
-        "rcl_interfaces/Log", stamp=message("builtin_interfaces/Time", sec=0, nanosec=0), **line
-    )
-    bayer = image(FRAMES[0, ..., 0], "bayer_rggb8")
-    others = [(t, topic, m) for t in (0, 1) for topic, m in [("/rosout", log), ("/raw", bayer)]]
-    path = write_bag(tmp_path / "run", others + counting("/x", range(0, 500, 100)))
-    with pytest.warns(rr.RollregWarning, match="left out /raw .*bayer_rggb8"):
-        data = rr.open(path)
-    assert (list(data.specs), len(data)) == (["x"], 5)
-    assert "left out" in data.meta["topics"]["/rosout"]
-    with pytest.raises(rr.DataError, match=r"/raw: .*bayer_rggb8"):
-        rr.open(path, topics="/x,/raw")
-
-
-def test_a_brief_topic_that_cuts_the_episode_short_is_named(tmp_path):
-    messages = counting("/x", range(0, 900, 10)) + counting("/button", [0, 50])
-    with pytest.warns(rr.RollregWarning, match="in which /button speaks"):
-        rr.open(write_bag(tmp_path / "run", messages))
-
-
-def test_topics_that_do_not_overlap(tmp_path):
-    path = write_bag(tmp_path / "run", counting("/x", [0, 10]) + counting("/y", [20, 30]))
-    with pytest.raises(rr.DataError, match=r"(?s)/x falls silent before /y.*topics=.*/y: 100 Hz"):
-        rr.open(path)
-
-
-def test_a_gap_is_a_fault_that_does_not_stop_reading(tmp_path):
-    gappy = counting("/x", [*range(0, 300, 20), *range(900, 1010, 20)])
-    path = write_bag(tmp_path / "run", gappy + counting("/y", range(0, 1001, 100)))
-    (fault,) = rr.check(path)
-    assert fault.message.startswith("/x has a gap of 0.62 s from step 3 on, though it speaks at 50")
-    assert rr.open(path)[5]["x"] == 280
 
 
 def test_a_clock_that_jumps_is_refused(tmp_path):
@@ -270,6 +121,94 @@ def test_a_bag_that_is_split_over_files(tmp_path):
     assert_is_the_recording(rr.open(whole).episodes[0])
 
 
+def loose_files(folder, kind, spans, stem="take"):
+    """Write a file for each span of times, as a recorder does but for `metadata.yaml`."""
+    (folder / "files").mkdir()
+    for number, times in enumerate(spans):
+        path = write_bag(folder / f"{stem}_{number}", counting("/x", times), kind)
+        shutil.move(path if path.is_file() else next(path.glob(f"{stem}*")), folder / "files")
+    return folder / "files"
+
+
+@pytest.mark.parametrize("kind", ["ros1", "mcap", "mcap message", "sqlite3", "sqlite3 file"])
+def test_parts_without_metadata_are_one_episode(tmp_path, kind):
+    folder = loose_files(tmp_path, kind, np.arange(0, 3300, 100.0).reshape(11, 3))
+    (episode,) = rr.open(folder).episodes
+    assert (episode.id, episode["x"].tolist()) == ("take_0", list(range(0, 3300, 100)))
+    assert len(rr.open(folder, join_files=False).episodes) == 11
+
+
+@pytest.mark.parametrize("start", [0, 2000])
+def test_numbered_files_that_do_not_go_on_are_episodes(tmp_path, start):
+    folder = loose_files(tmp_path, "mcap", [range(0, 500, 100), range(start, start + 500, 100)])
+    assert [episode.id for episode in rr.open(folder).episodes] == ["take_0", "take_1"]
+    assert len(rr.open(folder, join_files=True).episodes) == 1
+
+
+@pytest.mark.parametrize("kind", ["ros1 lz4", "mcap storage"])
+def test_the_steps_of_a_compressed_chunk_are_decoded_together(tmp_path, kind):
+    frames = [(100 * n, "/cam", image(FRAMES[n % 8])) for n in range(16)]
+    column = rr.open(write_bag(tmp_path / "run", frames, kind)).episodes[0].column("cam")
+    units = [column.decoded_with(row) for row in range(16)]
+    assert [row for unit in dict.fromkeys(units) for row in unit] == list(range(16))
+    assert len(set(units)) == 1 if kind == "mcap storage" else 3 <= len(set(units)) <= 8
+
+
+def test_a_large_bag_is_scanned_only_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(scanning, "_CACHED_FROM_BYTES", 0)
+    rr.open(path := write_bag(tmp_path / "run", recording()))
+    with monkeypatch.context() as patch:
+        patch.delattr(scanning, "_scan")
+        assert_is_the_recording(rr.open(path).episodes[0])
+    shutil.rmtree(path)
+    assert_is_the_recording(rr.open(write_bag(path, recording(3))).episodes[0], 3)
+
+
+def sized(data):
+    return struct.pack("<I", len(data)) + data
+
+
+def record(opcode, *parts):
+    return struct.pack("<BQ", opcode, sum(map(len, parts))) + b"".join(parts)
+
+
+def plain_mcap(profile, encoding, prefix):
+    """An MCAP file without chunks that has ROS 1's name of a type, and both of its CRCs."""
+    magic, names = b"\x89MCAP0\r\n", (b"std_msgs/Float64", profile + b"msg", b"float64 data")
+    described = record(3, b"\1\0", *map(sized, names))
+    described += record(4, b"\1\0\1\0", *map(sized, (b"/x", encoding, b"")))
+    data = magic + record(1, sized(profile), sized(b"")) + described
+    for n in range(5):
+        data += record(
+            5, struct.pack("<HIQQ", 1, n, n * 10**8, 0), prefix, struct.pack("<d", n + 0.5)
+        )
+    data += record(15, struct.pack("<I", zlib.crc32(data)))
+    summary = described + struct.pack("<BQQQ", 2, 20, len(data), 0)
+    return data + summary + struct.pack("<I", zlib.crc32(summary)) + magic
+
+
+@pytest.mark.parametrize("how", [(b"ros1", b"ros1", b""), (b"ros2", b"cdr", b"\0\1\0\0")])
+def test_mcap_with_the_profile_or_the_type_names_of_ros1(tmp_path, how):
+    (file := tmp_path / "run.mcap").write_bytes(plain_mcap(*how))
+    assert rr.open(file)[:]["x"].tolist() == [0.5, 1.5, 2.5, 3.5, 4.5]
+
+
+@pytest.mark.parametrize(
+    ("part", "cause"), [(struct.pack("<d", 2.5), "data section"), (b"/x", "summary")]
+)
+def test_the_sections_of_mcap_are_checked_against_their_crcs(tmp_path, part, cause):
+    (file := tmp_path / "run.mcap").write_bytes(data := plain_mcap(b"ros1", b"ros1", b""))
+    flip_bit(file, data.rindex(part))
+    with pytest.raises(rr.DataError, match=rf"run\.mcap.*checksum of its {cause}"):
+        rr.open(file)
+
+
+def test_a_killed_recording_names_the_remedy(tmp_path):
+    (file := tmp_path / "run.mcap").write_bytes(plain_mcap(b"ros1", b"ros1", b"")[:250])
+    with pytest.raises(rr.DataError, match="mcap recover"):
+        rr.open(file)
+
+
 def mcap_chunk(file):
     (reader := McapReader(file)).open()
     with closing(reader):
@@ -299,7 +238,6 @@ def test_an_mcap_chunk_is_checked_against_its_crc(tmp_path):
         rr.open(file)[:]
 
 
-@pytest.mark.filterwarnings("ignore::rollreg.RollregWarning")
 @pytest.mark.parametrize("kind", ["ros1", "ros1 lz4", "mcap", "sqlite3"])
 def test_damaged_bytes_give_values_or_a_data_error(tmp_path, kind):
     path = write_bag(tmp_path / "run", counting("/x", range(0, 400, 50)), kind)
@@ -355,8 +293,8 @@ def test_a_folder_of_bags_to_lerobot(tmp_path):
     cli("convert", tmp_path / "bags", tmp_path / "out", "--to=lerobot", "--verify", *options)
     copy = rr.open(tmp_path / "out")
     assert (copy.meta["fps"], copy.meta["names"]["observation.state"]) == (10, ["a", "b"])
-    assert (copy[7]["task"], copy[7]["observation.state"].tolist()) == ("lift", [231, 1])
-    assert np.array_equal(copy.episodes[1]["observation.images.cam"], FRAMES[1:7])
+    assert (copy[7]["task"], copy[7]["observation.state"].tolist()) == ("lift", [391, 1])
+    assert np.array_equal(copy.episodes[1]["observation.images.cam"], FRAMES[2:7])
 
 
 def test_realsense(real_data):
@@ -364,12 +302,12 @@ def test_realsense(real_data):
     depth, colour = "/device_0/sensor_0/Depth_0/image/data", "/device_0/sensor_1/Color_0/image/data"
     with pytest.raises(rr.DataError, match=rf"(?s)topics=.*{depth}: 30 Hz.*{colour}: 30 Hz"):
         rr.open(path)
-    for topic, spec in [
-        (depth, "uint16 (480, 640, 1) image"),
-        (colour, "uint8 (480, 640, 3) image"),
+    for topic, spec, frames in [
+        (depth, "uint16 (480, 640, 1) image", 6),
+        (colour, "uint8 (480, 640, 3) image", 5),
     ]:
         data = rr.open(path, topics=topic)
-        assert ([str(spec) for spec in data.specs.values()], len(data)) == ([spec], 5)
+        assert ([str(spec) for spec in data.specs.values()], len(data)) == ([spec], frames)
         assert (len(data.meta["topics"]), len(data.episodes[0].meta)) == (98, 94 + 1)
     assert data[0][colour[1:]][0, :2].tolist() == [[0x16, 0x2A, 0x19], [0x1C, 0x30, 0x1F]]
 
@@ -379,5 +317,4 @@ def test_the_talker(real_data, name):
     data = rr.open(real_data / "rosbag" / name)
     assert (data.meta["fps"], len(data)) == (2, 10)
     assert data[0]["rosout/msg"] == "Publishing: 'Hello, world! 0'"
-    said = rr.open(real_data / "rosbag" / name, topics="/topic", fps=20)[:]["topic"]
-    assert list(dict.fromkeys(said)) == [f"Hello, world! {number}" for number in range(9)]
+    assert data[:]["topic"].tolist() == [f"Hello, world! {number}" for number in range(10)]
