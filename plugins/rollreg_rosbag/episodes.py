@@ -268,6 +268,8 @@ def _spans(topics: _Times, listing: Mapping[str, str]) -> str:
     origin, lines = min(first for first, _ in spans.values()), []
     for name, span in list(spans.items())[:_TOPICS_NAMED]:
         first, last = ((time - origin) / SECOND for time in span)
-        lines.append(f"  {name}: {listing[name].rpartition(', ')[2]}, from {first:.3f} to {last:.3f} s")
+        lines.append(
+            f"  {name}: {listing[name].rpartition(', ')[2]}, from {first:.3f} to {last:.3f} s"
+        )
     more = len(topics) - len(lines)
     return "\n".join(lines + [f"  and {more} more"] * (more > 0))
