@@ -40,6 +40,7 @@ def measure(benchmark, pytestconfig, own_sides, monkeypatch):
     all_cpus, torch_threads = os.sched_getaffinity(0), torch.get_num_threads()
     out = Path(tempfile.mkdtemp(dir=_IN_MEMORY))
     monkeypatch.setenv("ROLLREG_CACHE", str(out / "cache"))
+    monkeypatch.setenv("ROLLREG_DECODED_CACHE", "0")  # Only the cases about that cache turn it on.
 
     def empty_out():
         shutil.rmtree(out)
