@@ -1,6 +1,6 @@
 """rollreg opens robot-learning and RL rollouts where they lie, and turns them into batches."""
 
-from rollreg import codecs, columns, kernels, support, transforms
+from rollreg import api, codecs, columns, kernels, support, transforms
 from rollreg.api import (
     check,
     convert,
@@ -42,6 +42,7 @@ from rollreg.formats.writer import Part, Plan, Splits, Writer
 from rollreg.inspection.statistics.episodes import episode_stats
 from rollreg.inspection.statistics.stats import Stats, stats
 from rollreg.loading.loader import Loader
+from rollreg.pipeline.pipeline import Pipeline
 from rollreg.recording.recorder import Recorder
 from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import Meaning
@@ -52,6 +53,8 @@ from rollreg.spec import Array, Rows, Spec
 from rollreg.steps.episodes import Episode
 from rollreg.steps.gaps import Refusal
 from rollreg.transforms.base import Transform
+
+Pipeline.default_registry = api.default_registry
 
 __version__ = "0.2.0"
 
@@ -76,6 +79,7 @@ __all__ = [
     "NamedTransform",
     "OutputError",
     "Part",
+    "Pipeline",
     "Plan",
     "Recorder",
     "Refusal",

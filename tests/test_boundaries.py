@@ -24,6 +24,7 @@ LAYERS = [
     "steps",
     "samples",
     "loading",
+    "pipeline",
     "dataset",
     "formats",
     "conversion",

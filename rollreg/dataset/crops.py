@@ -12,6 +12,9 @@ from rollreg.spec import Spec
 from rollreg.transforms.base import Transform
 from rollreg.transforms.fitting import crop_key
 
+# A label that a camera may take over lies beyond those of the camera's other random transforms.
+_SHARED_LABELS = 1 << 32
+
 
 def shared_crop(state: State, name: str, transform: Transform, group: Sequence[str]) -> Crop | None:
     """Return whose draws a field's random crop uses, or None for any other transform.
@@ -24,7 +27,11 @@ def shared_crop(state: State, name: str, transform: Transform, group: Sequence[s
     """
     if (placement := crop_key(transform)) is None:
         return None
-    labels, crop = state.labels, Crop(placement, _size(state.steps[name]), name, len(group) > 1)
+    labels, role = state.labels, state.labels.meaning(name).role
+    label = sum(earlier.key_count for earlier in labels[name].transforms)
+    if len(group) > 1 or role in ("depth", "mask"):
+        label += _SHARED_LABELS
+    crop = Crop(placement, _size(state.steps[name]), name, len(group) > 1, label)
     if name != group[0]:
         leading = labels[group[0]].crops[-1]
         if leading.placement != placement:
@@ -32,8 +39,7 @@ def shared_crop(state: State, name: str, transform: Transform, group: Sequence[s
                 f"cannot crop {name!r} where {group[0]!r} is cropped: they have been through "
                 "different random crops before"
             )
-        return crop._replace(drawn_by=leading.drawn_by)
-    role = labels.meaning(name).role
+        return _following(crop, leading)
     if crop.is_grouped or role not in PICTURES:
         return crop
     alike = _cropped_alike(labels, name, crop)
@@ -44,10 +50,14 @@ def shared_crop(state: State, name: str, transform: Transform, group: Sequence[s
     loose = {field: other for field, other in alike.items() if not other.is_grouped}
     if role != "camera":
         _require_one_camera(name, one_of_each_group)
-        return crop._replace(drawn_by=next(iter((cameras or loose).values()), crop).drawn_by)
+        return _following(crop, next(iter((cameras or loose).values()), crop))
     if loose:
         _require_one_camera(next(iter(loose)), [*one_of_each_group, name])
-    return crop._replace(drawn_by=next(iter(loose.values()), crop).drawn_by)
+    return _following(crop, next(iter(loose.values()), crop))
+
+
+def _following(crop: Crop, leading: Crop) -> Crop:
+    return crop._replace(drawn_by=leading.drawn_by, label=leading.label)
 
 
 def _cropped_alike(labels: Labels, name: str, crop: Crop) -> dict[str, Crop]:

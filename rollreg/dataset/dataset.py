@@ -20,6 +20,8 @@ from rollreg.dataset.mapping import History, map_fields
 from rollreg.dataset.state import State
 from rollreg.errors import DataError, UsageError, WrongTypeError
 from rollreg.loading.loader import Loader
+from rollreg.pipeline.pipeline import Pipeline
+from rollreg.pipeline.tracing import Part, pipeline_of
 from rollreg.roles.guessing import guess_alignment
 from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import Alignment
@@ -632,6 +634,18 @@ class Dataset:
         for transform in transforms:
             node, labels = map_samples(node, labels, transform)
         return self._with(self._state.with_samples(node, labels)) if transforms else self
+
+    def pipeline(self, part: Part | None = None) -> Pipeline:
+        """Return what this view does to a step, without the data, for a robot to do the same.
+
+        Args:
+            part: The part of a mixture, by name or position. A position also chooses a part of
+                `concat`, and a list chooses within nested ones.
+
+        Raises:
+            UsageError: A part has to be chosen, or a function of the user's is random.
+        """
+        return pipeline_of(self.samples, self.roles, self.meta, part)
 
     def batches(
         self,

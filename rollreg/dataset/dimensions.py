@@ -19,7 +19,7 @@ from rollreg.roles.vocabulary import twin_of
 from rollreg.samples.base import SampleField
 from rollreg.samples.constants import Constant, WithConstants
 from rollreg.spec import Spec
-from rollreg.steps.fields import Field
+from rollreg.steps.fields import Field, Recipe
 from rollreg.support.names import abridged, require_known_fields
 from rollreg.transforms.dimensions import as_dims
 from rollreg.transforms.selecting import SelectDims
@@ -55,7 +55,8 @@ def _with_mask(state: State, name: str, values: Sequence[bool]) -> State:
     flags = np.array(values, bool)
     if state.node is None:
         column = OneRowRepeated(ArrayColumn(flags[None]), 0, state.view.row_count)
-        return State(state.view.with_fields({name: Field(column)}))
+        recipe = Recipe("constant", flags.tolist(), step=column.spec)
+        return State(state.view.with_fields({name: Field(column, recipe)}))
     constant = Constant(SampleField(Spec(flags.shape, bool)), flags)
     return state.with_samples(WithConstants(state.node, {name: constant}), state.labels)
 

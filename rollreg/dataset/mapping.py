@@ -13,7 +13,7 @@ from rollreg.errors import UsageError
 from rollreg.roles.vocabulary import twin_of
 from rollreg.steps.instructions import with_copies_replaced
 from rollreg.transforms.base import Transform
-from rollreg.transforms.fitting import fit
+from rollreg.transforms.fitting import fit, with_label
 
 
 class Request(NamedTuple):
@@ -111,14 +111,14 @@ def _relabelled(state: State, name: str, **changes: Any) -> State:
 def _apply(state: State, name: str, request: Request) -> State:
     labels, label = state.labels, state.labels[name]
     try:
-        fitted, meaning = fit(
-            request.transform, state.steps[name], labels.meaning(name), label.transforms
-        )
+        fitted, meaning = fit(request.transform, state.steps[name], labels.meaning(name))
     except UsageError as error:
         raise misfit(name, error) from error
-    label, leader = replace(label, transforms=(*label.transforms, fitted)), request.fields[0]
+    leader = request.fields[0]
     if crop := shared_crop(state, name, fitted, request.fields):
         label, leader = replace(label, crops=(*label.crops, crop)), crop.drawn_by
+        fitted = with_label(fitted, crop.label)
+    label = replace(label, transforms=(*label.transforms, fitted))
     result = state.map(name, fitted, leader if leader != name and fitted.key_count else None)
     return result.with_labels(
         labels.updated({name: label}).after(name, meaning, result.steps[name])

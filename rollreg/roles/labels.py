@@ -33,12 +33,14 @@ class Crop(NamedTuple):
         size: The picture's height and width before it.
         drawn_by: The field whose random draws it uses.
         is_grouped: Whether the user said which fields share them.
+        label: What its key is derived by, which has to be the same for all that share it.
     """
 
     placement: object
     size: tuple[int | None, ...]
     drawn_by: str
     is_grouped: bool
+    label: int
 
 
 @dataclass(frozen=True)

@@ -46,18 +46,16 @@ def map_samples(
         raise UsageError(f"{transform!r} acts on the steps of one field: pass it to map instead")
     if not callable(transform):
         raise UsageError(f"map_samples takes SampleTransforms and functions, not {transform!r}")
-    reads = writes = None
+    reads = writes = windows = None
     if isinstance(transform, SampleTransform):
         reads, writes = (_declared(transform, role) for role in ("reads", "writes"))
         require_known_fields(reads, samples.fields)
         fields = {name: samples.fields[name] for name in reads}
-        transform = transform.fitted_to(
-            {
-                name: Window(f.step, f.offsets, labels.meaning(name), f.pad)
-                for name, f in fields.items()
-            }
-        )
-    result = MappedSamples(samples, transform, reads, writes)
+        windows = {
+            n: Window(f.step, f.offsets, labels.meaning(n), f.pad) for n, f in fields.items()
+        }
+        transform = transform.fitted_to(windows)
+    result = MappedSamples(samples, transform, reads, writes, windows)
     steps = {name: field.step for name, field in result.fields.items()}
     after = labels.projected({name: name for name in steps if name in samples.fields}, steps)
     for name in result.changed & samples.fields.keys():
@@ -84,6 +82,7 @@ class MappedSamples(Wrapping):
         function: Takes a batch and perhaps a random generator, and returns a dict of arrays.
         reads: The fields that it needs, or None for all.
         writes: The fields that it adds or replaces, or None if its result is the whole batch.
+        windows: What a `SampleTransform` was fitted to, or None for a plain function.
 
     Attributes:
         changed: The fields that the function does not hand on as it got them.
@@ -95,10 +94,11 @@ class MappedSamples(Wrapping):
         function: Callable[..., Any],
         reads: list[str] | None,
         writes: list[str] | None,
+        windows: Mapping[str, Window] | None,
     ) -> None:
-        self.function, self._takes_rng = Portable(function), _takes_rng(function)
+        self.function, self.takes_rng = Portable(function), _takes_rng(function)
         self._name = getattr(function, "__name__", type(function).__name__)
-        self.reads, self.writes = reads, writes
+        self.reads, self.writes, self.windows = reads, writes, windows
         self._stream = f"map_samples {parent.batch_functions}"
         given = _trial_batch(parent if reads is None else select(parent, reads))
         unchanged = {name: array.copy() for name, array in given.items()}
@@ -154,7 +154,7 @@ class MappedSamples(Wrapping):
 
     def _call(self, batch: Batch, size: int, context: ReadContext) -> Batch:
         arguments: list[Any] = [batch]
-        if self._takes_rng:
+        if self.takes_rng:
             keys = derive_keys(context.sample_keys(size), self._stream)
             arguments.append(np.random.default_rng(int(np.bitwise_xor.reduce(keys))))
         result = self.function(*arguments)

@@ -50,7 +50,7 @@ class AtOffsets(Selector):
         return None if self.array.ndim else int(self.array)
 
 
-class _IsReal(AtOffsets):
+class IsReal(AtOffsets):
     """Looks up, in a column of only False and True, whether each step lies within the episode."""
 
     rows_are_steps = False
@@ -109,7 +109,7 @@ def _companion(name: str, selector: Selector, view: StepView) -> dict[str, tuple
         return {f"{name}_offset": (Field(distances), DistanceToGoal(selector))}
     if isinstance(selector, AtOffsets) and selector.pad != "drop":
         truth = ArrayColumn([False, True])
-        return {f"{name}_valid": (Field(truth), _IsReal(selector.array.tolist(), "zero"))}
+        return {f"{name}_valid": (Field(truth), IsReal(selector.array.tolist(), "zero"))}
     return {}
 
 

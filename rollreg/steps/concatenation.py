@@ -78,7 +78,7 @@ def with_label(joined: StepView, parts: Mapping[Any, StepView], label: str) -> S
         raise UsageError(f"cannot label the parts as {label!r}: that field exists")
     names = np.array([str(name) for name in parts], object)
     column = per_episode(names, [view.row_count for view in parts.values()])
-    return joined.with_fields({label: Field(column)})
+    return joined.with_fields({label: Field(column, Recipe("derived", label, step=column.spec))})
 
 
 def _chained_field(name: str, views: Sequence[StepView]) -> Field:

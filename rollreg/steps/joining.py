@@ -37,7 +37,7 @@ def _joined(view: StepView, names: Sequence[str], into: str) -> StepView:
     rest = view.project({name: name for name in view.fields if name not in names})
     if into in rest.fields:
         raise UsageError(f"cannot join fields into {into!r}: that field exists")
-    recipe = Recipe("join", None, tuple(part.recipe for part in parts))
+    recipe = Recipe("join", None, tuple(part.recipe for part in parts), column.spec)
     result = rest.with_fields({into: Field(column, recipe)})
     label = replace(result.labels[into], names=_joined_names(view, names, column.spec))
     if role := _joined_role(view, names, column.spec):

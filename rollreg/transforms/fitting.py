@@ -1,6 +1,6 @@
 """Preparing a transform for the field that it is given to."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Spec
@@ -8,23 +8,18 @@ from rollreg.transforms.base import Transform
 from rollreg.transforms.geometry import RandomCropping
 
 
-def fit(
-    transform: Transform, step: Spec, meaning: Meaning, earlier: Sequence[Transform] = ()
-) -> tuple[Transform, Meaning]:
+def fit(transform: Transform, step: Spec, meaning: Meaning) -> tuple[Transform, Meaning]:
     """Return the transform to run on a field, and what its result means.
 
     Args:
         transform: What the user gave.
         step: The spec of one step of the field.
         meaning: The field's role, and the names of its dimensions.
-        earlier: The transforms that the field has been through already.
 
     Raises:
         UsageError: The transform does not fit the field.
     """
     fitted = transform.fitted_to(step, meaning)
-    if isinstance(fitted, RandomCropping):
-        fitted = fitted.numbered(sum(isinstance(other, RandomCropping) for other in earlier))
     result, after = fitted.spec(step), fitted.meaning(meaning)
     if after.names is not None and result.shape[-1:] != (len(after.names),):
         after = after._replace(names=None)
@@ -38,3 +33,9 @@ def crop_key(transform: Transform) -> Hashable | None:
     draws, whatever else is random about them.
     """
     return transform.placement if isinstance(transform, RandomCropping) else None
+
+
+def with_label(crop: Transform, label: int) -> Transform:
+    """Return a random crop that derives its key by this label."""
+    assert isinstance(crop, RandomCropping)
+    return crop.labelled(label)

@@ -18,7 +18,6 @@ from rollreg.transforms.reshape import Reshape
 from rollreg.transforms.staged import StagedTransform, has_channels_first, keys_among
 
 _MOST_SHAPES_KEPT = 64
-_AFTER_CROPS = 1 << 32  # Other random transforms are labelled from here on.
 
 
 def fuse(chain: Sequence[Transform], step: Spec | None = None) -> list[Transform]:
@@ -52,16 +51,11 @@ def costs_about_a_copy(transform: Transform) -> bool:
     return isinstance(transform, Reshape) or (_can_fuse(transform) and not slow)
 
 
-def is_repeatable(transform: Transform) -> bool:
-    """Return whether it gives the same for a step every time, so that its result can be shared."""
-    return not transform.key_count
-
-
 def key_labels(transform: Transform, draws_before: int) -> Rows:
     """Return the labels by which a transform's keys are derived from a sample's key.
 
-    A crop's label is its number among the field's crops, so that it is the same for a camera and
-    its mask. No label depends on how a chain is fused or divided.
+    A key's label is its place among the field's keys, unless it belongs to a shared crop. So it
+    does not depend on how a chain is fused or divided. Saved loader states rely on this.
 
     Args:
         transform: A transform, or a pass that `fuse` returned.
@@ -70,10 +64,10 @@ def key_labels(transform: Transform, draws_before: int) -> Rows:
     labels: list[int] = []
     for member in transform.members if isinstance(transform, FusedPass) else [transform]:
         first = draws_before + len(labels)
-        if isinstance(member, RandomCropping):
-            labels.append(first if member.number is None else member.number)
+        if isinstance(member, RandomCropping) and member.label is not None:
+            labels.append(member.label)
         else:
-            labels += range(_AFTER_CROPS + first, _AFTER_CROPS + first + member.key_count)
+            labels += range(first, first + member.key_count)
     return np.array(labels, np.int64)
 
 

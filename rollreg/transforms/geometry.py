@@ -32,21 +32,21 @@ class RandomCropping(ImageTransform):
     """A crop at a random place, which several fields can share.
 
     Attributes:
-        number: How many random crops the field has been through before, once it is fitted. It
-            labels the draws, which must not depend on random transforms that only a camera has.
+        label: What its key is derived by, if not by its place among the field's random transforms.
+            Crops that share their draws have one label, whatever else is random in their fields.
     """
 
     key_count = 1
-    number: int | None = None
+    label: int | None = None
 
     @property
     @abstractmethod
     def placement(self) -> Hashable:
         """The options that decide where it cuts."""
 
-    def numbered(self, number: int) -> RandomCropping:
-        """Return the same crop, for a field that has been through so many random crops before."""
-        return _changed(self, number=number)
+    def labelled(self, label: int) -> RandomCropping:
+        """Return the same crop with this label."""
+        return _changed(self, label=label)
 
 
 @dataclass(frozen=True, init=False)

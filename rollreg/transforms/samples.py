@@ -82,6 +82,17 @@ class SampleTransform(ABC):
         """
         return Meaning("action" if before.role in ACTIONS else before.role)
 
+    def without_randomness(self) -> SampleTransform | None:
+        """Return what a robot runs in place of a random transform, or None to leave it out.
+
+        Raises:
+            UsageError: It does not say, which is the default.
+        """
+        raise UsageError(
+            f"{type(self).__name__} is random, and has no method without_randomness to say what a "
+            "robot should do. Take the pipeline from the same view without it"
+        )
+
     def undo(self, field: str, values: Array, batch: Mapping[str, Array]) -> Array:
         """Turn a policy's output for a field in `writes` back into what the field held before.
 
@@ -98,8 +109,3 @@ class SampleTransform(ABC):
     def options(self) -> dict[str, Any]:
         """Return the keyword arguments that make it again, as `Transform.options` does."""
         return dataclass_options(self)
-
-
-def fitted(transform: SampleTransform, fields: Mapping[str, tuple]) -> SampleTransform:  # type: ignore[type-arg]
-    """Return a transform prepared for samples with these fields, or raise `UsageError`."""
-    return transform.fitted_to({name: Window(*field) for name, field in fields.items()})

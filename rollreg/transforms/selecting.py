@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from rollreg.errors import UsageError
 from rollreg.roles.vocabulary import Meaning
 from rollreg.spec import Array, Rows, Spec
@@ -26,6 +28,9 @@ class SelectDims(Transform):
     fill: float | None = None
     sources: tuple[int | None, ...] = ()
     width: int = 0
+
+    def __post_init__(self) -> None:
+        vars(self).update(dims=tuple(self.dims), sources=tuple(self.sources))
 
     def fitted_to(self, step: Spec, meaning: Meaning) -> SelectDims:
         width, names = width_of(step), meaning.names
@@ -59,3 +64,12 @@ class SelectDims(Transform):
         if self.fill is not None:
             chosen[..., [source is None for source in self.sources]] = self.fill
         out[put] = chosen
+
+    def undo(self, values: Array, step: Spec) -> Array:
+        """Put the real dimensions back in their places. Those that were dropped are NaN, or 0."""
+        blank = np.nan if values.dtype.kind == "f" else 0
+        restored = np.full((*values.shape[:-1], self.width), blank, values.dtype)
+        for position, source in enumerate(self.sources):
+            if source is not None:
+                restored[..., source] = values[..., position]
+        return restored if step.shape else restored[..., 0]
