@@ -39,7 +39,7 @@ class Written(Node):
         super().__init__(result.step, *reads.values())
         self.function, self.field, self.reads = function, field, dict(reads)
         self.fitted_to, self.replaces = dict(fitted_to), replaces
-        self.offsets = result.offsets and tuple(offset or 0 for offset in result.offsets)
+        self.offsets = tuple(offset or 0 for offset in result.offsets or ()) or None
         self.pad = "zero" if result.pad == "zero" else "edge"
         if replaces is not None:
             self.sources = (*self.sources, replaces)

@@ -1,4 +1,4 @@
-"""A pipeline's file: JSON with a list of nodes, each of which refers to earlier ones by position."""
+"""A pipeline's file: JSON with a list of nodes, which refer to earlier ones by position."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rollreg.errors import UsageError
@@ -43,7 +43,7 @@ def pipeline_of(
     """Return the pipeline of `Dataset.pipeline`."""
     choices = () if part is None else tuple(part) if isinstance(part, list | tuple) else (part,)
     tracer = _Tracer(roles, meta.get("datasets", ()), meta.get("fps"))
-    fields = tracer.trace(samples, choices)  # type: ignore[arg-type]
+    fields = tracer.trace(samples, choices)
     if len(choices) > tracer.choices_used:
         raise UsageError(f"part={part!r} chooses among the parts of a mixture, but there is none")
     observed = {
@@ -244,7 +244,8 @@ class _Tracer:
         return node
 
     def _mapped_samples(self, samples: MappedSamples, fields: dict[str, Node]) -> dict[str, Node]:
-        function, problem = samples.function.function, None
+        function: Callable[..., Any] | None = samples.function.function
+        problem = None
         if samples.takes_rng:
             try:
                 function = _without_randomness(function, samples.windows or {})

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from rollreg.errors import UsageError
 from rollreg.pipeline.nodes import Moment, Node, Steps, in_order
 from rollreg.pipeline.sample_nodes import Written
 from rollreg.pipeline.step_nodes import Map
@@ -15,18 +14,21 @@ _VARYING_SIDE = 512
 
 
 def warm(observed: Iterable[Node], actions: Iterable[Node]) -> None:
-    """Run each node on made-up values of its own, so that one that refuses them stops no other."""
+    """Run each node on made-up values of its own, so that one that refuses them stops no other.
+
+    An error only means that the values are unlike real ones, so it is ignored.
+    """
     with np.errstate(all="ignore"):
         for node in in_order(observed):
             if isinstance(node, Map | Written):
-                with suppress(UsageError):
+                with suppress(Exception):
                     node.compute(_moment_with(node.sources))
         for action in actions:
             now = _moment_with(action.anchors())
             for node in in_order([action]):
                 for dtype in (np.float32, np.float64) if node.step.kind == "array" else ():
                     values = _made_up(node).astype(dtype)
-                    with suppress(UsageError):
+                    with suppress(Exception):
                         node.undo(values[0] if node.offsets is None else values, None, now)
 
 

@@ -20,7 +20,8 @@ class Recipe(NamedTuple):
             values `resample` or `keep_steps` had to change, such as summed rewards. "made" is one
             that rollreg adds, such as a window's `_valid`.
         argument: The name under which it was stored or derived; for "map", the `Transform`;
-            for "constant", the value of every step; for "concat", the options with which each part was opened.
+            for "constant", the value of every step; for "concat", the options with which each
+            part was opened.
         inputs: The recipes of the fields that it is made of.
         step: For a stored, derived, constant or joined field, the spec of one step.
     """

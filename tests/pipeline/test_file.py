@@ -70,7 +70,8 @@ def test_loading_compiles_every_kernel_and_imports_no_framework():
     code = """
 import gc, sys, numba, numpy as np, rollreg as rr
 pipeline = rr.Pipeline.load(sys.argv[1])
-kernels = lambda: sum(len(k.signatures) for k in gc.get_objects() if type(k).__name__ == "CPUDispatcher")
+kind = numba.core.dispatcher.Dispatcher
+kernels = lambda: sum(len(k.signatures) for k in gc.get_objects() if isinstance(k, kind))
 before = kernels()
 step = {"image": np.ones((8, 8, 3), "u1"), "pose": np.ones(6, "f4"), "grip": 1.0, "task": ""}
 pipeline.observe(step, goal=step)

@@ -179,7 +179,7 @@ def test_a_users_function_runs_but_is_neither_saved_nor_undone(tmp_path):
         with pytest.raises(rr.UsageError, match=f"'{name}'.*no registered name"):
             samples.pipeline().save(tmp_path / "pipeline.json")
     assert not list(tmp_path.iterdir())
-    with pytest.raises(rr.UsageError, match="'action'.*cannot be undone"):
+    with pytest.raises(rr.UsageError, match=r"'action'.*cannot be undone"):
         doubled.pipeline().act([1, 2, 3])
 
 
