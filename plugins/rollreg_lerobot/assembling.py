@@ -1,131 +1,203 @@
-"""Making a dataset of one split's parts."""
+"""Making a dataset of one split's parts, or the files that add them to a dataset."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import rollreg as rr
+from rollreg.codecs import to_json
 from rollreg.support import ordered_map
-from rollreg_lerobot.drafts import part_videos
-from rollreg_lerobot.info import CAMERA_AXES, INFO, Feature
-from rollreg_lerobot.layouts import Layout, Written
-from rollreg_lerobot.modality import MODALITY
-from rollreg_lerobot.numbering import Numbering, counted_features
-from rollreg_lerobot.reader import Contents
+from rollreg_lerobot.card import write_card
+from rollreg_lerobot.contents import Contents
+from rollreg_lerobot.copying import video_edit
+from rollreg_lerobot.drafts import video_file
+from rollreg_lerobot.files import parquet
+from rollreg_lerobot.info import COUNTERS, INFO, TASK
+from rollreg_lerobot.joining import EpisodeVideo
+from rollreg_lerobot.layout import Layout, PartVideo
+from rollreg_lerobot.layout_v2 import V21
+from rollreg_lerobot.layout_v3 import V30, task_table
+from rollreg_lerobot.modality import MODALITY, MODALITY_KEY, ORIGINAL_NAMES_KEY
+from rollreg_lerobot.numbering import Numbering
 from rollreg_lerobot.schema import Schema
-from rollreg_lerobot.sidecar import SIDECAR, sidecar_lines
-from rollreg_lerobot.statistics import Summary, exact_quantiles, merge_into
-from rollreg_lerobot.texts import TEXT
-from rollreg_lerobot.values import stored_spec
+from rollreg_lerobot.scores import write_scores
+from rollreg_lerobot.sidecar import ADDED, SIDECAR, appended, read_sidecar, renumber, write_sidecar
+from rollreg_lerobot.statistics import is_listed
+from rollreg_lerobot.texts import SUBTASK, SUBTASK_INDEX, SUBTASKS, TextList, tasks_file
+from rollreg_lerobot.totals import STATISTICS, Totals
+
+LAYOUTS: Mapping[str, type[Layout]] = {V30.version: V30, V21.version: V21}
 
 
-@dataclass(frozen=True)
 class Assembly:
-    """One split's parts, and the writer's decisions about it."""
+    """Turns one split's parts into files.
 
-    parts: Sequence[rr.Part]
-    schema: Schema
-    layout: Layout
-    robot_type: str | None
+    Args:
+        parts: The parts.
+        data: All their episodes, as they read back.
+        schema: The writer's decisions about them.
+        existing: The dataset that they are appended to.
+    """
 
-    def run(self, scratch: Path) -> dict[str, Path]:
-        """Write into an empty folder, and return the file for each path in the dataset."""
-        root, data = scratch / "dataset", rr.concat(part.dataset for part in self.parts)
+    def __init__(
+        self, parts: Sequence[rr.Part], data: rr.Dataset, schema: Schema, existing: Contents | None
+    ) -> None:
+        self._parts, self._data, self._schema, self._existing = parts, data, schema, existing
+        cameras = [schema.columns[name] for name in schema.stored("video")]
+        self._layout = (V30 if schema.is_v3 else V21)(
+            schema.fps, cameras, existing.info if existing else None
+        )
+        entries = existing.episodes.entries if existing else []
+        self._first_episode, self._first_step = len(entries), sum(e.length for e in entries)
+
+    def run(self, scratch: Path, robot_type: str | None, scores: Sequence[str]) -> dict[str, Path]:
+        """Write into an empty folder, and return the file for each new or changed path.
+
+        Args:
+            scratch: The folder.
+            robot_type: The robot's name, if the user gave one.
+            scores: The paths of the sources' files of scores that are carried over.
+        """
+        root, layout, existing = scratch / "dataset", self._layout, self._existing
         (root / "meta").mkdir(parents=True)
-        tasks = list(dict.fromkeys(text for part in self.parts for text in part.summary))
-        jobs = list(self._jobs(tasks, scratch))
-        totals: dict[str, Summary] = {}
+        tasks, subtasks = self._texts(TASK), self._texts(SUBTASK)
+        jobs = list(self._jobs(tasks, subtasks, scratch))
         # Joining videos mostly waits for the disk, so the tables are numbered meanwhile.
         with ThreadPoolExecutor(1) as background:
             videos = background.submit(self._place_videos, root)
-            for summaries in ordered_map(lambda job: job.run(root), jobs):
-                merge_into(totals, summaries)
-        files = videos.result()
-        self.layout.write_lists(root, _listed([job.listing for job in jobs]), tasks)
-        _write_json(root / INFO, self._info(data, len(tasks)))
-        _write_json(root / "meta/stats.json", self._statistics(totals, root))
-        if self.schema.modality:
-            _write_json(root / MODALITY, self.schema.modality)
-        specs = {self.schema.names[name]: f.spec for name, f in self.schema.features.items()}
-        specs |= dict.fromkeys(self.schema.annotations.values(), TEXT)
-        with (root / SIDECAR).open("w") as file:
-            file.writelines(sidecar_lines(self.parts[0].split, data, specs))
+            results = list(ordered_map(lambda job: job.run(root), jobs))
+        files, totals = videos.result(), Totals(self._schema)
+        listed = (some for job, own in zip(jobs, results, strict=True) for some in job.listed(own))
+        features = [name for name, f in totals.features.items() if is_listed(name, f)]
+        layout.write_episodes(root, map(totals.counting, listed), features)
+        layout.write_tasks(root, tasks)
+        if SUBTASK_INDEX in self._schema.numbered:
+            parquet().write_table(task_table(subtasks, SUBTASK), root / SUBTASKS)
+        _write_json(root / INFO, info := self._info(len(tasks), robot_type))
+        if statistics := totals.entries(rr.locate(root), existing):
+            _write_json(root / STATISTICS, statistics)
+        layout.add_existing_episodes(root)
+        if self._schema.modality and not existing:
+            _write_json(root / MODALITY, self._schema.modality)
+        old = existing.info.root if existing else None
+        for name in scores:
+            write_scores(
+                root / name, name, self._data, (self._first_episode, self._first_step), old
+            )
+        write_card(root, info, tasks, [old] if old else self._schema.originals)
+        episode_tasks = [own for result in results for own in result.tasks]
+        write_sidecar(root / SIDECAR, self._description(episode_tasks, info))
         return files | {str(f.relative_to(root)): f for f in sorted(root.rglob("*")) if f.is_file()}
+
+    def _texts(self, kind: str) -> list[str]:
+        """Return all the tasks or subtasks, in the order of their numbers."""
+        known: list[str] = []
+        if self._existing and (kind == TASK or SUBTASK_INDEX in self._schema.numbered):
+            info = self._existing.info
+            file = tasks_file(info) if kind == TASK else info.root / SUBTASKS
+            known = [text for at, text in TextList(file, kind).by_index().items() if at >= 0]
+        new = dict.fromkeys(
+            text
+            for part in self._parts
+            for column, texts in part.summary.items()
+            if (column == SUBTASK_INDEX) == (kind == SUBTASK)
+            for text in texts
+            if text or kind == TASK
+        )
+        for text in known:
+            new.pop(text, None)
+        return [*known, *new]
+
+    def _jobs(
+        self, tasks: Sequence[str], subtasks: Sequence[str], scratch: Path
+    ) -> Iterator[Numbering]:
+        schema, episode, step = self._schema, self._first_episode, self._first_step
+        by_text = {text: number for number, text in enumerate(tasks)}
+        numbers = dict.fromkeys(["task_index", *schema.numbered], by_text)
+        if SUBTASK_INDEX in numbers:
+            numbers[SUBTASK_INDEX] = {"": -1} | {text: n for n, text in enumerate(subtasks)}
+        for at, part in enumerate(self._parts):
+            statistics = scratch / f"{at}.part"
+            yield Numbering(
+                part.folder, at, episode, step, numbers, schema, self._layout, statistics
+            )
+            episode, step = episode + len(part.positions), step + len(part.dataset)
 
     def _place_videos(self, root: Path) -> dict[str, Path]:
         files: dict[str, Path] = {}
-        for name in self.schema.stored("video"):
-            videos = (
-                v for part in self.parts for v in part_videos(part, self.schema, self.layout, name)
-            )
-            files |= self.layout.place_videos(self.schema.columns[name], videos, root)
+        for name in self._schema.stored("video"):
+            camera, first = self._schema.columns[name], self._first_episode
+            files |= self._layout.place_videos(camera, first, self._videos(name), root)
         return files
 
-    def _jobs(self, tasks: Sequence[str], scratch: Path) -> Iterator[Numbering]:
-        numbers, episode, step = {text: number for number, text in enumerate(tasks)}, 0, 0
-        for number, part in enumerate(self.parts):
-            listing = scratch / f"{number}.part"
-            yield Numbering(part, number, episode, step, numbers, self.schema, self.layout, listing)
-            episode, step = episode + len(part.positions), step + len(part.dataset)
+    def _videos(self, name: str) -> Iterator[PartVideo]:
+        schema = self._schema
 
-    def _info(self, data: rr.Dataset, tasks: int) -> dict[str, Any]:
-        episodes, labels = len(data.episodes), data.meta.get("names")
-        labels = labels if isinstance(labels, Mapping) else {}
-        features = {
-            self.schema.columns[name]: _describe(feature, labels.get(name))
-            for name, feature in self.schema.features.items()
-            if feature.spec.nbytes
-        }
-        features |= {n: _describe(f, None) for n, f in counted_features(self.schema).items()}
-        robot = self.robot_type or data.meta.get("robot_type")
-        return self.layout.info(episodes) | {
+        def find(episode: rr.Episode, draft: Path) -> EpisodeVideo:
+            if not schema.cameras[name].is_copied:
+                return EpisodeVideo.of_draft(draft)
+            edit = video_edit(episode, name, schema.features[name], schema.is_v3)
+            return EpisodeVideo(edit.clips(draft), edit.lead, len(episode))
+
+        for part in self._parts:
+            for position, episode in enumerate(part.dataset.episodes):
+                draft = video_file(part.folder, schema, position, name)
+                yield draft, partial(find, episode, draft)
+
+    def _info(self, tasks: int, robot_type: str | None) -> dict[str, Any]:
+        meta, episodes = self._data.meta, self._first_episode + len(self._data.episodes)
+        old = self._existing.info.content if self._existing else {}
+        robot, tools = robot_type or meta.get("robot_type"), meta.get("tools")
+        new = {
             "robot_type": robot if isinstance(robot, str) else None,
-            "fps": self.schema.fps,
-            "total_episodes": episodes,
-            "total_frames": len(data),
-            "total_tasks": tasks,
-            "splits": {self.parts[0].split or "train": f"0:{episodes}"},
-            "features": features,
+            "fps": self._schema.fps,
+            "features": self._schema.entries,
         }
+        split = next(iter(old.get("splits") or ()), self._parts[0].split or "train")
+        totals = {
+            "total_episodes": episodes,
+            "total_frames": self._first_step + len(self._data),
+            "total_tasks": tasks,
+            "splits": {split: f"0:{episodes}"},
+        }
+        layout = self._layout.info(episodes)
+        info = layout | totals | new | ({"tools": tools} if _is_json_list(tools) else {})
+        return info | old | layout | totals
 
-    def _statistics(self, totals: Mapping[str, Summary], root: Path) -> dict[str, Any]:
-        """Return the dataset's statistics. Quantiles take several passes over the new tables."""
-        written = Contents(rr.locate(root)).dataset()
-        stats = {name: summary.entry() for name, summary in totals.items()}
-        for name in stats.keys() & {self.schema.columns[n] for n in self.schema.stored("values")}:
-            spec = written.specs[name]
-            if spec.kind == "array" and totals[name].shape == (spec.shape or (1,)):
-                stats[name] |= exact_quantiles(written, name)
-        return stats
+    def _description(self, tasks: Sequence[list[str]], info: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the content of the sidecar, given each new episode's tasks."""
+        schema, data = self._schema, self._data
+        description = rr.Sidecar.describe(data, schema.names)
+        description["split"] = self._parts[0].split
+        in_other_files = [key for key in ("robot_type", "tools") if info.get(key)]
+        for key in in_other_files + [MODALITY_KEY, ORIGINAL_NAMES_KEY] * bool(schema.modality):
+            description["meta"].pop(key, None)
+        lacking = [name for name in COUNTERS if name not in data.specs]
+        if schema.originals and len(lacking) == 1:  # Then the copy still merges with its original.
+            description[ADDED] = lacking
+        is_from_lerobot = schema.originals or len(lacking) <= 1
+        for episode, own in zip(description["episodes"], tasks, strict=True):
+            episode["tasks"] = own
+            if "tasks" in episode["meta"] and is_from_lerobot:
+                episode["meta"]["tasks"] = own
+        if is_from_lerobot and not self._existing:
+            renumber(description["episodes"], 0)
+        if not (existing := self._existing):
+            return description
+        if sidecar := read_sidecar(existing.info.root, existing.episodes.entries):
+            return appended(sidecar.description, description)
+        # Roles that nobody declared stay open to guessing.
+        blank = {"split": next(iter(info["splits"])), "meta": {}, "roles": {}}
+        return appended(rr.Sidecar.describe(existing.dataset()) | blank, description)
 
 
-def _describe(feature: Feature, labels: Any) -> dict[str, Any]:
-    """Return a feature's entry in `info.json`, with the names of its elements if they fit."""
-    stored = stored_spec(feature.spec)
-    shape = stored.shape or (1,)
-    if feature.storage == "values":
-        dtype = "string" if stored.kind == "text" else stored.dtype.name
-        # A transform may have changed the field since its elements were named.
-        names = labels if _count_names(labels) in (len(shape), shape[-1]) else None
-        return {"dtype": dtype, "shape": shape, "names": names}
-    entry = {"dtype": feature.storage, "shape": shape, "names": CAMERA_AXES}
-    return entry | ({"info": feature.details} if feature.details else {})
-
-
-def _listed(listings: Sequence[Path]) -> Iterator[Written]:
-    for path in listings:
-        with path.open() as lines:
-            yield from (Written(*json.loads(line)) for line in lines)
-
-
-def _count_names(labels: Any) -> float:
-    """Count the texts in any lists and dicts. The count is NaN if they hold anything else."""
-    if isinstance(labels, list | dict):
-        return sum(map(_count_names, labels.values() if isinstance(labels, dict) else labels))
-    return 1 if isinstance(labels, str) else float("nan")
+def _is_json_list(value: object) -> bool:
+    """Return whether a value is a list of dicts that plain JSON holds."""
+    is_list = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    return is_list and json.dumps(to_json(value)) == json.dumps(value, default=str)
 
 
 def _write_json(path: Path, content: Any) -> None:

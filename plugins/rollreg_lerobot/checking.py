@@ -6,10 +6,11 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.support import abridged
+from rollreg_lerobot.contents import Contents
 from rollreg_lerobot.files import lacks_footer, open_parquet
 from rollreg_lerobot.index import Entry
 from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP
-from rollreg_lerobot.reader import Contents, dataset_folder
+from rollreg_lerobot.reader import dataset_folder
 from rollreg_lerobot.texts import TextList, tasks_file
 
 _UNFINISHED = "was never finished, as when a recording is killed: what it holds cannot be read"
@@ -29,7 +30,7 @@ def check_lerobot(
     if contents.episodes.unfinished:
         yield rr.Fault(str(contents.episodes.unfinished), None, None, _UNFINISHED)
     yield from _info_faults(contents)
-    yield from _numbering_faults(contents.episodes.entries)
+    yield from numbering_faults(contents.episodes.entries)
     yield from _table_faults(contents)
     if deep and {TIMESTAMP, *COUNTERS} <= contents.stored.features.keys():
         yield from _counter_faults(contents)
@@ -52,8 +53,8 @@ def _info_faults(contents: Contents) -> Iterator[rr.Fault]:
         yield rr.Fault(str(info.file), None, name, "declares a camera that has no videos")
 
 
-def _numbering_faults(entries: Sequence[Entry]) -> Iterator[rr.Fault]:
-    """Yield only the first, since all the episodes after it are out of place too."""
+def numbering_faults(entries: Sequence[Entry]) -> Iterator[rr.Fault]:
+    """Yield the first episode whose number or range is wrong. All later ones are then wrong too."""
     start = 0
     for position, entry in enumerate(entries):
         rows, problem = range(start, start + entry.length), None
@@ -95,7 +96,8 @@ def _table_faults(contents: Contents) -> Iterator[rr.Fault]:
 
 def _counter_faults(contents: Contents) -> Iterator[rr.Fault]:
     start = 0
-    for entry, episode in zip(contents.episodes.entries, contents.dataset().episodes, strict=True):
+    episodes = contents.dataset(with_sidecar=False).episodes
+    for entry, episode in zip(contents.episodes.entries, episodes, strict=True):
         with rr.FaultList().catch():
             stored = episode.read([TIMESTAMP, "frame_index", "index"])
             steps = np.arange(len(episode))

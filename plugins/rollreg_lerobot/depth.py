@@ -51,3 +51,12 @@ def decode_tiff(data: bytes, spec: rr.Spec, file: rr.Source) -> rr.Array:
     if pixels is None or not spec.holds(pixels[None]):
         raise rr.DataError(f"expected {spec}, found a TIFF of {image.mode} {image.size}", file)
     return pixels.astype(spec.dtype, copy=False)
+
+
+def encode_tiff(frame: rr.Array) -> bytes:
+    """Return a TIFF file that holds a frame of uint16 or float32 (H, W, 1) without loss."""
+    from PIL import Image
+
+    stream = io.BytesIO()
+    Image.fromarray(frame[..., 0]).save(stream, "TIFF", compression="tiff_adobe_deflate")
+    return stream.getvalue()

@@ -5,204 +5,226 @@ which episodes those left out. They are added when the parts are assembled.
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import (
-    Bytes,
-    Clip,
-    VideoEncoder,
-    encode_jpeg,
-    encode_png,
-    image_format,
-    new_video,
-    write_clips,
-)
-from rollreg_lerobot.copying import clips_to_copy, copied_statistics
+from rollreg.codecs import Bytes, encode_jpeg, encode_png, image_format, write_clips
+from rollreg_lerobot.batching import Group, groups, locate_steps
+from rollreg_lerobot.copying import copied_statistics, video_edit
+from rollreg_lerobot.depth import encode_tiff
 from rollreg_lerobot.files import pyarrow
-from rollreg_lerobot.layouts import Layout
+from rollreg_lerobot.info import LANGUAGE_PERSISTENT, TIMESTAMP, Feature
+from rollreg_lerobot.language import language_to_arrow, retimed
 from rollreg_lerobot.schema import Schema
-from rollreg_lerobot.statistics import EpisodeStatistics, Summary
+from rollreg_lerobot.statistics import Gatherer, record_type, statistics_shape
+from rollreg_lerobot.timing import timestamps
 from rollreg_lerobot.values import as_stored, images_to_arrow, to_arrow
 
-_STEPS, _EPISODES = "steps.part", "episodes.part"
-_BATCH_STEPS = 1 << 16  # Small steps cost far more as Python's and Arrow's objects than as values.
+_STEPS, _GROUPS, _STATISTICS = "steps.part", "groups.part", "statistics.part"
 
 
 class Draft(NamedTuple):
-    """One episode of a part. Features have the names that LeRobot will know them by.
+    """A group of a part's episodes. Features have the names that LeRobot will know them by.
 
     Attributes:
-        length: Its steps.
-        batches: Arrow's record batches, with the tables' columns. Those that `numbered_columns`
-            names still hold text.
-        summaries: For each feature that is numbers, what the dataset's statistics are made from.
-        statistics: For each feature, the episode's own.
+        lengths: The steps of each episode.
+        batches: Arrow's record batches, with the tables' columns. `task_index` and the schema's
+            `numbered` columns still hold text.
+        statistics: A record for each episode, with a member for each feature of numbers.
     """
 
-    length: int
+    lengths: rr.Rows
     batches: Iterator[Any]
-    summaries: dict[str, Summary]
-    statistics: dict[str, dict[str, Any]]
+    statistics: rr.Array
 
 
-def numbered_columns(schema: Schema) -> list[str]:
-    """Return the columns that are numbers into the list of tasks."""
-    return ["task_index", *schema.annotations]
+def statistics_type(features: Mapping[str, Feature]) -> np.dtype[Any]:
+    """Return the dtype of an episode's statistics of those features that are numbers."""
+    numeric = {name: f for name, f in features.items() if f.spec.kind != "text" and f.spec.nbytes}
+    return np.dtype([(name, record_type(statistics_shape(f))) for name, f in numeric.items()])
 
 
-def write_drafts(part: rr.Part, schema: Schema, layout: type[Layout]) -> list[str]:
-    """Write a part's episodes a chunk of steps at a time, and return their tasks.
+def _drafted_type(schema: Schema) -> np.dtype[Any]:
+    return statistics_type({schema.columns[name]: f for name, f in schema.features.items()})
 
-    Args:
-        part: The episodes, and the folder for their files.
-        schema: What their fields become.
-        layout: The version that they are for.
-    """
-    tasks: dict[str, None] = {}
+
+def video_file(folder: Path, schema: Schema, episode: int, camera: str) -> Path:
+    """Return a part's file for an episode's video. The names of its patches start with this."""
+    return folder / f"{episode}-{schema.stored('video').index(camera)}.part"
+
+
+def write_drafts(data: rr.Dataset, folder: Path, schema: Schema) -> dict[str, list[str]]:
+    """Write a part's episodes a batch at a time, and return the texts in each column of text."""
+    texts: dict[str, dict[str, None]] = {name: {} for name in ("task_index", *schema.numbered)}
     ipc, stream = pyarrow().ipc, None
     options = ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    copied = [name for name, camera in schema.cameras.items() if camera.is_copied]
+    needed = [*schema.features, *schema.numbered.values(), *filter(None, [schema.task_field])]
+    fields = [name for name in dict.fromkeys(needed) if name not in copied]
     with ExitStack() as stack:
-        notes = stack.enter_context((part.folder / _EPISODES).open("w"))
-        file = stack.enter_context((part.folder / _STEPS).open("wb"))
-        for number, episode in enumerate(part.dataset.episodes):
-            drafter, count = _EpisodeDrafter(episode, schema, layout), 0
-            with ExitStack() as open_videos:
-                drafter.begin_videos(partial(_video_file, part, number), open_videos)
-                for batch in drafter.batches():
+        listing, steps, statistics = (
+            stack.enter_context((folder / name).open("wb"))
+            for name in (_GROUPS, _STEPS, _STATISTICS)
+        )
+        for group in groups(data, fields):
+            count = 0
+            with _GroupDrafter(data, group, folder, schema) as drafter:
+                for values, positions in group.batches(data, fields):
+                    batch = drafter.batch(values, positions)
                     if stream is None:
-                        stream = ipc.new_stream(file, batch.schema, options=options)
+                        stream = ipc.new_stream(steps, batch.schema, options=options)
                         stack.enter_context(stream)
                     stream.write_batch(batch)
-                    for column in numbered_columns(schema):
-                        tasks |= dict.fromkeys(batch[column].unique().to_pylist())
+                    for column, seen in texts.items():
+                        seen |= dict.fromkeys(batch[column].unique().to_pylist())
                     count += 1
-            notes.write(json.dumps([len(episode), count, *drafter.statistics()]) + "\n")
-    return list(tasks)
+                statistics.write(drafter.finish().tobytes())
+            listing.write(json.dumps([group.lengths.tolist(), count]).encode() + b"\n")
+    return {column: list(seen) for column, seen in texts.items()}
 
 
-def _video_file(part: rr.Part, episode: int, camera: int) -> Path:
-    return part.folder / f"{episode}-{camera}.part"
+class _GroupDrafter(ExitStack):
+    """Turns a group of episodes into record batches and videos, and gathers their statistics.
 
+    Leaving it as a context manager closes any video that an error left unfinished.
+    """
 
-def part_videos(
-    part: rr.Part, schema: Schema, layout: Layout, camera: str
-) -> Iterator[Path | list[Clip]]:
-    """Yield each episode's video of a camera: the part's file, or else the source's clips."""
-    position = schema.stored("video").index(camera)
-    for number, episode in enumerate(part.dataset.episodes):
-        if layout.joins_videos and schema.cameras[camera].is_copied:
-            yield clips_to_copy(episode, camera)
-        else:
-            yield _video_file(part, number, position)
+    def __init__(self, data: rr.Dataset, group: Group, folder: Path, schema: Schema) -> None:
+        super().__init__()
+        self._episodes, self._group, self._folder, self._schema = (
+            data.episodes,
+            group,
+            folder,
+            schema,
+        )
+        self._gatherers: dict[str, Gatherer] = {}
+        self._videos: dict[str, tuple[ExitStack, Callable[[Iterable[Any]], None]]] = {}
 
-
-class _EpisodeDrafter:
-    """Turns one episode into record batches and videos, and gathers its statistics on the way."""
-
-    def __init__(self, episode: rr.Episode, schema: Schema, layout: type[Layout]) -> None:
-        self._episode, self._schema, self._layout = episode, schema, layout
-        self._statistics = EpisodeStatistics(len(episode), layout.has_quantiles)
-        self._encoders: dict[str, VideoEncoder] = {}
-        self._copied: dict[str, dict[str, Any]] = {}  # The statistics of each copied camera.
-
-    def begin_videos(self, file_of: Callable[[int], Path], stack: ExitStack) -> None:
-        """Copy the cameras that are copied, and open the others' files until `stack` closes."""
-        episode, schema, quantiles = self._episode, self._schema, self._layout.has_quantiles
-        for number, name in enumerate(schema.stored("video")):
-            feature, codec = schema.features[name], schema.cameras[name].codec
-            if codec:
-                encoder = new_video(file_of(number), codec, feature.spec, schema.fps)
-                self._encoders[name] = stack.enter_context(encoder)
-                continue
-            clips = clips_to_copy(episode, name)
-            if not self._layout.joins_videos:  # Else they go straight into their joined file.
-                write_clips(file_of(number), clips, schema.fps)
-            self._copied[name] = copied_statistics(episode, name, feature, quantiles)
-
-    def batches(self) -> Iterator[Any]:
-        """Yield the episode's record batches, and feed the encoders."""
-        fields = [name for name in self._episode if name not in self._copied]
-        done = 0
-        for chunk in self._episode.chunks(fields) if fields else [{}]:
-            length = len(chunk[fields[0]]) if fields else len(self._episode)
-            for start in range(0, length, _BATCH_STEPS):
-                steps = range(done + start, done + min(start + _BATCH_STEPS, length))
-                own = {name: values[start : start + len(steps)] for name, values in chunk.items()}
-                yield pyarrow().RecordBatch.from_pydict(
-                    self._text_columns(own, steps) | self._columns(own, steps)
-                )
-            done += length
-
-    def _text_columns(self, chunk: Mapping[str, rr.Array], steps: range) -> dict[str, Any]:
-        schema = self._schema
+    def batch(self, values: dict[str, rr.Array], steps: range) -> Any:
+        """Return the record batch for some of the group's steps, and encode their frames."""
+        schema, group = self._schema, self._group
         if schema.task_field:
-            tasks = chunk[schema.task_field]
+            tasks = values[schema.task_field]
         else:
-            tasks = np.full(len(steps), schema.episode_task(self._episode), object)
-        annotations = {c: self._column(chunk[name], name) for c, name in schema.annotations.items()}
-        return {"task_index": self._column(tasks, schema.task_field), **annotations}
-
-    def _columns(self, chunk: Mapping[str, rr.Array], steps: range) -> dict[str, Any]:
-        columns = {}
-        for name, feature in self._schema.features.items():
-            if not feature.spec.nbytes or name in self._copied:
+            own = [schema.episode_task(self._episodes[at]) for at in group.episodes]
+            tasks = np.array(own, object)[locate_steps(group.lengths, steps)[0]]
+        columns = {"task_index": self._column(tasks, schema.task_field, steps)}
+        columns |= {c: self._column(values[n], n, steps) for c, n in schema.numbered.items()}
+        for name, feature in schema.features.items():
+            if name not in values or not feature.spec.nbytes:
                 continue
-            column, stored = self._schema.columns[name], as_stored(chunk[name])
-            if feature.storage == "values":
-                columns[column] = self._column(stored, name)
+            column, stored = schema.columns[name], as_stored(values[name])
+            if feature.storage == "video":
+                self._encode(name, stored, steps)
             elif feature.storage == "image":
-                columns[column] = images_to_arrow(self._image_files(name, stored, steps))
+                columns[column] = images_to_arrow(list(self._image_files(name, stored, steps)))
             else:
-                self._encoders[name].add(stored)
+                columns[column] = self._column(stored, name, steps)
             if feature.spec.kind != "text":
-                self._statistics.add(column, stored, feature)
-        return columns
+                self._gatherers.setdefault(column, Gatherer(feature, group.lengths)).add(stored)
+        return pyarrow().RecordBatch.from_pydict(columns)
 
-    def _column(self, stored: rr.Array, field: str | None) -> Any:
+    def _column(self, stored: rr.Array, field: str | None, steps: range) -> Any:
+        """Return a column, or raise a `DataError` that names the episode with bad text."""
         try:
-            return to_arrow(stored)
-        except UnicodeError as error:
-            problem = f"parquet holds only valid Unicode: {error}"
-            raise rr.DataError(problem, episode=self._episode.id, field=field) from error
+            if field is None or field not in self._schema.stored("language"):
+                return to_arrow(stored)
+            if field == LANGUAGE_PERSISTENT and self._schema.is_retimed:
+                language_to_arrow(stored, field)  # This checks the text.
+                pieces = self._group.pieces(steps)
+                stored = np.concatenate([self._retimed(at, stored[rows]) for at, _, rows in pieces])
+            return language_to_arrow(stored, field)
+        except ValueError as error:
+            is_unicode = isinstance(error, UnicodeError)
+            problem = f"parquet holds only valid Unicode: {error}" if is_unicode else str(error)
+            episode = self._episodes[self._first_with_bad_text(stored, steps)].id
+            raise rr.DataError(problem, episode=episode, field=field) from error
 
-    def _image_files(self, name: str, frames: rr.Array, steps: range) -> list[Bytes]:
-        """Return a file for each frame, which is the source's own wherever that will do."""
-        quality = self._schema.cameras[name].quality
-        files = self._episode.encoded(name, steps.start, steps.stop)
-        if quality is None:
-            return list(files or map(encode_png, frames))
-        return [
-            files[n] if files and image_format(files[n]) == "jpeg" else encode_jpeg(frame, quality)
-            for n, frame in enumerate(frames)
-        ]
+    def _first_with_bad_text(self, texts: rr.Array, steps: range) -> int:
+        for position, _, rows in self._group.pieces(steps):
+            try:
+                to_arrow(texts[rows])
+            except UnicodeError:
+                return position
+        return self._group.episodes.start
 
-    def statistics(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the `summaries` and `statistics` of its `Draft`, as JSON data."""
-        copied = {self._schema.columns[name]: entry for name, entry in self._copied.items()}
-        summaries = self._statistics.summaries | {
-            column: Summary.from_entry(entry, len(self._episode))
-            for column, entry in copied.items()
-        }
-        as_json = {column: summary.to_json() for column, summary in summaries.items()}
-        return as_json, self._statistics.entries() | copied
+    def _retimed(self, position: int, texts: rr.Array) -> rr.Array:
+        old = self._episodes[position][TIMESTAMP]
+        return retimed(texts, old, timestamps(np.arange(len(old)), self._schema.fps))
+
+    def _encode(self, name: str, frames: rr.Array, steps: range) -> None:
+        schema = self._schema
+        codec = schema.cameras[name].codec
+        assert codec, "a copied camera is not read"
+        for position, own, rows in self._group.pieces(steps):
+            if not own.start:
+                stack, path = self.enter_context(ExitStack()), self._video_file(position, name)
+                writing = codec.writing(path, (frames.shape[1], frames.shape[2]), schema.fps)
+                self._videos[name] = stack, stack.enter_context(writing)
+            stack, add = self._videos[name]
+            add(frames[rows])
+            if own.stop == len(self._episodes[position]):
+                stack.close()
+
+    def _video_file(self, position: int, camera: str) -> Path:
+        return video_file(self._folder, self._schema, position, camera)
+
+    def _image_files(self, name: str, frames: rr.Array, steps: range) -> Iterator[Bytes]:
+        """Yield a file for each frame, which is the source's own wherever that will do."""
+        camera = self._schema.cameras[name]
+        if camera.feature.is_depth:
+            yield from map(encode_tiff, frames)
+            return
+        for position, own, rows in self._group.pieces(steps):
+            files = self._episodes[position].encoded(name, own.start, own.stop)
+            for number, frame in enumerate(frames[rows]):
+                if files and (camera.quality is None or image_format(files[number]) == "jpeg"):
+                    yield files[number]
+                else:
+                    yield (
+                        encode_jpeg(frame, camera.quality) if camera.quality else encode_png(frame)
+                    )
+
+    def finish(self) -> rr.Array:
+        """Copy the cameras that are copied, and return the `statistics` of the group's `Draft`."""
+        schema, episodes = self._schema, self._group.episodes
+        records = np.zeros(len(episodes), _drafted_type(schema))
+        for column, gatherer in self._gatherers.items():
+            records[column] = gatherer.records()
+        for name, camera in schema.cameras.items():
+            if camera.is_copied:
+                copies = [self._copy(position, name) for position in episodes]
+                records[schema.columns[name]] = np.concatenate(copies)
+        return records
+
+    def _copy(self, position: int, name: str) -> rr.Array:
+        schema, episode = self._schema, self._episodes[position]
+        path, feature = self._video_file(position, name), schema.features[name]
+        edit = video_edit(episode, name, feature, schema.is_v3)
+        patches = edit.encode(path, schema.fps)
+        if not schema.is_v3:  # Else the clips go straight into the file that they share.
+            write_clips(path, edit.clips(path), schema.fps)
+            for patch in patches:
+                patch.unlink()
+        return copied_statistics(episode, name, feature, schema.is_v3)
 
 
-def read_drafts(part: rr.Part) -> Iterator[Draft]:
-    """Yield a part's episodes. Use up each one's batches before asking for the next."""
-    ipc = pyarrow().ipc
-    with (part.folder / _EPISODES).open() as notes, (part.folder / _STEPS).open("rb") as file:
-        stream = ipc.open_stream(file, options=ipc.IpcReadOptions(use_threads=False))
-        for length, count, summaries, statistics in map(json.loads, notes):
+def read_drafts(folder: Path, schema: Schema) -> Iterator[Draft]:
+    """Yield a part's groups of episodes. Use up each one's batches before asking for the next."""
+    ipc, kind = pyarrow().ipc, _drafted_type(schema)
+    with ExitStack() as stack:
+        listing, steps, statistics = (
+            stack.enter_context((folder / name).open("rb"))
+            for name in (_GROUPS, _STEPS, _STATISTICS)
+        )
+        stream = ipc.open_stream(steps, options=ipc.IpcReadOptions(use_threads=False))
+        for lengths, count in map(json.loads, listing):
+            records = np.ndarray(len(lengths), kind, statistics.read(len(lengths) * kind.itemsize))
             yield Draft(
-                length,
-                (stream.read_next_batch() for _ in range(count)),
-                {name: Summary.from_json(data) for name, data in summaries.items()},
-                statistics,
+                np.array(lengths), (stream.read_next_batch() for _ in range(count)), records
             )

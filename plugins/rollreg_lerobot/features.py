@@ -1,4 +1,4 @@
-"""The features as the files have them, where that is not quite what `info.json` declares."""
+"""The features as the files store them, which may differ from what `info.json` declares."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from rollreg_lerobot.row_places import TableFinder
 from rollreg_lerobot.texts import (
     ANNOTATION_PREFIX,
     SUBTASK,
+    SUBTASK_INDEX,
     SUBTASKS,
     TEXT_SUFFIX,
     NumberedText,
@@ -29,13 +30,14 @@ from rollreg_lerobot.values import image_bytes, images_from_arrow, leaf_dtype, u
 MAX_STEP_BYTES = 1 << 30
 
 _FILES_TRIED = 3
-_TRUSTED_BYTES = 4 << 20  # A larger step is looked at before any batch is sized by it.
-_MAX_EXCESS = 16  # A smaller mistake in such a shape is an error only for those who read the field.
+_TRUSTED_BYTES = 4 << 20  # A larger declared step is compared with the data on opening,
+_MAX_EXCESS = 16  # and is refused if it is this many times the stored one.
+_PANDAS_INDEX = "__index_level_0__"
 _ROWS_SAMPLED = 64
 
 
 class StoredFeatures:
-    """A dataset's features, by the evidence of its first table and each camera's first video.
+    """A dataset's features, as its first table and each camera's first video have them.
 
     Attributes:
         features: Those that can be read. Each has a spec without open sizes.
@@ -53,10 +55,10 @@ class StoredFeatures:
         self._table, self._types = _first_table(info, entries, finder)
         self._settle_cameras(entries)
         for name, feature in list(self.features.items()):
-            if feature.storage != "video":
+            if feature.storage in ("values", "image"):
                 self._settle_column(name, feature)
         for name in self._types:
-            if name not in (*info.content["features"], TASK):
+            if name not in (*info.content["features"], TASK, _PANDAS_INDEX):
                 self.left_out[name] = "info.json does not declare it"
         for name, feature in self.features.items():
             _require_within_limits(name, feature, info)
@@ -71,7 +73,7 @@ class StoredFeatures:
         listed = [name for name in cameras if any(name in entry.videos for entry in entries)]
         videos = {name: _first_videos(entries, name) for name in listed}
         for name, feature in cameras.items():
-            # With no videos at all, this is a download of the tables alone, and hides nothing.
+            # With no videos at all, only the tables were downloaded. Reading a camera says so.
             if name not in listed or (not videos[name] and any(videos.values())):
                 self.without_videos.append(name)
                 self._leave_out(name, "it has no videos")
@@ -87,7 +89,7 @@ class StoredFeatures:
 
     def _settle_column(self, name: str, feature: Feature) -> None:
         if self._table and name not in self._types and name in (TIMESTAMP, *COUNTERS):
-            self._leave_out(name, "the tables do not have it")
+            del self.features[name]  # It has no values, so nothing is lost.
             return
         spec = feature.spec
         if feature.storage == "values" and name in self._types:
@@ -100,7 +102,7 @@ class StoredFeatures:
         elif feature.storage == "values":
             self.features[name] = Feature("values", rr.Spec.infer(spec.fixed_shape, spec.dtype))
         else:
-            self.features[name] = Feature("image", spec)
+            self.features[name] = feature._replace(spec=spec)
 
     def _measured(self, name: str, storage: Storage, declared: rr.Spec) -> rr.Spec:
         """Fill in a column's open sizes from its first rows, or check that they are as declared."""
@@ -143,8 +145,8 @@ class StoredFeatures:
                 if name + TEXT_SUFFIX not in self.features and self._refers_to(name, tasks):
                     yield name + TEXT_SUFFIX, NumberedText(name, tasks)
         subtasks = self._info.root / SUBTASKS
-        if "subtask_index" in numbered and SUBTASK not in self.features and subtasks.exists():
-            yield SUBTASK, NumberedText("subtask_index", TextList(subtasks, SUBTASK))
+        if SUBTASK_INDEX in numbered and SUBTASK not in self.features and subtasks.exists():
+            yield SUBTASK, NumberedText(SUBTASK_INDEX, TextList(subtasks, SUBTASK))
 
     def _refers_to(self, column: str, tasks: TextList) -> bool:
         """Return whether a column starts with numbers of tasks, and not with scores or the like."""
@@ -186,7 +188,7 @@ def _first_few(files: Iterable[rr.Source]) -> list[rr.Source]:
 
 def _require_within_limits(name: str, feature: Feature, info: Info) -> None:
     spec = feature.spec
-    pixels = 0 if feature.storage == "values" else spec.fixed_shape[0] * spec.fixed_shape[1]
+    pixels = spec.fixed_shape[0] * spec.fixed_shape[1] if feature.is_camera else 0
     if spec.nbytes > MAX_STEP_BYTES or pixels > MAX_PIXELS:
         limits = f"{MAX_STEP_BYTES:,} bytes a step or {MAX_PIXELS:,} pixels"
         raise rr.DataError(f"declares {spec}, over the limit of {limits}", info.file, field=name)

@@ -82,6 +82,10 @@ class EpisodeList:
             raise rr.DataError("expected a list of episodes, found none", place)
         self.entries = [entries[number] for number in sorted(entries)]
 
+    def next_v2_table(self) -> rr.Source:
+        """Return the file that the episode after the last would have, before v3.0."""
+        return self._v2_files(self.entries[-1].number + 1)[0]
+
     def _entry(self, row: Mapping[str, Any], file: rr.Source) -> Entry:
         number, length = (whole_number(key, row[key]) for key in ("episode_index", "length"))
         meta = {
@@ -124,7 +128,7 @@ def _hinted_number(value: Any) -> int:
 
 
 def usual_files(folder: rr.Source) -> Iterator[rr.Source]:
-    """Yield a folder's parquet files as v3.0 numbers them, for a web server, which lists none."""
+    """Yield a folder's parquet files as v3.0 numbers them, since a web server lists none."""
     for chunk in count():
         for number in count():
             if not (file := folder / f"chunk-{chunk:03d}/file-{number:03d}.parquet").exists():

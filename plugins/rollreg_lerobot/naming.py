@@ -1,9 +1,9 @@
 """The names that fields get in a LeRobot dataset."""
 
 import rollreg as rr
-from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP
+from rollreg_lerobot.info import COUNTERS, LANGUAGE_EVENTS, LANGUAGE_PERSISTENT, TASK, TIMESTAMP
 
-_RESERVED = (TASK, TIMESTAMP, *COUNTERS, "language_persistent", "language_events")
+_RESERVED = (TASK, TIMESTAMP, *COUNTERS, LANGUAGE_PERSISTENT, LANGUAGE_EVENTS)
 
 
 def feature_name(field: str) -> str:

@@ -5,30 +5,35 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import rollreg as rr
-from rollreg_lerobot.drafts import Draft, numbered_columns, read_drafts
+from rollreg_lerobot.batching import locate_steps
+from rollreg_lerobot.drafts import Draft, read_drafts, statistics_type
 from rollreg_lerobot.files import parquet, pyarrow
-from rollreg_lerobot.info import COUNTERS, TIMESTAMP, Feature
-from rollreg_lerobot.layouts import Layout, Written
-from rollreg_lerobot.schema import Schema, timestamps
-from rollreg_lerobot.statistics import EpisodeStatistics, Summary, merge_into
-from rollreg_lerobot.table_files import NUMBER
+from rollreg_lerobot.info import TIMESTAMP
+from rollreg_lerobot.layout import Layout, Listed
+from rollreg_lerobot.schema import Schema
+from rollreg_lerobot.statistics import Gatherer
+from rollreg_lerobot.texts import SUBTASK_INDEX
+from rollreg_lerobot.timing import timestamps
 
 # Reading a step decodes its whole row group, and each group adds to the file's footer.
 _GROUP_BYTES, _GROUP_BATCHES = 1 << 20, 256
+_LISTED_BYTES = 4 << 20  # Of statistics, in one row group of the list of episodes.
 
 
-_ALL_COUNTERS = "counters"  # Their statistics are gathered as one vector's, which is quicker.
+class Numbered(NamedTuple):
+    """What numbering a part gives.
 
+    Attributes:
+        lengths: The steps of each episode.
+        tasks: The texts of each episode's tasks, in the order in which they first occur.
+    """
 
-def counted_features(schema: Schema) -> dict[str, Feature]:
-    """Return the features whose values the writer works out itself."""
-    counters = dict.fromkeys([*COUNTERS, *schema.annotations], Feature("values", NUMBER))
-    return {TIMESTAMP: Feature("values", rr.Spec((), np.float32)), **counters}
+    lengths: list[int]
+    tasks: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -36,78 +41,96 @@ class Numbering:
     """The numbering of one part. It keeps one row group in memory.
 
     Attributes:
-        part: The part.
-        number: Its place among the parts of its split.
+        folder: The part's folder.
+        part: Its place among the parts of its split.
         episode: The number of its first episode.
         step: The `index` of its first step.
-        tasks: The number of each text.
+        numbers: For each column that the drafts have as text, the number of each text.
         schema: What the split's fields become.
         layout: Where files go.
-        listing: A new file, which gets a JSON line with each episode's `Written`.
+        statistics: A new file, which gets the record of each episode's statistics.
     """
 
-    part: rr.Part
-    number: int
+    folder: Path
+    part: int
     episode: int
     step: int
-    tasks: Mapping[str, int]
+    numbers: Mapping[str, Mapping[str, int]]
     schema: Schema
     layout: Layout
-    listing: Path
+    statistics: Path
 
-    def run(self, root: Path) -> dict[str, Summary]:
-        """Write the part's tables into the dataset's folder, and return each feature's summary."""
-        totals: dict[str, Summary] = {}
+    def run(self, root: Path) -> Numbered:
+        """Write the part's tables into the dataset's folder."""
+        result = Numbered([], [])
         images = {self.schema.columns[n]: {"_type": "Image"} for n in self.schema.stored("image")}
         # Without this, LeRobot 0.3 does not decode the images.
         metadata = {"huggingface": json.dumps({"info": {"features": images}})}
-        for name, batches in groupby(self._batches(totals), lambda pair: pair[0]):
+        for name, batches in groupby(self._batches(result), lambda pair: pair[0]):
             _write_table(root / name, (batch for _, batch in batches), metadata)
-        return totals
+        return result
 
-    def _batches(self, totals: dict[str, Summary]) -> Iterator[tuple[str, Any]]:
-        """Yield each record batch, after the name of its file. On the way, add to `totals`."""
-        start, counters = self.step, list(counted_features(self.schema))
-        with self.listing.open("w") as listing:
-            for number, draft in enumerate(read_drafts(self.part), self.episode):
-                tasks: dict[str, None] = {}
-                counted = EpisodeStatistics(draft.length, self.layout.has_quantiles)
-                for batch in self._numbered(draft, number, start, tasks, counted):
-                    yield self.layout.table(self.number, number), batch
-                summaries, entries = counted.by_element(_ALL_COUNTERS, counters)
-                stats = draft.statistics | entries
-                written = Written(number, self.number, start, draft.length, list(tasks), stats)
-                listing.write(json.dumps(written) + "\n")
-                merge_into(totals, draft.summaries | summaries)
-                start += draft.length
+    def listed(self, result: Numbered) -> Iterator[Listed]:
+        """Yield the part's episodes, some at a time, from what `run` returned."""
+        kind, lengths = statistics_type(self.schema.written()), np.array(result.lengths)
+        starts, count = self.step + lengths.cumsum() - lengths, -(-_LISTED_BYTES // kind.itemsize)
+        with self.statistics.open("rb") as file:
+            for first in range(0, len(lengths), count):
+                own, records = slice(first, first + count), np.fromfile(file, kind, count)
+                places = starts[own], lengths[own], result.tasks[own]
+                yield Listed(self.episode + first, self.part, *places, records)
+
+    def _batches(self, result: Numbered) -> Iterator[tuple[str, Any]]:
+        """Yield each record batch, after the name of its file. On the way, add to `result`."""
+        episode, step, kind = self.episode, self.step, statistics_type(self.schema.written())
+        with self.statistics.open("wb") as file:
+            for draft in read_drafts(self.folder, self.schema):
+                tasks: list[dict[str, None]] = [{} for _ in draft.lengths]
+                counted = {n: Gatherer(f, draft.lengths) for n, f in self.schema.counted.items()}
+                for batch in self._numbered(draft, episode, step, tasks, counted):
+                    yield from self.layout.tables(self.part, batch)
+                records = np.zeros(len(tasks), kind)
+                for name in kind.names or ():
+                    is_counted = name in counted
+                    records[name] = (
+                        counted[name].records() if is_counted else draft.statistics[name]
+                    )
+                records.tofile(file)
+                result.lengths.extend(draft.lengths.tolist())
+                result.tasks.extend(map(list, tasks))
+                episode, step = episode + len(tasks), step + int(draft.lengths.sum())
 
     def _numbered(
         self,
         draft: Draft,
-        number: int,
-        start: int,
-        tasks: dict[str, None],
-        statistics: EpisodeStatistics,
+        episode: int,
+        step: int,
+        tasks: list[dict[str, None]],
+        statistics: Mapping[str, Gatherer],
     ) -> Iterator[Any]:
-        """Yield an episode's batches. On the way, add to its `tasks` and `statistics`."""
-        done = 0
+        """Yield a group's batches. On the way, add to its episodes' `tasks` and `statistics`."""
+        done, time_type = 0, self.schema.counted[TIMESTAMP].spec.dtype
         for batch in draft.batches:
-            steps = np.arange(done, done + len(batch))
+            owners, steps = locate_steps(draft.lengths, range(done, done + len(batch)))
             counters = {
-                TIMESTAMP: timestamps(steps, self.schema.fps),
+                TIMESTAMP: timestamps(steps, self.schema.fps, time_type),
                 "frame_index": steps,
-                "episode_index": np.full(len(steps), number),
-                "index": start + steps,
+                "episode_index": episode + owners,
+                "index": step + done + np.arange(len(batch)),
             }
-            for name in numbered_columns(self.schema):
-                texts = batch[name].to_pylist()
-                counters[name] = np.array([self.tasks[text] for text in texts], np.int64)
-                tasks |= dict.fromkeys(texts)
-            table = np.stack(list(counters.values()), axis=1, dtype=np.float64)
-            statistics.add(_ALL_COUNTERS, table, Feature("values", rr.Spec(table.shape[1:], "f8")))
+            for name, numbers in self.numbers.items():
+                encoded = batch[name].dictionary_encode()
+                texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+                counters[name] = np.array([numbers[text] for text in texts], np.int64)[codes]
+                if name != SUBTASK_INDEX:
+                    changes = (np.diff(codes, prepend=-1) != 0) | (steps == 0)
+                    for owner, code in np.c_[owners[changes], codes[changes]].tolist():
+                        tasks[owner][texts[code]] = None
+            for name, values in counters.items():
+                statistics[name].add(values)
             columns = {name: batch[name] for name in batch.schema.names if name not in counters}
             yield pyarrow().RecordBatch.from_pydict(columns | counters)
-            done += len(steps)
+            done += len(batch)
 
 
 def _write_table(path: Path, batches: Iterator[Any], metadata: Mapping[str, str]) -> None:

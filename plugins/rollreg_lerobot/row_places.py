@@ -115,6 +115,9 @@ class RowPlaces:
         self._lengths = np.array([entry.length for entry in entries], np.int64)
         self._episodes = Ranges(self._lengths)
         self._positions = {entry.number: position for position, entry in enumerate(entries)}
+        lists: dict[rr.Source, int] = {}
+        self._list_of = np.array([lists.setdefault(e.listed_in, len(lists)) for e in entries])
+        self._lists = list(lists)
         # For each episode: the first episode of its table, and the row at which it starts there.
         self._leader = np.full(len(entries), _UNPLACED)
         self._first_row = np.zeros(len(entries), np.int64)
@@ -128,9 +131,15 @@ class RowPlaces:
         return self._episodes.total
 
     def files(self, rows: rr.Rows) -> list[rr.Source]:
-        """Return the tables that have these rows, or that should have."""
-        episodes = np.unique(self._episodes.locate(rows)[0]).tolist()
-        return list(dict.fromkeys(self._finder.file_of(self._entries[n]) for n in episodes))
+        """Return the tables that have these rows, or should have, and the lists that say so."""
+        episodes = np.unique(self._episodes.locate(rows)[0])
+        placed = self._leader[episodes] != _UNPLACED
+        _, firsts = np.unique(np.where(placed, self._leader[episodes], episodes), return_index=True)
+        tables = [
+            self._finder.file_of(self._entries[n]) for n in episodes[np.sort(firsts)].tolist()
+        ]
+        lists = [self._lists[n] for n in np.unique(self._list_of[episodes]).tolist()]
+        return list(dict.fromkeys(tables + lists))
 
     def require_found(self, rows: rr.Rows) -> None:
         """Raise a `DataError` unless the tables have the episodes of these rows."""
@@ -156,6 +165,12 @@ class RowPlaces:
             spans += map(np.arange, starts[starts < stops], stops[starts < stops])
         return np.concatenate(spans)
 
+    def run_decoded_with(self, row: int) -> range:
+        """Return the consecutive rows around this one that are in its chunk."""
+        rows = np.sort(self.decoded_with(np.array([row])))
+        run = rows[rows - np.arange(len(rows)) == row - rows.searchsorted(row)]
+        return range(run.item(0), run.item(-1) + 1)
+
     def _place(self, episodes: rr.Rows) -> None:
         """Find these episodes, and with each all the others of its table."""
         while len(episodes := episodes[self._leader[episodes] == _UNPLACED]):
@@ -169,4 +184,6 @@ class RowPlaces:
             members = np.array(list(firsts))
             self._tables[min(firsts)], self._members[table] = table, members
             self._first_row[members] = list(firsts.values())
-            self._leader[members] = min(firsts)  # Last, since other threads go by it.
+            self._leader[members] = min(
+                firsts
+            )  # Last: it tells other threads that the rest is set.

@@ -6,94 +6,135 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.support import abridged, unknown_name
-from rollreg_lerobot.cameras import Camera, CameraOptions
-from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP, Feature, Storage
-from rollreg_lerobot.modality import MODALITY_KEY, parts_that_fit
-from rollreg_lerobot.naming import column_name, feature_name
-from rollreg_lerobot.table_files import NUMBER
-from rollreg_lerobot.texts import TEXT, annotation_column
-
-# Where formats keep the instruction, best first. A prefix such as `observation/` is allowed.
-_TASK_NAMES = (
+from rollreg.support import abridged
+from rollreg_lerobot.batching import holds_everywhere
+from rollreg_lerobot.cameras import Camera, CameraOptions, Target
+from rollreg_lerobot.describing import feature_entries
+from rollreg_lerobot.info import (
+    COUNTERS,
+    LANGUAGE_EVENTS,
+    LANGUAGE_PERSISTENT,
+    NUMBER,
     TASK,
-    "language_instruction",
-    "natural_language_instruction",
-    "instruction",
-    "prompt",
+    TEXT,
+    TIMESTAMP,
+    Feature,
+    Info,
+    Storage,
 )
+from rollreg_lerobot.language import active_subtasks
+from rollreg_lerobot.modality import written_modality
+from rollreg_lerobot.naming import column_name, feature_name
+from rollreg_lerobot.originals import originals
+from rollreg_lerobot.task_choice import find_task, first_text
+from rollreg_lerobot.texts import SUBTASK, SUBTASK_INDEX, annotation_column
+from rollreg_lerobot.timing import counts_frames, has_written_times
+
 _LEAVE_OUT = "leave it out with --fields"
 _RENAME = "choose another name with --rename"
-
-
-def timestamps(steps: rr.Array, fps: float) -> rr.Array:
-    """Return what LeRobot expects in the column `timestamp` at these steps of an episode."""
-    return (steps / fps).astype(np.float32)
 
 
 class Schema:
     """The decisions about one split, which need none of its data afterwards.
 
     Args:
-        data: The split.
+        data: The split, with its cameras' channels last.
         fps: Its frame rate.
         task: The text field or key of metadata that has the task. By default it is looked for.
         options: How cameras are to be stored.
+        is_v3: Whether the layout is v3.0.
+        existing: The features of the dataset that it is appended to.
 
     Attributes:
-        fps: As given.
+        fps: Its frame rate.
+        is_v3: Whether the layout is v3.0.
         names: The name under which each field reads back.
+        renumbered: The counters, which read back with new values.
         features: The fields that get a column or a video, by their names in the source.
         columns: What LeRobot calls each of those.
         cameras: How those that are pictures are written.
-        annotations: The text fields that become GR00T's columns of task numbers, by column.
+        counted: The features whose values the writer works out itself, by what LeRobot calls them.
+        numbered: The text fields that become columns of numbers into a list, by column.
+        entries: `features` in `info.json`.
         modality: The content of GR00T's `modality.json`, if the source has one.
         task_field: The field that has the task, if one does.
         task_key: Otherwise the key of the episodes' metadata, if one does.
+        is_retimed: Whether the times in `language_persistent` have to follow new timestamps.
+        originals: The folders of the LeRobot datasets that it is read from.
         notes: What the user should know.
         refusals: What cannot be held.
     """
 
     def __init__(
-        self, data: rr.Dataset, fps: float, task: str | None, options: CameraOptions
+        self,
+        data: rr.Dataset,
+        fps: float,
+        task: str | None = None,
+        options: CameraOptions | None = None,
+        *,
+        is_v3: bool = True,
+        existing: Mapping[str, Feature] | None = None,
     ) -> None:
-        self.fps = fps
-        self.names: dict[str, str] = {}
+        self.fps, self.is_v3, infos = fps, is_v3, originals(data)
+        self.originals = [info.root for info in infos]
         self.features: dict[str, Feature] = {}
         self.columns: dict[str, str] = {}
         self.cameras: dict[str, Camera] = {}
-        self.notes: list[str] = []
         self.refusals: list[str] = []
-        self.task_field, self.task_key = _find_task(data, task)
-        if self.task_field != TASK:
-            self.notes.append(f"{self._task_origin()}: choose another with -w task=NAME")
-        self.annotations = _find_annotations(data.specs)
-        renumbered = [*_own_counters(data.specs), *(c for c in self.annotations if c in data.specs)]
+        self.task_field, self.task_key = choice = find_task(data, task)
+        self.notes = [] if choice.field == TASK else [f"{choice}: choose another with -w task=NAME"]
+        self.numbered = _numbered_texts(data.specs, is_v3)
+        existing = existing or {}
+        implied, renumbered = self._implied_fields(data, infos, existing)
         if renumbered:
             self.notes.append(f"{', '.join(renumbered)} are counted anew")
+        self.names, self.renumbered = {name: name for name in (*implied, *renumbered)}, renumbered
+        declared = infos[0].features if infos else {}
         for name, spec in data.specs.items():
-            if (
-                name == self.task_field == TASK
-                or name in self.annotations.values()
-                or (name == TIMESTAMP and _keeps_time(data, fps))
-            ):
-                self.names[name] = name
-            elif name not in renumbered:
-                self._add(name, spec, options.camera(data, name, fps))
-        self.modality = self._fitting_modality(data.meta.get(MODALITY_KEY))
-        if empty := [e.id for e in data.episodes if e.readable and not len(e)]:
-            self.refusals.append(
-                f"episodes without steps ({abridged(empty)}): leave them out with --episodes"
-            )
+            if name not in (*implied, *renumbered):
+                known = declared.get(name), existing.get(feature_name(name))
+                camera = (options or CameraOptions()).camera(data, name, Target(fps, is_v3, *known))
+                self._add(name, spec, camera)
+        own_times = data.specs.get(TIMESTAMP) if TIMESTAMP not in self.features else None
+        times = existing[TIMESTAMP].spec if TIMESTAMP in existing else own_times
+        self.counted = {TIMESTAMP: Feature("values", times or rr.Spec((), np.float32))}
+        self.counted |= dict.fromkeys([*COUNTERS, *self.numbered], Feature("values", NUMBER))
+        self.is_retimed = (
+            LANGUAGE_PERSISTENT in self.stored("language") and TIMESTAMP not in implied
+        )
+        self._describe(data.meta, infos[0] if infos else None)
+        self._add_refusals(data)
 
-    def _task_origin(self) -> str:
-        if self.task_field:
-            return f"the task is the field {self.task_field!r}"
-        if self.task_key:
-            return f"the task is the episodes' metadata {self.task_key!r}"
-        return "the task is empty, since no text looks like one"
+    def _implied_fields(
+        self, data: rr.Dataset, infos: Sequence[Info], existing: Mapping[str, Feature]
+    ) -> tuple[list[str], list[str]]:
+        """Return the fields that read back but need no column, and those counted anew."""
+        specs = data.specs
+        implied = [TASK] * (self.task_field == TASK) + list(self.numbered.values())
+        counters = [name for name in COUNTERS if specs.get(name) == NUMBER]
+        counters = counters if infos or len(counters) >= len(COUNTERS) - 1 else []
+        renumbered = [*counters, *(column for column in self.numbered if column in specs)]
+        times = specs.get(TIMESTAMP)
+        is_time = times in (rr.Spec((), np.float32), rr.Spec((), np.float64))
+        is_awaited = feature_name(TIMESTAMP) in existing.keys() - specs.keys()
+        if is_time and not is_awaited:
+            rates = [info.fps for info in infos] or [self.fps] * bool(counters)
+            wanted = existing[TIMESTAMP].spec if TIMESTAMP in existing else times
+            if times == wanted and has_written_times(data, self.fps):
+                implied.append(TIMESTAMP)
+            elif rates and counts_frames(data, rates):
+                renumbered.append(TIMESTAMP)
+        has_language = specs.get(LANGUAGE_PERSISTENT) == specs.get(SUBTASK) == TEXT
+        if self.is_v3 and is_time and has_language and SUBTASK not in (*implied, *existing):
+            sources = [SUBTASK, LANGUAGE_PERSISTENT, TIMESTAMP]
+            implied += [SUBTASK] * holds_everywhere(data, sources, _has_the_active_subtasks)
+        return implied, renumbered
 
     def _add(self, name: str, spec: rr.Spec, camera: Camera | None) -> None:
+        if self.is_v3 and name in (LANGUAGE_PERSISTENT, LANGUAGE_EVENTS) and spec == TEXT:
+            self.names[name] = self.columns[name] = name
+            self.features[name] = Feature("language", spec)
+            return
         column = column_name(written := feature_name(name), spec)
         if column != name:
             self.notes.append(f"{name!r} is written as {column!r}: {_RENAME}")
@@ -116,17 +157,33 @@ class Schema:
             self.notes += filter(None, [camera.note])
             self.refusals += filter(None, [camera.refusal])
 
-    def _fitting_modality(self, content: object) -> dict[str, Any] | None:
-        if not isinstance(content, Mapping) or not content.keys() & {"state", "action", "video"}:
-            return None
-        widths = dict.fromkeys([TIMESTAMP, *COUNTERS, *self.annotations], 1) | {
-            self.columns[name]: (feature.spec.fixed_shape or (1,))[-1]
-            for name, feature in self.features.items()
-        }
-        kept, lost = parts_that_fit(content, widths)
+    def _describe(self, meta: Mapping[str, Any], original: Info | None) -> None:
+        features, stated = self.written(), meta.get("names")
+        names = stated if isinstance(stated, Mapping) else {}
+        labels = {column: names.get(name) for name, column in self.columns.items()}
+        self.entries = feature_entries(features, labels, self.fps, original)
+        specs = {column: feature.spec for column, feature in features.items()}
+        named = {column: own for column, own in labels.items() if own}
+        self.modality, lost = written_modality({**meta, "names": named}, specs)
         if lost:
-            self.notes.append(f"modality.json loses {abridged(lost)}, whose fields are not written")
-        return kept
+            cause = "whose fields are not written, or no longer have those names of dimensions"
+            self.notes.append(f"modality.json loses {abridged(lost)}, {cause}")
+
+    def _add_refusals(self, data: rr.Dataset) -> None:
+        if self.is_retimed and TIMESTAMP not in data.specs:
+            self.refusals.append(
+                f"the times in {LANGUAGE_PERSISTENT!r} refer to {TIMESTAMP!r}: choose both with "
+                "--fields, or neither"
+            )
+        if empty := [e.id for e in data.episodes if e.readable and not len(e)]:
+            self.refusals.append(
+                f"episodes without steps ({abridged(empty)}): leave them out with --episodes"
+            )
+
+    def written(self) -> dict[str, Feature]:
+        """Return all the features that `info.json` lists, by what LeRobot calls them."""
+        own = {self.columns[n]: f for n, f in self.features.items() if f.spec.nbytes}
+        return own | self.counted
 
     def stored(self, storage: Storage) -> list[str]:
         """Return the fields that are stored in this way."""
@@ -134,63 +191,25 @@ class Schema:
 
     def episode_task(self, episode: rr.Episode) -> str:
         """Return the task of all an episode's steps, if no field has it."""
-        return str(episode.meta.get(self.task_key, "")) if self.task_key else ""
+        value = episode.meta.get(self.task_key, "") if self.task_key else ""
+        return first_text(value) or str(value)
 
 
-def _own_counters(specs: Mapping[str, rr.Spec]) -> list[str]:
-    """Return the fields that are LeRobot's own counters, of which some datasets lack one."""
-    counters = [name for name in COUNTERS if specs.get(name) == NUMBER]
-    return counters if len(counters) >= len(COUNTERS) - 1 else []
-
-
-def _find_annotations(specs: Mapping[str, rr.Spec]) -> dict[str, str]:
-    annotations = {}
+def _numbered_texts(specs: Mapping[str, rr.Spec], is_v3: bool) -> dict[str, str]:
+    """Return GR00T's annotations and LeRobot's subtasks, by their columns of numbers."""
+    numbered = {}
     for name, spec in specs.items():
-        if spec == TEXT and (column := annotation_column(name)) and "/" not in name:
+        is_subtask = is_v3 and name == SUBTASK and SUBTASK_INDEX in specs
+        column = SUBTASK_INDEX if is_subtask else annotation_column(name)
+        if spec == TEXT and column and "/" not in name:
             numbers = specs.get(column, NUMBER)
             if not numbers.shape and numbers.dtype.kind in "iu":
-                annotations[column] = name
-    return annotations
+                numbered[column] = name
+    return numbered
 
 
-def _find_task(data: rr.Dataset, chosen: str | None) -> tuple[str | None, str | None]:
-    """Return the field that has the task, or else the key of the episodes' metadata that does."""
-    fields = [name for name, spec in data.specs.items() if spec == TEXT]
-    keys = dict.fromkeys(
-        key
-        for episode in data.episodes
-        for key, value in episode.meta.items()
-        if isinstance(key, str) and isinstance(value, str)
-    )
-    if chosen is not None:
-        if chosen not in (*fields, *keys):
-            raise unknown_name("text for the task", chosen, [*fields, *keys])
-        return (chosen, None) if chosen in fields else (None, chosen)
-    if field := _named_like_a_task(fields):
-        return field, None
-    if key := _named_like_a_task(list(keys)):
-        return None, key
-    return fields[0] if len(fields) == 1 else None, None
-
-
-def _named_like_a_task(names: Sequence[str]) -> str | None:
-    for usual in _TASK_NAMES:
-        for name in sorted(names, key=len):
-            if name.replace("/", ".").rpartition(".")[2] == usual:
-                return name
-    return None
-
-
-def _keeps_time(data: rr.Dataset, fps: float) -> bool:
-    """Return whether the field `timestamp` is just what the writer would put in that column."""
-    if data.specs[TIMESTAMP] != rr.Spec((), np.float32):
+def _has_the_active_subtasks(steps: dict[str, rr.Array], _: rr.Rows) -> bool:
+    try:
+        return all(steps[SUBTASK] == active_subtasks(steps[LANGUAGE_PERSISTENT], steps[TIMESTAMP]))
+    except (ValueError, LookupError, TypeError, AttributeError):  # Writing it names the cause.
         return False
-    for episode in data.episodes:
-        with rr.FaultList().catch():  # Writing meets a bad episode too, and knows what to do.
-            start = 0
-            for chunk in episode.chunks([TIMESTAMP]):
-                steps = start + np.arange(len(chunk[TIMESTAMP]))
-                if chunk[TIMESTAMP].tobytes() != timestamps(steps, fps).tobytes():
-                    return False
-                start += len(steps)
-    return True

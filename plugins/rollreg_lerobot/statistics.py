@@ -1,27 +1,32 @@
-"""The statistics that LeRobot normalises with.
+"""The statistics that LeRobot normalises with, as an array with a record for each episode.
 
 They cover every step, where LeRobot samples its images, and leave out NaN and infinity. A colour
-camera's are per channel and on the scale 0 to 1.
+camera's are per channel and on the scale 0 to 1. A record has, for one feature:
+
+- `values`: a row for each of `KEYS`, in the shape that LeRobot keeps, and zeros without any values;
+- `weight`: how many finite values each element stands for, by which records are merged;
+- `count`: the steps that it was made from.
 """
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from typing_extensions import Self
 
 import rollreg as rr
+from rollreg.columns import group_by
 from rollreg.kernels import Moments, moments
+from rollreg_lerobot.batching import groups
 from rollreg_lerobot.info import Feature
-from rollreg_lerobot.values import stored_spec
+from rollreg_lerobot.values import as_stored, stored_spec
 
 MOMENTS = ("min", "max", "mean", "std")
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+KEYS = (*MOMENTS, *QUANTILES)
 
 _MAX_DIMENSIONS = 4096  # LeRobot keeps them for each episode, and loads them all at once.
-_CAMERA_SHAPE = (3, 1, 1)
 # The most values of an episode that are sorted for its quantiles. Of more, a sample is.
 _SORTED_VALUES, _SORTED_PIXEL_VALUES = 1 << 20, 1 << 16
 
@@ -29,7 +34,7 @@ _SORTED_VALUES, _SORTED_PIXEL_VALUES = 1 << 20, 1 << 16
 def statistics_shape(feature: Feature) -> tuple[int, ...]:
     """Return a shape that broadcasts against a step as LeRobot gives it, with channels first."""
     spec, shape = feature.spec, stored_spec(feature.spec).fixed_shape
-    if feature.storage != "values":
+    if feature.is_camera:
         return shape[-1], 1, 1
     if spec.kind == "image" and shape == spec.shape:
         axis = spec.channel_axis
@@ -37,152 +42,151 @@ def statistics_shape(feature: Feature) -> tuple[int, ...]:
     return shape[-1:] if math.prod(shape) > _MAX_DIMENSIONS else shape or (1,)
 
 
-def _suits_an_episode(name: str, feature: Feature) -> bool:
-    """LeRobot takes any name with "image" for a camera when it merges episodes."""
-    shape = statistics_shape(feature)
-    return "image" not in name or shape == _CAMERA_SHAPE or feature.is_depth_video
+def record_type(shape: tuple[int, ...]) -> np.dtype[Any]:
+    """Return the dtype of one feature's records."""
+    return np.dtype(
+        [("values", "f8", (len(KEYS), *shape)), ("weight", "f8", shape), ("count", "i8")]
+    )
+
+
+def is_listed(name: str, feature: Feature) -> bool:
+    """Return whether each episode's statistics of a feature go into the list of episodes.
+
+    LeRobot takes any name with "image" for a camera when it merges them, and fails on other shapes.
+    """
+    return "image" not in name or statistics_shape(feature) == (3, 1, 1) or feature.is_depth
+
+
+def as_entry(record: Any, *, quantiles: bool) -> dict[str, Any]:
+    """Return a record as LeRobot keeps it."""
+    values = dict(zip(KEYS, record["values"].tolist(), strict=True))
+    entry = {key: values[key] for key in MOMENTS} | {"count": [int(record["count"])]}
+    return entry | {key: values[key] for key in QUANTILES if quantiles}
+
+
+def from_entry(entry: Mapping[str, Any], shape: tuple[int, ...], steps: int) -> rr.Array:
+    """Return an entry as one record that stands for so many steps, however few it was made from."""
+    records = np.zeros(1, record_type(shape))
+    for row, key in enumerate(KEYS):
+        if key in entry or key in MOMENTS:
+            records["values"][0, row] = np.reshape(entry[key], shape)
+    records["weight"], records["count"] = steps, entry.get("count", [steps])[0]
+    return records
+
+
+def merged(records: rr.Array) -> rr.Array:
+    """Return one record for all the steps of several. It has no quantiles."""
+    weights, (low, high, means, spreads) = records["weight"], records["values"].swapaxes(0, 1)[:4]
+    present, shares = weights > 0, weights / np.maximum(weights.sum(axis=0), 1)
+    with _ignoring_overflow():
+        mean = (shares * means).sum(axis=0)
+        variance = np.where(present, shares * (spreads**2 + (means - mean) ** 2), 0).sum(axis=0)
+    low, high = np.where(present, low, np.inf).min(0), np.where(present, high, -np.inf).max(0)
+    total = np.zeros(1, records.dtype)
+    total["values"][0, :4] = np.where(present.any(axis=0), [low, high, mean, np.sqrt(variance)], 0)
+    total["weight"], total["count"] = weights.sum(axis=0), records["count"].sum()
+    return total
+
+
+class Gatherer:
+    """Gathers one feature's statistics for each episode of a group, in bounded memory.
+
+    Args:
+        feature: What the steps are.
+        lengths: The steps of each episode. Only a lone episode may come in several batches.
+    """
+
+    def __init__(self, feature: Feature, lengths: rr.Rows) -> None:
+        self._feature, self._lengths, self._shape = feature, lengths, statistics_shape(feature)
+        self._records = np.zeros(len(lengths), record_type(self._shape))
+        self._records["count"] = lengths
+        self._moments: Moments | None = None
+        self._samples: list[rr.Array] = []
+        self._rows_seen = 0
+
+    def add(self, stored: rr.Array) -> None:
+        """Add the next steps, in the form in which they are stored."""
+        spec = self._feature.spec
+        if spec.channel_axis == -3 and stored.shape[1:] == spec.shape:
+            stored = np.moveaxis(stored, -3, -1)
+        steps = stored.reshape(len(stored), -1, math.prod(self._shape))
+        starts = self._lengths.cumsum() - self._lengths
+        with _ignoring_overflow():
+            if len(starts) == 1:
+                self._add_to_episode(0, steps)
+            elif steps.shape[1] > 1:
+                for episode, own in enumerate(np.split(steps, starts[1:])):
+                    self._add_to_episode(episode, own)
+            else:  # A few calls of numpy serve all the episodes of one length.
+                for length, episodes in group_by(self._lengths):
+                    self._describe(episodes, steps[starts[episodes, None] + np.arange(length), 0])
+
+    def records(self) -> rr.Array:
+        """Return a record for each episode, once all their steps were added."""
+        return self._records
+
+    def _add_to_episode(self, episode: int, steps: rr.Array) -> None:
+        table, length = steps.reshape(-1, steps.shape[2]), self._lengths.item(episode)
+        own = moments(table)
+        self._moments = self._moments.merge(own) if self._moments else own
+        most = _SORTED_PIXEL_VALUES if self._feature.spec.kind == "image" else _SORTED_VALUES
+        stride = -(-length * steps[0].size // most)
+        while math.gcd(stride, steps.shape[1]) > 1:  # Else some pixels would never be sampled.
+            stride += 1
+        self._samples.append(table[-self._rows_seen % stride :: stride].astype(np.float64))
+        self._rows_seen += len(table)
+        if self._rows_seen == length * steps.shape[1]:
+            finite, mean, squares, low, high = self._moments
+            quantiles = _quantiles(*_sorted(np.concatenate(self._samples)[None]))[0]
+            values = [low, high, mean, np.sqrt(squares / np.maximum(finite, 1)), *quantiles]
+            self._store([episode], np.array([values]), finite[None])
+            self._moments, self._samples, self._rows_seen = None, [], 0
+
+    def _describe(self, episodes: rr.Rows, steps: rr.Array) -> None:
+        """Store the records of episodes of one length, from (episodes, steps, elements)."""
+        ordered, finite = _sorted(steps)
+        counted, divisor = ordered < np.inf, np.maximum(finite, 1)[..., None]
+        mean = np.where(counted, ordered / divisor, 0).sum(axis=-1)
+        variance = np.where(counted, (ordered - mean[..., None]) ** 2 / divisor, 0).sum(axis=-1)
+        high = np.take_along_axis(ordered, divisor - 1, -1)[..., 0]
+        mean = mean.clip(ordered[..., 0], high)  # Rounding must not give a constant a spread.
+        first = np.stack(
+            [ordered[..., 0], high, mean, np.sqrt(variance) * (high > ordered[..., 0])], axis=1
+        )
+        self._store(episodes, np.concatenate([first, _quantiles(ordered, finite)], axis=1), finite)
+
+    def _store(self, episodes: Any, values: rr.Array, finite: rr.Array) -> None:
+        values = np.where(finite[:, None] > 0, values, 0) / _scale(self._feature)
+        self._records["values"][episodes] = values.reshape(-1, len(KEYS), *self._shape)
+        rows_a_step = math.prod(stored_spec(self._feature.spec).fixed_shape) // finite.shape[1]
+        self._records["weight"][episodes] = finite.reshape(-1, *self._shape) / rows_a_step
 
 
 def _scale(feature: Feature) -> int:
     """Return what LeRobot divides a feature's values by before it normalises them."""
-    if feature.is_depth_video:
-        return 1000 if (feature.details or {}).get("depth_unit") == "m" else 1
-    return 1 if feature.storage == "values" else 255
+    if not feature.is_depth:
+        return 255 if feature.is_camera else 1
+    is_in_metres = (feature.details or {}).get("depth_unit") == "m"
+    return 1000 if feature.storage == "video" and is_in_metres else 1
 
 
-def _as_table(stored: rr.Array, feature: Feature) -> rr.Array:
-    """Return steps as a table with a column for each element of their statistics."""
-    if feature.spec.channel_axis == -3 and stored.shape[1:] == feature.spec.shape:
-        stored = np.moveaxis(stored, -3, -1)
-    return stored.reshape(-1, math.prod(statistics_shape(feature)))
+def _sorted(steps: rr.Array) -> tuple[rr.Array, rr.Rows]:
+    """Return (episodes, elements, steps) with the finite values sorted first, and their count."""
+    values = np.array(steps.swapaxes(1, 2), np.float64, order="C")
+    finite = np.isfinite(values)
+    values[~finite] = np.inf
+    values.sort()
+    return values, finite.sum(axis=-1)
 
 
-class Summary(NamedTuple):
-    """The statistics of some steps of a feature, which can be merged with those of others.
-
-    Attributes:
-        moments: Of the values as they are stored.
-        steps: How many steps they cover.
-        shape: The shape that each statistic is written in.
-        scale: What each is divided by then.
-    """
-
-    moments: Moments
-    steps: int
-    shape: tuple[int, ...]
-    scale: int
-
-    @classmethod
-    def from_entry(cls, entry: Mapping[str, Any], steps: int) -> Self:
-        """Take an entry for the summary of so many steps, however few it was made from."""
-        low, high, mean, std = (np.ravel(entry[key]) for key in MOMENTS)
-        finite = np.full(len(mean), float(steps))
-        return cls(
-            Moments(finite, mean, std**2 * steps, low, high), steps, np.shape(entry["std"]), 1
-        )
-
-    def entry(self) -> dict[str, Any]:
-        """Return it as LeRobot keeps it. A dimension without a finite value has zeros."""
-        finite, mean, squares, low, high = self.moments
-        values = low, high, mean, np.sqrt(squares / np.maximum(finite, 1))
-        return {
-            key: (np.where(finite > 0, value, 0) / self.scale).reshape(self.shape).tolist()
-            for key, value in zip(MOMENTS, values, strict=True)
-        } | {"count": [self.steps]}
-
-    def to_json(self) -> list[Any]:
-        """Return it as plain data, for `from_json`."""
-        return [[values.tolist() for values in self.moments], *self[1:]]
-
-    @classmethod
-    def from_json(cls, data: list[Any]) -> Self:
-        """Restore a summary from what `to_json` returned."""
-        values, steps, shape, scale = data
-        return cls(Moments(*map(np.array, values)), steps, tuple(shape), scale)
-
-
-def merge_into(totals: dict[str, Summary], more: Mapping[str, Summary]) -> None:
-    """Add more steps to each feature's summary."""
-    for name, summary in more.items():
-        if total := totals.get(name):
-            with _ignoring_overflow():
-                merged = total.moments.merge(summary.moments)
-            summary = total._replace(moments=merged, steps=total.steps + summary.steps)
-        totals[name] = summary
-
-
-class EpisodeStatistics:
-    """Gathers an episode's statistics a chunk of steps at a time, in bounded memory.
-
-    Args:
-        length: How many steps of each feature will be added.
-        quantiles: Whether the entries have quantiles.
-
-    Attributes:
-        summaries: Each feature's, for the statistics of the whole dataset.
-    """
-
-    def __init__(self, length: int, quantiles: bool) -> None:
-        self._length, self._quantiles = length, quantiles
-        self.summaries: dict[str, Summary] = {}
-        self._samples: dict[str, list[rr.Array]] = {}
-
-    def add(self, name: str, stored: rr.Array, feature: Feature) -> None:
-        """Add a feature's next steps, in the form in which they are stored."""
-        table, before = _as_table(stored, feature), self.summaries.get(name)
-        with _ignoring_overflow():
-            summary = Summary(
-                moments(table), len(stored), statistics_shape(feature), _scale(feature)
-            )
-        merge_into(self.summaries, {name: summary})
-        if not _suits_an_episode(name, feature):
-            return
-        samples = self._samples.setdefault(name, [])
-        if self._quantiles:
-            rows_a_step = len(table) // len(stored)
-            stride = self._stride(table[:rows_a_step], feature)
-            rows_before = before.steps * rows_a_step if before else 0
-            samples.append(table[-rows_before % stride :: stride].astype(np.float64))
-
-    def _stride(self, step: rr.Array, feature: Feature) -> int:
-        most = _SORTED_PIXEL_VALUES if feature.spec.kind == "image" else _SORTED_VALUES
-        stride = -(-self._length * step.size // most)
-        while math.gcd(stride, len(step)) > 1:  # Else some pixels would never be looked at.
-            stride += 1
-        return stride
-
-    def entries(self) -> dict[str, dict[str, Any]]:
-        """Return each feature's statistics as LeRobot keeps them for an episode."""
-        entries = {name: self.summaries[name].entry() for name in self._samples}
-        for name, samples in self._samples.items():
-            if samples:
-                _, _, shape, scale = self.summaries[name]
-                values = (_quantiles(np.concatenate(samples)) / scale).reshape(-1, *shape)
-                entries[name] |= dict(zip(QUANTILES, values.tolist(), strict=True))
-        return entries
-
-    def by_element(
-        self, vector: str, names: Sequence[str]
-    ) -> tuple[dict[str, Summary], dict[str, dict[str, Any]]]:
-        """Return the summaries and entries of scalar features that were added as one vector."""
-        whole, entry = self.summaries[vector], self.entries()[vector]
-        summaries, entries = {}, {}
-        for at, name in enumerate(names):
-            own = Moments(*(values[at : at + 1] for values in whole.moments))
-            summaries[name] = whole._replace(moments=own, shape=(1,))
-            entries[name] = {k: v if k == "count" else v[at : at + 1] for k, v in entry.items()}
-        return summaries, entries
-
-
-def _quantiles(table: rr.Array) -> rr.Array:
-    """Return the quantiles of each column's finite values. Without any, they are zeros."""
-    finite = np.isfinite(table)
-    ordered = np.sort(np.where(finite, table, np.inf), axis=0)
-    places = np.outer(list(QUANTILES.values()), np.maximum(finite.sum(axis=0) - 1, 0))
-    low, high = (np.take_along_axis(ordered, f(places).astype(int), 0) for f in (np.floor, np.ceil))
-    with _ignoring_overflow():
-        values = low * (1 - places % 1) + high * (places % 1)
-    return np.where(finite.any(axis=0), values, 0)
+def _quantiles(ordered: rr.Array, finite: rr.Rows) -> rr.Array:
+    """Return (episodes, quantiles, elements) from what `_sorted` gives, or zeros without values."""
+    places = np.maximum(finite - 1, 0)[..., None] * list(QUANTILES.values())
+    low, high = (
+        np.take_along_axis(ordered, f(places).astype(int), -1) for f in (np.floor, np.ceil)
+    )
+    values = low * (1 - places % 1) + high * (places % 1)
+    return np.where(finite[..., None] > 0, values, 0).swapaxes(1, 2)
 
 
 def _ignoring_overflow() -> np.errstate:
@@ -190,10 +194,34 @@ def _ignoring_overflow() -> np.errstate:
     return np.errstate(over="ignore", invalid="ignore")
 
 
-def exact_quantiles(written: rr.Dataset, name: str) -> dict[str, Any]:
-    """Return a field's quantiles. LeRobot's own are averages over episodes, and can be far off."""
+def has_exact_quantiles(feature: Feature) -> bool:
+    """Return whether `meta/stats.json` has quantiles for a feature: one for each of its values."""
+    spec = stored_spec(feature.spec)
+    is_plain = feature.storage == "values" and feature.spec.kind == "array"
+    return is_plain and statistics_shape(feature) == (spec.shape or (1,))
+
+
+def exact_entry(data: rr.Dataset, name: str) -> dict[str, Any]:
+    """Return a field's statistics. LeRobot's own quantiles come from episodes', and are far off."""
     with warnings.catch_warnings(), _ignoring_overflow():
         warnings.simplefilter("ignore", rr.RollregWarning)  # NaN is for `check` to report.
-        values = rr.stats(written, [name], progress=False)[name].quantile(list(QUANTILES.values()))
-    values = np.nan_to_num(values)
-    return {key: np.atleast_1d(row).tolist() for key, row in zip(QUANTILES, values, strict=True)}
+        stats = rr.stats(data, [name], progress=False)[name]
+        values = [
+            *(getattr(stats, key) for key in MOMENTS),
+            *stats.quantile(list(QUANTILES.values())),
+        ]
+    rows = (np.nan_to_num(np.atleast_1d(row).astype(np.float64)) for row in values)
+    return {key: row.tolist() for key, row in zip(KEYS, rows, strict=True)}
+
+
+def feature_statistics(data: rr.Dataset, name: str, feature: Feature) -> dict[str, Any]:
+    """Return a field's entry for `meta/stats.json`, from all its steps."""
+    if has_exact_quantiles(feature) and feature.spec.dtype.kind != "c":
+        return exact_entry(data, name) | {"count": [len(data)]}
+    totals = []
+    for group in groups(data, [name]):
+        gatherer = Gatherer(feature, group.lengths)
+        for steps, _ in group.batches(data, [name]):
+            gatherer.add(as_stored(steps[name]))
+        totals.append(merged(gatherer.records()))
+    return as_entry(merged(np.concatenate(totals))[0], quantiles=False)

@@ -13,9 +13,8 @@ import rollreg as rr
 from rollreg.codecs import FileVersion
 from rollreg.columns import PROCESS_CACHE, Ranges
 from rollreg_lerobot.files import open_parquet
+from rollreg_lerobot.info import NUMBER
 from rollreg_lerobot.values import from_arrow
-
-NUMBER = rr.Spec((), np.int64)
 
 _EPISODE = "episode_index"
 _CHUNK_BYTES = 1 << 20  # Small row groups are decoded together, up to this size.
@@ -48,7 +47,7 @@ class TableFile:
         row_bytes: About what a row takes once it is decoded.
 
     Attributes:
-        file: As given.
+        file: The parquet file.
         chunks: The rows of each chunk.
         runs: The rows of each episode, by its number. It is None without an `episode_index`.
     """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +12,17 @@ from rollreg.codecs import Bytes, decode_blocks, image_shape
 from rollreg.columns import PROCESS_CACHE, Access, Block, ColumnGroup
 from rollreg.support import usable_cpus
 from rollreg_lerobot.depth import decode_tiff, is_tiff
-from rollreg_lerobot.info import Feature, Info
+from rollreg_lerobot.info import NUMBER, TEXT, Feature, Info
+from rollreg_lerobot.language import language_from_arrow
 from rollreg_lerobot.row_places import Chunk, RowPlaces
-from rollreg_lerobot.table_files import NUMBER
-from rollreg_lerobot.texts import TEXT, NumberedText
+from rollreg_lerobot.texts import NumberedText
 from rollreg_lerobot.values import image_bytes, images_from_arrow
 
+# Shuffled reads of a larger field go through the decoded cache on disk, which all processes share.
+_DIRECT_BYTES = 32 << 20
 # The most that the fields of one shuffled read may take if they are kept whole.
 _KEPT_BYTES = PROCESS_CACHE.limit * 3 // 4
+_LONG_RUN = 128  # Rows in runs of this length are read in order, as by the decoded cache.
 _MAX_RECENT = 8  # Chunks of a field. One can be a whole file.
 
 
@@ -72,6 +75,7 @@ class Tables(ColumnGroup):
     ) -> None:
         self.specs = {name: f.spec for name, f in features.items()} | dict.fromkeys(texts, TEXT)
         self._images = {name for name, feature in features.items() if feature.storage == "image"}
+        self._language = {n for n, feature in features.items() if feature.storage == "language"}
         self._root, self._version, self._texts = info.root, info.version, texts
         self._rows = rows
         self._recent_count = min(usable_cpus(), _MAX_RECENT) + 1
@@ -80,28 +84,32 @@ class Tables(ColumnGroup):
         return len(self._rows)
 
     def access(self, field: str) -> Access:
-        return "direct" if field not in self._images and self._fit_in_cache([field]) else "step"
+        return "direct" if self._fit([field], _DIRECT_BYTES) else "step"
 
-    def _fit_in_cache(self, fields: Iterable[str]) -> bool:
-        return len(self) * sum(self.specs[field].nbytes + 1 for field in fields) <= _KEPT_BYTES
+    def _fit(self, fields: Collection[str], limit: int) -> bool:
+        """Return whether these fields can be kept whole in so many bytes."""
+        are_plain = self._images.isdisjoint(fields) and self._language.isdisjoint(fields)
+        return are_plain and len(self) * sum(self.specs[f].nbytes + 1 for f in fields) <= limit
+
+    def decoded_with(self, field: str, row: int) -> range:
+        return self._rows.run_decoded_with(row)
 
     def files(self, field: str, rows: rr.Rows) -> Iterable[rr.Source]:
-        described_in = (
-            self._texts[field].listed.file if field in self._texts else self._version.file
-        )
-        return [*self._rows.files(rows), described_in]
+        texts = [self._texts[field].listed.file] if field in self._texts else []
+        return [*self._rows.files(rows), *texts, self._version.file]
 
     def check(self, field: str, rows: rr.Rows, *, deep: bool) -> None:
         self._rows.require_found(rows)
 
     def blocks(self, wanted: Mapping[str, rr.Rows]) -> Iterator[tuple[str, Block]]:
         passing, scattered = {}, {}
-        may_keep = self._fit_in_cache(filter(self._is_small, wanted))
+        small = [field for field in wanted if self._fit([field], _KEPT_BYTES)]
+        keepable = small if self._fit(small, _KEPT_BYTES) else []
         for field, rows in wanted.items():
             whole: _WholeField | None = PROCESS_CACHE.find(self, ("whole", field))
             if whole and whole.has(rows):
                 yield field, Block(whole.steps, rows, np.arange(len(rows)))
-            elif may_keep and self._is_small(field) and not _is_run(rows):
+            elif field in keepable and not _is_in_order(rows):
                 scattered[field] = rows
             else:
                 passing[field] = rows
@@ -112,9 +120,6 @@ class Tables(ColumnGroup):
                 yield from ((field, part) for part in self._pixels(field, block, chunk.table.file))
             else:
                 yield field, block
-
-    def _is_small(self, field: str) -> bool:
-        return self.access(field) == "direct"
 
     def encoded(self, field: str, rows: rr.Rows) -> Sequence[Bytes] | None:
         if field not in self._images:
@@ -204,6 +209,9 @@ class Tables(ColumnGroup):
         for field, column in columns.items():
             if field in texts:
                 steps = texts[field].listed.texts(table.convert(rows, column, NUMBER))
+            elif field in self._language:
+                with table.blaming_column(column):
+                    steps = language_from_arrow(rows[column], column)
             elif field in self._images:
                 with table.blaming_column(column):
                     steps = images_from_arrow(rows[column], self._root)
@@ -212,5 +220,6 @@ class Tables(ColumnGroup):
             yield field, _DecodedChunk(chunk, steps, max(steps.nbytes, rows[column].nbytes))
 
 
-def _is_run(rows: rr.Rows) -> bool:
-    return len(rows) > 1 and bool((np.diff(rows) == 1).all())
+def _is_in_order(rows: rr.Rows) -> bool:
+    """Return whether the rows are one run, or a few long ones."""
+    return len(rows) > 1 and int(np.count_nonzero(np.diff(rows) != 1)) * _LONG_RUN < len(rows)

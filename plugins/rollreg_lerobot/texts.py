@@ -13,9 +13,8 @@ from rollreg_lerobot.index import Entry
 from rollreg_lerobot.info import TASK, Info
 
 V2_TASKS, V3_TASKS, SUBTASKS = "meta/tasks.jsonl", "meta/tasks.parquet", "meta/subtasks.parquet"
-SUBTASK = "subtask"
+SUBTASK, SUBTASK_INDEX = "subtask", "subtask_index"
 ANNOTATION_PREFIX, TEXT_SUFFIX = "annotation.", ".text"
-TEXT = rr.Spec((), object)
 
 _UNNAMED_INDEX = "__index_level_0__"  # Where pandas puts an index that has no name.
 
@@ -46,15 +45,17 @@ class TextList:
     def __len__(self) -> int:
         return len(self._numbers)
 
+    def by_index(self) -> dict[int, str]:
+        """Return the text of each index."""
+        return dict(zip(self._numbers.tolist(), self._texts.tolist(), strict=True))
+
     def unknown(self, numbers: rr.Array) -> rr.Array:
-        """Return those of the numbers that have no text."""
+        """Return the indices that the file lacks."""
         missing: rr.Array = numbers[~np.isin(numbers, self._numbers)]
         return missing
 
-    def texts(self, numbers: rr.Array | None = None) -> rr.Array:
-        """Return the text of each of these numbers, or else all texts."""
-        if numbers is None:
-            return self._texts
+    def texts(self, numbers: rr.Array) -> rr.Array:
+        """Return the text of each of these indices."""
         if len(unknown := self.unknown(numbers)):
             raise rr.DataError(
                 f"lacks {self._kind} {unknown[0]}, which a step refers to", self.file
@@ -87,7 +88,7 @@ def listed_tasks(info: Info, entries: Sequence[Entry]) -> list[str]:
     That is the first that the list of episodes gives it, or else the dataset's only one.
     """
     file = tasks_file(info)
-    known = list(TextList(file, TASK).texts()) if file.exists() else []
+    known = list(TextList(file, TASK).by_index().values()) if file.exists() else []
     fallback = known[0] if len(known) == 1 else ""
     stated = (entry.meta.get("tasks") for entry in entries)
     firsts = (tasks[0] if isinstance(tasks, list) and tasks else tasks for tasks in stated)

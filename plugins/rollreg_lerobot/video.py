@@ -4,22 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import PacketIndex
-from rollreg.columns import (
-    PROCESS_CACHE,
-    Block,
-    CameraVideos,
-    Ranges,
-    StoredFrames,
-    StoredVideo,
-    episode_runs,
-    frame_blocks,
-)
+from rollreg.columns import PROCESS_CACHE, Block, StoredFrames, VideoColumn
 from rollreg_lerobot.depth import DEPTH_PIXEL_FORMAT, millimetres
 from rollreg_lerobot.index import Entry
 from rollreg_lerobot.info import Feature, Info
@@ -28,24 +20,22 @@ from rollreg_lerobot.stated_statistics import StatedStatistics
 _ROUNDING = 1.001  # Timestamps are float32, so one at just half a period may seem further.
 
 
-class VideoColumn(rr.Column, StoredVideo):
+class CameraVideo(VideoColumn):
     """A camera in video.
 
     An episode's clip is its share of a video. If the clip has a frame for each step, step i shows
     its frame i, as in GR00T. Otherwise a step shows the frame at its time, as in LeRobot.
 
     Args:
-        name: The camera's.
+        name: The camera's name.
         feature: What its frames are.
         info: The dataset's `info.json`.
         entries: The dataset's episodes.
         timestamps: Each step's seconds since its clip began, if the tables say.
 
     Attributes:
-        feature: As given.
+        feature: What its frames are.
     """
-
-    access = "step"
 
     def __init__(
         self,
@@ -55,46 +45,30 @@ class VideoColumn(rr.Column, StoredVideo):
         entries: Sequence[Entry],
         timestamps: rr.Column | None,
     ) -> None:
-        self.feature, self.spec = feature, feature.spec
+        super().__init__(feature.spec, [entry.length for entry in entries])
+        self.feature = feature
         self._name, self._fps, self._version = name, info.fps, info.version
-        self._depths = millimetres(feature.details or {}) if feature.is_depth_video else None
         self._entries, self._timestamps = entries, timestamps
-        self._episodes = Ranges([entry.length for entry in entries])
         self._lists = list(dict.fromkeys(entry.listed_in for entry in entries))
-        self._videos = CameraVideos(self.spec)
         self._statistics = StatedStatistics(info, self._lists, name, self.spec.fixed_shape[-1])
 
-    def __len__(self) -> int:
-        return self._episodes.total
-
     def files(self, rows: rr.Rows) -> Iterable[rr.Source]:
-        entries = (self._entries[episode] for episode, _, _ in self._episodes.partition(rows))
+        entries = (self._entries[episode] for episode, _, _ in self.episodes.partition(rows))
         videos = [span.file for entry in entries if (span := entry.videos.get(self._name))]
         tables = self._timestamps.files(rows) if self._timestamps is not None else ()
-        return [*dict.fromkeys(videos), *tables, *self._lists]
+        return [*dict.fromkeys(videos), *tables, *self._lists, self._version.file]
 
     def blocks(self, rows: rr.Rows) -> Iterator[Block]:
-        for episode, steps, positions in self._episodes.partition(rows):
-            with self._naming_the_camera():
-                index, frames = self._frames(episode, steps)
-                is_depth = self._depths is not None
-                for block in frame_blocks(index, frames, positions, self._name, grey16=is_depth):
-                    if self._depths is not None:
-                        block = block._replace(data=self._depths.take(block.data, mode="clip"))
-                    yield block
+        with self._naming_the_camera():
+            yield from super().blocks(rows)
 
     def check(self, rows: rr.Rows, *, deep: bool) -> None:
-        for episode, steps, _ in self._episodes.partition(rows):
-            with self._naming_the_camera():
-                index, frames = self._frames(episode, steps)
-                index.require_stored(frames)
+        with self._naming_the_camera():
+            super().check(rows, deep=deep)
 
     def video_frames(self, rows: rr.Rows) -> list[StoredFrames]:
         with self._naming_the_camera():
-            return [
-                StoredFrames(*self._frames(episode, steps), self, episode, steps)
-                for episode, steps in episode_runs(self._episodes, rows)
-            ]
+            return super().video_frames(rows)
 
     def stated_statistics(self, run: StoredFrames) -> dict[str, Any] | None:
         """Return the statistics that the dataset states for a run, if it is a whole episode."""
@@ -110,12 +84,12 @@ class VideoColumn(rr.Column, StoredVideo):
             error.locate(field=self._name)
             raise
 
-    def _frames(self, episode: int, steps: rr.Rows) -> tuple[PacketIndex, rr.Rows]:
-        """Return an episode's video, and the frame in it that each of these steps shows."""
+    def frames(self, episode: int, steps: rr.Rows) -> tuple[PacketIndex, rr.Rows]:
         entry = self._entries[episode]
         if (span := entry.videos.get(self._name)) is None:
             raise rr.DataError(f"gives episode {entry.number} no video", entry.listed_in)
-        index = self._index(span.file)
+        self._version.require_unchanged(now=True)
+        index = self.index(span.file)
         period = index.period or 1 / self._fps
         stop = span.start + entry.length * period if span.stop is None else span.stop
         clip = range(*index.times.searchsorted([span.start - period / 2, stop - period / 2]))
@@ -128,18 +102,28 @@ class VideoColumn(rr.Column, StoredVideo):
         return index, PROCESS_CACHE.get(index, episode, by_time)[steps]
 
     def _seconds(self, episode: int) -> rr.Array:
-        rows = np.arange(*self._episodes.bounds[episode : episode + 2])
+        rows = np.arange(*self.episodes.bounds[episode : episode + 2])
         if self._timestamps is None:
             return np.arange(len(rows)) / self._fps
         return np.asarray(self._timestamps.read(rows), np.float64)
 
-    def _index(self, file: rr.Source) -> PacketIndex:
-        self._version.require_unchanged(now=True)
-        index = self._videos.index(file)
-        if self._depths is not None and index.format.pixel_format != DEPTH_PIXEL_FORMAT:
+
+class DepthVideo(CameraVideo):
+    """A depth camera in video, whose 12-bit codes are read as millimetres."""
+
+    @cached_property
+    def _depths(self) -> rr.Array:
+        return millimetres(self.feature.details or {})
+
+    def index(self, file: rr.Source) -> PacketIndex:
+        index = super().index(file)
+        if index.format.pixel_format != DEPTH_PIXEL_FORMAT:
             problem = f"expected depth as {DEPTH_PIXEL_FORMAT}, found {index.format.pixel_format}"
             raise rr.DataError(problem, file)
         return index
+
+    def pixels(self, video: PacketIndex, frames: Iterable[int]) -> Iterator[rr.Array]:
+        return (self._depths.take(codes, mode="clip") for codes in super().pixels(video, frames))
 
 
 def _frames_at(times: rr.Array, index: PacketIndex, clip: range, period: float) -> rr.Rows:

@@ -47,7 +47,8 @@ from rollreg.codecs.tfrecord import (
     write_pieces,
 )
 from rollreg.codecs.video.clips import Clip, write_clips
-from rollreg.codecs.video.encoding import CODECS, Codec, VideoEncoder, new_video
+from rollreg.codecs.video.editing import VideoEdit
+from rollreg.codecs.video.encoding import VideoCodec
 from rollreg.codecs.video.mp4 import pyav, read_format
 from rollreg.codecs.video.packet_index import PacketIndex
 from rollreg.sources.blame import blamed, blaming, is_data_fault
@@ -58,11 +59,9 @@ from rollreg.sources.ranged import fetch_ranges, is_on_disk, read_ranges
 
 __all__ = [
     "BLOCK_BYTES",
-    "CODECS",
     "MAX_PIXELS",
     "Bytes",
     "Clip",
-    "Codec",
     "ExampleWriter",
     "Feature",
     "FileVersion",
@@ -72,7 +71,8 @@ __all__ = [
     "RangeReader",
     "Table",
     "TableRow",
-    "VideoEncoder",
+    "VideoCodec",
+    "VideoEdit",
     "array_bytes",
     "blamed",
     "blaming",
@@ -100,7 +100,6 @@ __all__ = [
     "list_npz",
     "lossy_jpeg_note",
     "map_npy",
-    "new_video",
     "npy_header",
     "parse_example",
     "parse_tensor",

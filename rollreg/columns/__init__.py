@@ -10,23 +10,15 @@ from rollreg.columns.npz_episodes import NpzEpisodes
 from rollreg.columns.ranges import Ranges, group_by
 from rollreg.columns.rearranged import Spans
 from rollreg.columns.step_files import StepFiles
-from rollreg.columns.stored_media import StoredVideo
 from rollreg.columns.survey import Layout, Survey, survey
-from rollreg.columns.video_files import (
-    CameraVideos,
-    StoredFrames,
-    VideoColumn,
-    VideoFiles,
-    episode_runs,
-    frame_blocks,
-)
+from rollreg.columns.video_column import StoredFrames, VideoColumn
+from rollreg.columns.video_files import VideoFiles
 
 __all__ = [
     "PROCESS_CACHE",
     "Access",
     "ArrayColumn",
     "Block",
-    "CameraVideos",
     "Column",
     "ColumnGroup",
     "EpisodeGroup",
@@ -40,12 +32,9 @@ __all__ = [
     "Spans",
     "StepFiles",
     "StoredFrames",
-    "StoredVideo",
     "Survey",
     "VideoColumn",
     "VideoFiles",
-    "episode_runs",
-    "frame_blocks",
     "group_by",
     "per_episode",
     "survey",

@@ -30,6 +30,13 @@ def numbered_frames(numbers, size=64):
     return np.ascontiguousarray(np.broadcast_to(row[:, None, :, None], (len(row), size, size, 3)))
 
 
+def moving(count=40, seed=0):
+    """Frames of a texture that slides, so that each depends on its neighbours."""
+    texture = np.random.default_rng(seed).integers(256, size=(16, 40, 3), dtype=np.uint8)
+    texture = texture.repeat(4, 0).repeat(4, 1)
+    return np.stack([texture[:, n : n + 64] for n in range(count)])
+
+
 def shown_numbers(frames):
     bars = frames.mean(axis=(1, 3)).reshape(len(frames), BITS, -1).mean(axis=2)
     return ((bars > 127) @ (1 << np.arange(BITS)[::-1])).tolist()
@@ -53,6 +60,16 @@ def write_video(path, frames, encoder="libx264", fps=FPS, ticks=None, muxer=None
                 packet.dts = packet.pts  # x265 gives so short a clip uninitialised decoding times.
             container.mux(packet)
     return path
+
+
+def rotate(path, turns):
+    """Mark a video as displayed after so many quarter turns to the left."""
+    cos, sin = [(1, 0), (0, 1), (-1, 0), (0, -1)][turns]
+    matrix = np.array([cos, -sin, 0, sin, cos, 0], ">i4") * np.int32(1 << 16)
+    content = bytearray(path.read_bytes())
+    start = content.index(b"tkhd") + 44
+    content[start : start + 24] = matrix.astype(">i4").tobytes()
+    path.write_bytes(content)
 
 
 def played(path):
@@ -151,6 +168,40 @@ def change_column(path, name, values):
     table = pq.read_table(path)
     columns = dict(zip(table.column_names, table.columns, strict=True)) | {name: values}
     pq.write_table(pa.table({n: c for n, c in columns.items() if c is not None}), path)
+
+
+def add_language(root):
+    """Give a v3.0 set from `write_dataset` subtasks that change at step 3, and one event."""
+    table = root / "data/0/0.parquet"
+    steps = pq.read_table(table)["frame_index"].to_pylist()
+    row = {"role": "assistant", "style": "subtask", "camera": None, "tool_calls": None}
+    timed = {"reach": 0.0, "grasp é": 3 / FPS}
+    persistent = [row | {"content": text, "timestamp": time} for text, time in timed.items()]
+    event = row | {"style": None, "content": None, "tool_calls": ['{"say":"hi"}']}
+    kinds = dict.fromkeys(["role", "content", "style", "camera"], pa.string())
+    kinds["tool_calls"] = pa.list_(pa.string())
+    columns = {
+        "language_persistent": ([persistent] * len(steps), kinds | {"timestamp": pa.float32()}),
+        "language_events": ([[event] * (step == 2) for step in steps], kinds),
+    }
+    for name, (values, own) in columns.items():
+        change_column(table, name, pa.array(values, pa.list_(pa.struct(own))))
+        change_info(root, {name: {"dtype": "language", "shape": [1], "names": None}})
+    return root
+
+
+def add_scores(root, name="progress"):
+    """Score each second step with a tenth of its `index`."""
+    steps = pq.read_table(root / "data", columns=["index", "episode_index", "frame_index"])
+    steps = steps.take(np.arange(0, len(steps), 2))
+    info = read_info(root)
+    dataset = {"repo_id": "local/test"} | {k: info[k] for k in ("total_episodes", "total_frames")}
+    metadata = {"format": "lerobot.scores", "schema_version": "1", "info": "{}"}
+    metadata["dataset"] = json.dumps(dataset)
+    table = steps.append_column("value", [steps["index"].to_numpy() / 10])
+    table = table.replace_schema_metadata({f"lerobot.scores.{k}": v for k, v in metadata.items()})
+    _write_table(root / f"scores/{name}.parquet", table)
+    return root
 
 
 def drop_feature(root, name):

@@ -1,18 +1,21 @@
 """Converting LeRobot to LeRobot copies video without decoding it."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import rollreg as rr
+from rollreg.codecs import read_format
 from rollreg.testing import assert_same
 from rollreg.transforms import Apply
-from rollreg_lerobot import copying, joining, layouts
+from rollreg_lerobot import copying, joining, layout_v3
 from tests.formats.lerobot_helpers import (
     CAMERA,
     ENCODINGS,
+    moving,
     numbered_frames,
     played,
     read_info,
@@ -69,10 +72,54 @@ def test_views_that_leave_the_frames_alone_are_copied(source, out):
 def test_kept_steps_are_copied_if_each_run_starts_on_a_key_frame(tmp_path, out):
     data = rr.open(write_dataset(tmp_path / "source", g="2", sc_threshold="0"))
     assert convert(data.keep_steps(lambda episode: [0, 2, 3]), out) == []
-    assert convert(data.resample(15), tmp_path / "halved") == []
+    assert convert(data.select(CAMERA).resample(15), tmp_path / "halved") == []
     assert storage(out) == storage(tmp_path / "halved") == "video"
-    (note,) = convert(data.keep_steps(lambda episode: slice(1, None)), tmp_path / "late")
-    assert "does not start on a key frame" in note
+
+
+def size(root):
+    return sum(video.stat().st_size for video in videos(root))
+
+
+@pytest.fixture(scope="module")
+def long_groups(tmp_path_factory):
+    root = write_dataset(tmp_path_factory.mktemp("long"), lengths=(40, 40))
+    for seed, video in enumerate(videos(root)):
+        write_video(video, moving(40, seed), g="16", sc_threshold="0")
+    return root
+
+
+def test_a_trim_is_copied_in_v3_and_has_the_fields_of_its_original(long_groups, out):
+    data = rr.open(long_groups)
+    assert convert(data.keep_steps(lambda episode: slice(7, -2)), out) == []
+    assert size(out) < 1.1 * size(long_groups)
+    copy = rr.open(out)
+    assert copy.episodes[1]["timestamp"][:2].tolist() == np.float32([0, 1 / 30]).tolist()
+    assert len(rr.concat([data, copy])) == 80 + 62
+    assert read_info(out)["features"].keys() == read_info(long_groups)["features"].keys()
+    assert rr.check(out, deep=True) == []
+
+
+def test_in_v2_only_the_frames_up_to_the_next_key_frame_are_encoded(long_groups, out):
+    trimmed = rr.open(long_groups).keep_steps(lambda episode: slice(13, None))
+    report = rr.convert(trimmed, out, "lerobot", version="v2.1", verify=True)
+    assert any(note.startswith(f"6 frames of {CAMERA!r} are not copied") for note in report.notes)
+    assert any(f"{size(out) / 1e6:.2f} MB" in n and "video=h264" in n for n in report.notes)
+    assert_same(np.concatenate([played(video) for video in videos(out)]), trimmed[:][CAMERA])
+
+
+def test_pieces_of_one_episode_share_its_frames(long_groups, out):
+    data = rr.open(long_groups).select(CAMERA)
+    pieces = [data.subset([0]).keep_steps(lambda _, at=at: slice(at, at + 5)) for at in range(0, 40, 5)]
+    assert convert(rr.concat(pieces), out) == []
+    assert [len(played(video)) for video in videos(out)] == [40]
+
+
+@pytest.mark.parametrize(("name", "version"), list(product(ENCODINGS, ["v3.0", "v2.1"])))
+def test_any_edit_stays_video_with_every_pixel(tmp_path, out, name, version):
+    data = rr.open(write_dataset(tmp_path / "source", lengths=(15, 15), **ENCODINGS[name]))
+    steps = {"0": [3, 4, 5, 9, 10, 13], "1": slice(1, 14)}
+    convert(data.keep_steps(lambda episode: steps[episode.id]), out, version=version)
+    assert storage(out) == "video"
 
 
 def test_a_video_that_was_cut_short_is_skipped_with_its_episode(tmp_path, out):
@@ -94,35 +141,35 @@ def test_other_options_write_image_files(source, out, options):
     assert storage(out) == "image"
 
 
-def test_a_changed_camera_is_not_copied(source, tmp_path, out):
+def test_a_changed_camera_becomes_lossless_video(source, tmp_path, out):
     changed = source.map({CAMERA: Apply(np.invert)})
-    assert (convert(changed, out), storage(out)) == ([], "image")
-    (note,) = convert(changed, tmp_path / "asked", video="copy")
-    assert "a transform has changed it" in note
-    (note,) = convert(rr.concat([source, changed]), tmp_path / "half")
-    assert "has no unchanged video" in note
+    for number, view in enumerate([changed, rr.concat([source, changed])]):
+        (note,) = convert(view, out / str(number))
+        assert "lossless video: a transform has changed it" in note
+        assert storage(out / str(number)) == "video"
+    (note,) = convert(rr.from_episodes([{CAMERA: numbered_frames([1])}]), out / "2", fps=1, video="copy")
+    assert "it is not video" in note
 
 
-def test_a_clip_that_starts_between_key_frames_makes_the_camera_lossless(tmp_path, out):
+def test_clips_that_start_between_key_frames_are_copied(tmp_path, out):
     data = rr.open(write_dataset(tmp_path / "source", "v3.0", (4, 5, 3), g="2", sc_threshold="0"))
-    (note,) = convert(data, out)
-    assert "without loss" in note
-    assert "episode '2' does not start on a key frame" in note
-    assert storage(out) == "image"
-    assert convert(data.subset([1, 0]), tmp_path / "some") == []
+    assert convert(data, out) == convert(data.subset([2, 0]), tmp_path / "some") == []
+    assert [len(played(video)) for video in videos(out)] == [12]
 
 
-def test_other_settings_start_a_new_file_and_another_codec_is_not_copied(source, tmp_path, out):
+def test_other_settings_start_a_new_file_and_only_another_codec_is_encoded(source, tmp_path, out):
     coarse = rr.open(write_dataset(tmp_path / "coarse", crf="40"))
     assert convert(rr.concat([source, coarse]), out) == []
     assert [len(played(video)) for video in videos(out)] == [20, 18]
     av1 = rr.open(write_dataset(tmp_path / "av1", lengths=[3], **ENCODINGS["av1"]))
     (note,) = convert(rr.concat([source, av1]), tmp_path / "mixed")
-    assert "(h264 yuv420p and av1 yuv420p)" in note
+    assert note.startswith("3 frames")
+    codecs = {read_format(rr.locate(video)).codec for video in videos(tmp_path / "mixed")}
+    assert codecs == {"h264"}
 
 
 def test_files_keep_to_the_declared_size(source, out, monkeypatch):
-    monkeypatch.setattr(layouts, "_VIDEO_MEGABYTES", 0.01)
+    monkeypatch.setattr(layout_v3, "_VIDEO_MEGABYTES", 0.01)
     convert(rr.concat([source] * 4), out)
     assert read_info(out)["video_files_size_in_mb"] == 0.01
     assert 1 < len(videos(out)) < 6

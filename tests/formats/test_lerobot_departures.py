@@ -131,7 +131,9 @@ def test_a_killed_recording_gives_its_whole_episodes(tmp_path):
     with pytest.warns(rr.RollregWarning, match="file-001.parquet was never finished"):
         data, faults = rr.open(root), rr.check(root)
     assert data.take([13, 0, 6])["index"].tolist() == [13, 0, 6]
-    rr.convert(data, tmp_path / "out", "packed", verify=True)
+    with pytest.raises(rr.OutputError, match="never finished"):
+        rr.convert(data, tmp_path / "out", "packed")
+    rr.convert(data, tmp_path / "out", "packed", verify=True, leave_out="all")
     assert shown(rr.open(tmp_path / "out")) == ALL[:14]
     assert [f.file for f in faults if "never finished" in f.message] == list(map(str, unfinished))
     assert any("no listed episode uses, with episode_index 2" in f.message for f in faults)
@@ -248,7 +250,8 @@ def bar_numbers(frames):
 )
 def test_irregular_sets_read_and_convert(real_data, tmp_path, name, lengths):
     source = rr.open(real_data / "failing" / name)
-    rr.convert(source, tmp_path / "out", "lerobot", verify=True)
+    assert bool(source.unread) == (name == "killed-recording")
+    rr.convert(source, tmp_path / "out", "lerobot", verify=True, leave_out="all")
     for data in (source, rr.open(tmp_path / "out")):
         steps = data[:]
         assert list(map(len, data.episodes)) == lengths
@@ -271,7 +274,7 @@ def test_the_set_with_a_dropped_frame(real_data):
 @pytest.mark.parametrize(("name", "steps"), [("lerobot-groot", 2096), ("lerobot-so101", 1782)])
 def test_real_recordings_are_copied_with_equal_values(real_data, tmp_path, name, steps):
     source = rr.open(real_data / name)
-    report = rr.convert(source, tmp_path / "out", "lerobot")
+    report = rr.convert(source, tmp_path / "out", "lerobot", leave_out="all")
     copy, rows = rr.open(tmp_path / "out"), np.arange(0, steps, 211)
     assert len(source) == len(copy) == steps
     assert report.size < 1.1 * sum(f.stat().st_size for f in (real_data / name).rglob("*.*"))
@@ -280,6 +283,7 @@ def test_real_recordings_are_copied_with_equal_values(real_data, tmp_path, name,
         assert expected["annotation.human.validity.text"][0] == "valid"
         assert source.meta["names"]["action"][6:8] == ["left_arm_6", "left_hand_0"]
         assert copy.meta["modality"] == source.meta["modality"]
-        expected["source.timestamp"] = expected.pop("timestamp")
+        assert copy.specs == source.specs
+        assert_same(copy.take(rows)["timestamp"], expected.pop("timestamp") - 0.05, atol=1e-4)
     assert_same(copy.select(*expected).take(rows), expected)
     assert rr.check(tmp_path / "out") == []

@@ -215,7 +215,7 @@ def test_a_flipped_bit_in_a_written_table_is_never_read_as_data(written):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [('"version": 1', '"version": 2', "upgrade"), ('"length": 4', '"length": 5', "other episodes")],
+    [('"version": 2', '"version": 3', "upgrade"), ('"length": 4', '"length": 5', "other episodes")],
 )
 def test_a_note_of_rollregs_that_does_not_fit(written, old, new, cause):
     file = written / "meta/rollreg.jsonl"

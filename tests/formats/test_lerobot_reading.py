@@ -96,7 +96,7 @@ def test_every_layout_gives_the_same_dataset(tmp_path, version):
     batch, index = data[:], np.arange(18)
     assert [(e.id, len(e)) for e in data.episodes] == [("0", 5), ("1", 9), ("2", 4)]
     assert dict(data.episodes[1].meta) == {"tasks": ["push"]}
-    assert dict(data.meta) == {"fps": 30, "names": {"action": {"motors": ["up", "down"]}}}
+    assert dict(data.meta) == {"fps": 30, "names": {"action": ["up", "down"]}}
     assert data.specs[CAMERA] == rr.Spec((64, 64, 3), "u1", "image")
     assert_same(batch["action"], np.stack([index, -index], 1).astype("f4"))
     assert batch["task"].tolist() == ["pull"] * 5 + ["push"] * 9 + ["pull"] * 4

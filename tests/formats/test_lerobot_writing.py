@@ -3,6 +3,7 @@
 import io
 import json
 import multiprocessing
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -16,7 +17,7 @@ from rollreg.codecs import image_format
 from rollreg.steps import episodes as episodes_module
 from rollreg.support import toy_episodes
 from rollreg.testing import assert_same
-from rollreg_lerobot import layouts, numbering, statistics
+from rollreg_lerobot import batching, layout, numbering, statistics
 from tests.formats.lerobot_helpers import (
     CAMERA,
     change_column,
@@ -141,13 +142,14 @@ def test_lossless_video_is_exact_and_crf_sets_the_loss(tmp_path):
     assert fine.size > coarse.size
 
 
-@pytest.fixture
-def small_pieces(monkeypatch):
+@pytest.fixture(params=[1, 1 << 20], ids=["episode by episode", "in groups"])
+def small_pieces(monkeypatch, request):
     """Cut episodes into chunks, tables into groups, and the files into folders."""
     monkeypatch.setattr(episodes_module, "_CHUNK_BYTES", 5000)
     monkeypatch.setattr(numbering, "_GROUP_BYTES", 1000)
-    monkeypatch.setattr(layouts, "_CHUNK", 3)
-    monkeypatch.setattr(layouts, "_LISTED_AT_ONCE", 4)
+    monkeypatch.setattr(layout, "_CHUNK", 3)
+    monkeypatch.setattr(numbering, "_LISTED_BYTES", 4000)
+    monkeypatch.setattr(batching, "_BATCH_BYTES", request.param)
 
 
 def listed_episodes(out, version):
@@ -297,11 +299,19 @@ def test_jpeg_is_for_colour_frames_and_is_reported_as_lossy(tmp_path, out):
     assert len(coarse[0]) < len(copy.encoded("colour")[0])
 
 
-def test_another_rate_than_the_sources_warns(tmp_path):
-    data = rr.from_episodes([{"x": TWO}], meta={"fps": 50})
-    write(data, tmp_path / "same", fps=50.0)
-    with pytest.warns(rr.RollregWarning, match=r"only relabels .* at 50 .* resample\(10\)"):
-        write(data, tmp_path / "other", fps=10)
+def test_no_output_has_another_rate_than_its_steps(tmp_path, out):
+    fast, slow = (rr.from_episodes([{"x": np.arange(6)}], meta={"fps": fps}) for fps in (30, 10))
+    write(fast, tmp_path / "same", fps=30.0)
+    with pytest.raises(rr.UsageError, match=r"recorded at 30 fps.* resample\(10\).*with_meta"):
+        write(fast, out, fps=10)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        both = rr.concat([fast, slow])
+    for fps in (None, 10, 30):
+        with pytest.raises(rr.UsageError, match=r"10 and 30 fps.*--resample 10"):
+            write(both, out, fps=fps)
+    write(both.resample(10), out, fps=None)
+    assert [episode["x"].tolist() for episode in rr.open(out).episodes] == [[0, 3], [*range(6)]]
 
 
 def test_the_last_line_says_how_to_upload(tmp_path, version):

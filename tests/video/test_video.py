@@ -10,22 +10,16 @@ import pytest
 
 import rollreg as rr
 from rollreg.codecs.video import decoding as video_decoding
-from rollreg.codecs.video import packet_index
+from rollreg.codecs.video import encoding, index_memory, packet_index
 from rollreg.codecs.video.clips import Clip, write_clips
 from rollreg.codecs.video.decoding import decode_frames
+from rollreg.codecs.video.editing import VideoEdit
 from rollreg.codecs.video.packet_index import PacketIndex
 from rollreg.codecs.video.sample_table import Track, read_track
 from rollreg.testing import assert_same
-from tests.formats.lerobot_helpers import ENCODINGS, numbered_frames, played, write_video
+from tests.formats.lerobot_helpers import ENCODINGS, moving, numbered_frames, played, rotate, write_video
 
 FRAMES = 40
-
-
-def moving(count=FRAMES, seed=0):
-    """Frames of a texture that slides, so that each depends on its neighbours."""
-    texture = np.random.default_rng(seed).integers(256, size=(16, 40, 3), dtype=np.uint8)
-    texture = texture.repeat(4, 0).repeat(4, 1)
-    return np.stack([texture[:, n : n + 64] for n in range(count)])
 
 
 def index_of(path):
@@ -174,10 +168,10 @@ def test_parameters_within_one_file_do_not_reach_the_next(tmp_path):
 
 
 @pytest.mark.parametrize("name", [*ENCODINGS, "hidden start", "uneven", "bt709", "fragmented"])
-def test_every_clip_without_an_obstacle_plays_the_same_when_joined(videos, tmp_path, name):
+def test_every_copyable_clip_plays_the_same_when_joined(videos, tmp_path, name):
     index, expected = index_of(videos[name]), played(videos[name])
     spans = [range(a, b) for a in range(len(index)) for b in range(a + 1, min(a + 15, len(index)))]
-    clips = [clip for span in spans if not (clip := Clip(index, span)).obstacle()][::-1]
+    clips = [clip for span in spans if (clip := Clip(index, span).copyable()) and clip.frames == span][::-1]
     if name == "hidden start":
         assert not any(clip.frames.start == 0 for clip in clips)
         return
@@ -189,9 +183,86 @@ def test_every_clip_without_an_obstacle_plays_the_same_when_joined(videos, tmp_p
     assert_same(decoded(joined, range(0, len(frames), 7)), expected[frames[::7]])
 
 
-def test_what_keeps_a_clip_from_being_copied(tmp_path):
+def test_a_clip_grows_or_shrinks_to_one_that_can_be_copied(tmp_path):
     options = {"x264-params": "keyint=8:scenecut=0:bframes=3:b-adapt=0"}
     index = index_of(write_video(tmp_path / "a.mp4", numbered_frames(range(16)), **options))
-    assert Clip(index, range(8, 13)).obstacle() is None
-    assert Clip(index, range(9, 13)).obstacle() == "does not start on a key frame"
-    assert Clip(index, range(8, 11)).obstacle() == "ends on frames that refer to later ones"
+    assert Clip(index, range(8, 13)).copyable().frames == range(8, 13)
+    assert Clip(index, range(9, 13)).copyable() is None
+    assert Clip(index, range(3, 11)).copyable().frames == range(8, 9)
+    assert Clip(index, range(9, 11)).copyable(before=5, after=5).frames == range(8, 13)
+
+
+@pytest.mark.parametrize("name", ["short groups", "open groups", "hevc", "av1", "bt709", "hidden start"])
+@pytest.mark.parametrize("margins", [False, True])
+def test_an_edit_plays_the_frames_that_were_asked_for(videos, tmp_path, name, margins):
+    index, frames = index_of(videos[name]), np.r_[3:13, 12, 25:34]
+    edit = VideoEdit(index, frames, margins=margins)
+    edit.encode(stem := tmp_path / "patch", 30)
+    write_clips(tmp_path / "edited.mp4", edit.clips(stem), 30)
+    expected, own = played(videos[name])[frames], edit.lead + np.arange(len(frames))
+    assert_same(played(tmp_path / "edited.mp4")[own], expected)
+    backwards = [decoded(index_of(tmp_path / "edited.mp4"), [n]) for n in own[::-1].tolist()]
+    assert_same(np.concatenate(backwards), expected[::-1])
+
+
+def test_lossless_frames_stay_exact_when_ffmpeg_joins_them_to_lossy_ones(videos, tmp_path):
+    """This is how LeRobot merges datasets, and converts them from v2.1."""
+    source = videos["one group"]
+    edit = VideoEdit(index_of(source), np.arange(3, 20))
+    edit.encode(stem := tmp_path / "patch", 30)
+    write_clips(tmp_path / "edited.mp4", edit.clips(stem), 30)
+    (listing := tmp_path / "list").write_text(f"file '{source}'\nfile edited.mp4\n" * 2)
+    with av.open(str(listing), format="concat", options={"safe": "0"}) as joined:
+        frames = [frame.to_ndarray(format="rgb24") for frame in joined.decode(video=0)]
+    assert_same(np.stack(frames), played(source)[[*range(FRAMES), *range(3, 20)] * 2])
+
+
+def test_an_encoder_that_is_not_exact_is_noticed(videos, tmp_path, monkeypatch):
+    monkeypatch.setitem(encoding._SELF_CONTAINED_H264, "qp", "30")
+    with pytest.raises(rr.OutputError, match="video=lossless"):
+        VideoEdit(index_of(videos["one group"]), np.arange(3, 6)).encode(tmp_path / "patch", 30)
+
+
+@pytest.mark.parametrize("name", ["libx264", "libx265"])
+def test_intra_refresh_gives_the_right_pixels_in_any_order(tmp_path, name):
+    settings = "intra-refresh=1:keyint=8:bframes=0:ref=1:scenecut=0"
+    options = {"x264-params": settings} if name == "libx264" else {"x265-params": f"{settings}:log-level=none"}
+    index = index_of(path := write_video(tmp_path / "a.mp4", moving(), name, **options))
+    backwards = [decoded(index, [number]) for number in reversed(range(FRAMES))]
+    assert_same(np.concatenate(backwards), played(path)[::-1])
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_rotation_is_applied_and_copied(tmp_path, turns):
+    upright = played(path := write_video(tmp_path / "a.mp4", moving(4)[:, :32]))
+    rotate(path, turns)
+    with av.open(str(path)) as container:
+        assert next(container.decode(video=0)).rotation % 360 == 90 * turns
+    column, expected = rr.columns.VideoFiles([path]), np.rot90(upright, turns, (1, 2))
+    assert_same(column.read(range(4)), expected)
+    planes, to_rgb = column.compact()
+    assert_same(to_rgb(planes.read(range(4))), expected)
+    data = rr.Dataset({"camera": column}, meta={"fps": 30})
+    for name, view in {"whole": data, "gaps": data.keep_steps(lambda _: [1, 3])}.items():
+        rr.convert(view, tmp_path / name, "lerobot", verify=True)
+
+
+def test_planes_give_the_same_pixels_in_half_the_bytes(videos, tmp_path):
+    narrow = write_video(tmp_path / "narrow.mp4", moving(3)[:, :20, :38])
+    for path in (*videos.values(), narrow):
+        column = rr.columns.VideoFiles([path])
+        planes, to_rgb = column.compact()
+        assert planes.spec.nbytes < 0.55 * column.spec.nbytes
+        assert_same(to_rgb(planes.read([2, 0])), column.read([2, 0]))
+
+
+def test_past_a_budget_indexes_are_mapped_from_the_cache(videos, monkeypatch):
+    monkeypatch.setattr(index_memory, "_MAPPED_BYTES", 100)
+    monkeypatch.setattr(index_memory.ARRAYS_IN_MEMORY, "budget", 0)
+    index, expected = index_of(path := videos["open groups"]), played(videos["open groups"])
+    assert index.nbytes == 100
+    assert_same(decoded(index, range(FRAMES)), expected)
+    cached = rr.codecs.cached_file(rr.locate(path), "packet index 1", None)
+    del index
+    cached.write_bytes(bytes(cached.stat().st_size))
+    assert_same(decoded(index_of(path), range(FRAMES)), expected)

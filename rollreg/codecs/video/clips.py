@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,36 +18,53 @@ _COPIED_AT_ONCE = 4 << 20
 
 
 class Clip:
-    """Consecutive frames of a video.
+    """Consecutive frames of a video, which `write_clips` can copy if they decode by themselves.
 
     Args:
         index: The video.
         frames: Their numbers. By default, all.
+        is_patch: Whether its key frames carry their own parameters, so that it can lie between
+            the clips of another video.
     """
 
-    def __init__(self, index: PacketIndex, frames: range | None = None) -> None:
-        self.index, self.frames = index, frames or range(len(index))
+    def __init__(
+        self, index: PacketIndex, frames: range | None = None, *, is_patch: bool = False
+    ) -> None:
+        self.index, self.frames, self.is_patch = index, frames or range(len(index)), is_patch
         first = index.packet_of.item(self.frames.start)
         self.packets = range(first, first + len(self.frames))
 
-    @classmethod
-    def runs(cls, index: PacketIndex, frames: Rows) -> list[Clip]:
-        """Divide some frames of a video, which keep their order, into as few clips as possible."""
-        cuts = [0, *(np.flatnonzero(np.diff(frames) != 1) + 1).tolist(), len(frames)]
-        return [cls(index, range(frames[a], frames[b - 1] + 1)) for a, b in pairwise(cuts)]
+    def copyable(self, before: int = 0, after: int = 0) -> Clip | None:
+        """Return the nearest clip that starts on a key frame and refers to no frame outside it.
 
-    def obstacle(self) -> str | None:
-        """Say why its packets would not decode to the same frames elsewhere, if they would not."""
+        Args:
+            before: How many frames earlier it may start. If that is not enough, it starts later.
+            after: How many frames later it may end. If that is not enough, it ends earlier.
+
+        Returns:
+            None if no such clip has any of these frames.
+        """
+        index, start, stop = self.index, self.frames.start, self.frames.stop
+        if index.description is None:
+            return None
+        earliest = max(0, start - before)
+        keys = earliest + np.flatnonzero(index.closed[index.packet_of[earliest:stop]])
+        nearest_first = np.r_[keys[keys <= start][::-1], keys[keys > start]].tolist()
+        clips = (Clip(index, range(key, min(stop + after, len(index)))) for key in nearest_first)
+        if (clip := next((clip for clip in clips if clip._resets_decoder()), None)) is None:
+            return None
+        order = clip.order()
+        is_whole = np.maximum.accumulate(order) == np.arange(len(order))
+        ends = (
+            clip.frames.start + 1 + np.flatnonzero(is_whole & (np.minimum.accumulate(order) >= 0))
+        )
+        end = ends.item(min(int(ends.searchsorted(stop)), len(ends) - 1))
+        return Clip(index, range(clip.frames.start, end)) if end > start else None
+
+    def _resets_decoder(self) -> bool:
+        """Return whether its first frame, a key frame, makes a decoder forget all earlier ones."""
         resets = IDR_TYPES.get(self.index.format.codec)
-        if not self.index.closed[self.packets.start] or (
-            resets and resets.isdisjoint(kind for kind, _ in self._first_units)
-        ):
-            return "does not start on a key frame"
-        if not np.array_equal(np.sort(self.order()), np.arange(len(self.frames))):
-            return "ends on frames that refer to later ones"
-        if self.index.description is None:
-            return "is in a file whose encoder's settings change midway, or whose header is unusual"
-        return None
+        return not resets or any(kind in resets for kind, _ in self._first_units)
 
     def settings(self) -> Hashable:
         """Return a value that is equal for clips that can follow one another in a file."""
@@ -84,15 +100,16 @@ def write_clips(path: Path, clips: Sequence[Clip], fps: float) -> None:
 
     Args:
         path: The new file.
-        clips: They have equal `settings`, and none has an `obstacle`.
+        clips: Each decodes by itself, as the result of `Clip.copyable` does. All but the patches
+            have equal `settings`.
         fps: The new file's frame rate, whatever the clips' files have.
     """
-    description = clips[0].index.description
-    assert description, "a clip without one has an obstacle"
+    description = next(clip for clip in clips if not clip.is_patch).index.description
+    assert description, "a clip without one is not copyable"
     sizes, frames, keys, written = [], [], [], 0
     for clip in clips:
         order, packets = clip.order(), np.arange(clip.packets.start, clip.packets.stop)
-        sizes.append(clip.index.sizes[packets])
+        sizes.append(clip.index.sizes[packets].astype(np.int64))
         frames.append(written + order)
         keys.append(clip.index.start_of[clip.frames.start + order] == packets)
         written += len(order)

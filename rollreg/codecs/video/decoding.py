@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,17 +26,20 @@ _MAX_AHEAD = 32  # Once so many later frames have come out, the wanted one never
 
 
 def decode_frames(
-    index: PacketIndex, frames: Iterable[int], camera: Hashable, *, grey16: bool = False
-) -> Iterator[Array]:
+    index: PacketIndex,
+    frames: Iterable[int],
+    camera: Hashable,
+    convert: Callable[[Any], Any] | None = None,
+) -> Iterator[Any]:
     """Yield some frames of a video, from one pass through it.
 
     Args:
         index: The video.
-        frames: The frames' numbers, in rising order and without repeats.
+        frames: The frames' numbers, best in rising order and without repeats.
         camera: Names the series of videos that this one is of. Each series has its own decoders,
-            so that reading several in turns does not cost each its place.
-        grey16: Give the stored samples of a video with one deep channel, as uint16 (H, W, 1).
-            By default a frame is RGB, as uint8 (H, W, 3).
+            so that reading several in turn does not make each seek again.
+        convert: Makes the result from one of PyAV's frames. By default that is RGB as it is
+            displayed, uint8 (H, W, 3).
 
     Raises:
         DataError: A frame is damaged, or lies past the end of the file.
@@ -45,19 +48,19 @@ def decode_frames(
         decoder = _IDLE.take(camera, index) or _Decoder(camera, index)
         for number in frames:
             frame = decoder.frame(index, reader, number)
-            yield _grey_samples(frame) if grey16 else decoder.to_rgb(frame)
+            yield convert(frame) if convert else index.format.orientation.apply(decoder.rgb(frame))
     _IDLE.put(decoder)  # After an error its state is unknown, so it is dropped.
 
 
-def _grey_samples(frame: Any) -> Array:
-    """Return a frame's samples as they are. A scaler would stretch 12 bits to 16."""
+def grey_samples(frame: Any) -> Array:
+    """Return a frame of one deep channel as uint16 (H, W, 1). A scaler would stretch 12 bits."""
     plane = frame.planes[0]
     rows = np.frombuffer(plane, "<u2").reshape(frame.height, plane.line_size // 2)
     return rows[:, : frame.width, None]
 
 
 class _Decoder:
-    """A decoder for one format, which goes on from where it stands if that is the shortest way."""
+    """A decoder for one format, which continues from its position unless seeking is shorter."""
 
     def __init__(self, camera: Hashable, index: PacketIndex) -> None:
         format = index.format
@@ -67,13 +70,13 @@ class _Decoder:
         self._context = context = pyav().CodecContext.create(format.decoder, "r")
         context.extradata = format.header or None
         context.options = {"has_b_frames": str(self.reorder_depth)}
-        context.height, context.width = format.height, format.width
+        context.height, context.width = format.stored_size
         for tag, value in zip(COLOUR_TAGS, format.colour, strict=True):
             setattr(context, tag, value)
         # The loader's threads share out the frames, and a fork would lose threads of FFmpeg's.
         context.thread_count = 1
         context.open()
-        self.to_rgb = RgbConverter()
+        self.rgb = RgbConverter()
         self._first_packet = 0
         self._next_packet: int | None = None  # None once it is drained.
         self._last_frame = -1
@@ -88,14 +91,16 @@ class _Decoder:
         """Decode the frame that has this number."""
         start = index.start_of.item(number)
         if not self._is_on_the_way(index, number, start):
-            self._restart(index, start)
+            start = index.decoding_start(reader, number)
+            if not self._is_on_the_way(index, number, start):
+                self._restart(index, start)
         frame = self._advance(index, reader, number)
         if frame is None and start:  # Some files mark frames as key frames that are none.
             self._restart(index, 0)
             frame = self._advance(index, reader, number)
         if frame is None or frame.is_corrupt:
             raise DataError(f"frame {number} is corrupt", index.file)
-        if (size := (frame.height, frame.width)) != (self.format.height, self.format.width):
+        if (size := (frame.height, frame.width)) != self.format.stored_size:
             raise DataError(f"frame {number} is {size}, unlike the video's first", index.file)
         self._last_frame = number
         return frame

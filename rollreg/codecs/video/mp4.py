@@ -8,6 +8,8 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from rollreg.codecs.images import MAX_PIXELS
+from rollreg.codecs.video.orientation import Orientation
+from rollreg.codecs.video.sample_table import read_orientation
 from rollreg.errors import DataError
 from rollreg.sources.source import Source
 from rollreg.support.extras import require
@@ -22,10 +24,11 @@ class VideoFormat(NamedTuple):
         codec: The codec's usual name, such as "av1" or "h264".
         decoder: FFmpeg's name for its decoder, such as "libdav1d".
         header: The codec's parameters, which FFmpeg calls extradata.
-        height: Of a frame, in pixels.
-        width: Of a frame, in pixels.
+        height: The height of a frame as it is displayed, in pixels.
+        width: Its width.
         pixel_format: FFmpeg's name for it, such as "yuv420p".
         colour: The value of each of `COLOUR_TAGS`. They decide how pixels become RGB.
+        orientation: How a stored frame is turned for display.
     """
 
     codec: str
@@ -35,6 +38,12 @@ class VideoFormat(NamedTuple):
     width: int
     pixel_format: str | None
     colour: tuple[int, ...]
+    orientation: Orientation
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        """The (height, width) of a frame before it is turned."""
+        return self.orientation.size(self.height, self.width)
 
 
 def pyav() -> Any:
@@ -86,18 +95,24 @@ def stream_format(stream: Any, file: Source) -> VideoFormat:
     if not 0 < context.height * context.width <= MAX_PIXELS:
         size = f"{context.width} x {context.height}"
         raise DataError(f"has frames of {size}; expected 1 to {MAX_PIXELS} pixels", file)
+    with file.reader() as reader:
+        orientation = read_orientation(reader, stream.index)
     return VideoFormat(
         context.codec.canonical_name,
         context.name,
         context.extradata or b"",
-        context.height,
-        context.width,
+        *orientation.size(context.height, context.width),
         context.pix_fmt,
         tuple(getattr(context, tag) for tag in COLOUR_TAGS),
+        orientation,
     )
 
 
 def read_format(file: Source) -> VideoFormat:
-    """Return how an mp4 file's video is encoded. This reads its header and its first frames."""
+    """Return how an mp4 file's video is encoded. This reads its header and its first frames.
+
+    Raises:
+        DataError: The file is missing or damaged, or FFmpeg cannot decode it.
+    """
     with open_video(file) as stream:
         return stream_format(stream, file)

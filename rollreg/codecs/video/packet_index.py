@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rollreg.codecs.video.index_memory import ARRAYS_IN_MEMORY
 from rollreg.codecs.video.mp4 import open_video, pyav, stream_format
-from rollreg.codecs.video.parameter_sets import PARAMETER_TYPES, parameter_sets
+from rollreg.codecs.video.parameter_sets import PARAMETER_TYPES, is_predicted, parameter_sets
 from rollreg.codecs.video.sample_table import Packets, read_track
 from rollreg.errors import DataError
 from rollreg.sources.blame import blaming
@@ -18,6 +19,8 @@ from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows
 
 HIDDEN = -1
+
+_ARRAYS = ("times", "offsets", "sizes", "packet_of", "frame_of", "start_of", "closed")
 
 
 class PacketIndex:
@@ -30,7 +33,7 @@ class PacketIndex:
         file: The mp4 file.
 
     Attributes:
-        file: As given.
+        file: The mp4 file.
         format: How the video is encoded.
         description: What a file with copies of its packets has to say, or None if none can.
         parameters: The parameter sets of H.264 or HEVC, by the first packet that they apply to.
@@ -41,9 +44,9 @@ class PacketIndex:
         sizes: The bytes of each packet.
         packet_of: Each frame's packet.
         frame_of: Each packet's frame, or `HIDDEN` if the file's edits hide it.
-        start_of: For each frame, the packet at which decoding has to start.
+        start_of: For each frame, the key packet that the file says its decoding starts at.
         closed: Whether each packet is a key frame that is shown before all later packets.
-        nbytes: About the memory that all this takes.
+        nbytes: Roughly the memory that the index takes.
 
     Raises:
         DataError: The file is missing, damaged, or has no frames.
@@ -54,12 +57,13 @@ class PacketIndex:
         with open_video(file) as stream, file.reader() as reader:
             self.format = stream_format(stream, file)
             track = read_track(reader, stream.index)
-            self.offsets, self.sizes, ticks, keys, shown = track.packets or _demux(stream)
+            self.offsets, sizes, ticks, keys, shown = track.packets or _demux(stream)
             tick = float(stream.time_base)
         self.description = track.description
         if not shown.any():
             raise DataError("has a video stream without frames", file)
         in_order = np.flatnonzero(shown)[ticks[shown].argsort(kind="stable")]
+        self.sizes = sizes.astype(np.uint32)
         self.packet_of = in_order.astype(np.int32)
         self.frame_of = np.full(len(ticks), HIDDEN, np.int32)
         self.frame_of[in_order] = np.arange(len(in_order))
@@ -69,7 +73,8 @@ class PacketIndex:
         self.closed: Array = keys & (ticks == np.minimum.accumulate(ticks[::-1])[::-1])
         self.reorder_depth = int((ticks.argsort(kind="stable") - np.arange(len(ticks))).max())
         self.parameters = self._parameter_sets(track.header_changes)
-        self.nbytes = sum(getattr(value, "nbytes", 0) for value in vars(self).values())
+        arrays, self.nbytes = ARRAYS_IN_MEMORY.hold(file, [vars(self)[name] for name in _ARRAYS])
+        vars(self).update(zip(_ARRAYS, arrays, strict=True))
 
     def _parameter_sets(self, header_changes: Mapping[int, bytes] | None) -> dict[int, bytes]:
         codec, headers = self.format.codec, {0: self.format.header}
@@ -90,6 +95,16 @@ class PacketIndex:
     def __len__(self) -> int:
         """Return the number of frames."""
         return len(self.times)
+
+    def decoding_start(self, reader: RangeReader, frame: int) -> int:
+        """Return the packet that a frame's decoding has to start at, passing false key frames."""
+        start, codec, header = self.start_of.item(frame), self.format.codec, self.format.header
+        while start and codec in PARAMETER_TYPES:
+            if not is_predicted(self.read_data(reader, start), codec, header):
+                break
+            earlier = self.frame_of.item(start) - 1
+            start = min(self.start_of.item(earlier), start - 1) if earlier >= 0 else 0
+        return start
 
     def read_data(self, reader: RangeReader, packet: int) -> bytes:
         """Return a packet's bytes, from the open file."""

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rollreg.codecs.video.orientation import Orientation
 from rollreg.sources.files import RangeReader
 from rollreg.spec import Array, Rows
 
-NORMAL_RATE = 1 << 16  # Of playing, in fixed point.
+NORMAL_RATE = 1 << 16  # A playback rate of 1, in 16.16 fixed point.
 
 _BOX = struct.Struct(">I4s")
 _EDITS = [
@@ -63,8 +64,8 @@ class Track(NamedTuple):
 
     Attributes:
         description: None if the header is unusual, or has several sets of the codec's parameters.
-        packets: None if the table is not the whole story: the file is fragmented, its edits hide
-            or repeat frames, or the table contradicts itself.
+        packets: None if the table does not describe them all: the file is fragmented, its edits
+            hide or repeat frames, or the table contradicts itself.
         header_changes: The codec's header, by each offset in the file from which another applies.
             None if there are several, and the table does not say where each applies.
     """
@@ -79,7 +80,7 @@ def read_track(reader: RangeReader, track: int) -> Track:
     found = Track(None, None, {})
     with suppress(*_UNEXPECTED):
         movie = _movie_box(reader)
-        trak = dict(_boxes([box for name, box in _boxes(movie) if name == b"trak"][track]))
+        trak = _track_boxes(movie, track)
         boxes, media = dict(_boxes(movie)), dict(_boxes(trak[b"mdia"]))
         table = dict(_boxes(dict(_boxes(media[b"minf"]))[b"stbl"]))
         is_fragmented = b"mvex" in boxes
@@ -96,6 +97,18 @@ def read_track(reader: RangeReader, track: int) -> Track:
         if not is_fragmented and (edits is None or _shows_all(edits, packets.ticks, scale)):
             return found._replace(packets=packets)
     return found
+
+
+def read_orientation(reader: RangeReader, track: int) -> Orientation:
+    """Return how a track's frames are turned for display."""
+    with suppress(*_UNEXPECTED):
+        header = _track_boxes(_movie_box(reader), track)[b"tkhd"]
+        return Orientation.of_matrix(bytes(header[-_DISPLAY_BYTES:]))
+    return Orientation()
+
+
+def _track_boxes(movie: memoryview, track: int) -> dict[bytes, memoryview]:
+    return dict(_boxes([box for name, box in _boxes(movie) if name == b"trak"][track]))
 
 
 def _header_changes(table: dict[bytes, memoryview]) -> dict[int, bytes]:
