@@ -16,7 +16,9 @@ _SAMPLE_NAMES = {
 
 
 def _write_sample(folder: Path) -> None:
-    data = rr.from_episodes(toy_episodes(), kinds={"depth": "image"})
+    data = rr.from_episodes(
+        toy_episodes(), kinds={"depth": "image"}, roles={"action": "action:delta"}
+    )
     rr.convert(data.rename(_SAMPLE_NAMES), folder, "lerobot", fps=10, robot_type="toy")
 
 

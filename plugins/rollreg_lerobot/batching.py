@@ -25,7 +25,9 @@ class Group(NamedTuple):
     start: int
     lengths: rr.Rows
 
-    def batches(self, data: rr.Dataset, fields: Sequence[str]) -> Iterator[tuple[dict[str, rr.Array], range]]:
+    def batches(
+        self, data: rr.Dataset, fields: Sequence[str]
+    ) -> Iterator[tuple[dict[str, rr.Array], range]]:
         """Yield the steps of some fields, each batch with its steps' positions in the group."""
         total, done = int(self.lengths.sum()), 0
         if not fields:

@@ -143,7 +143,9 @@ def _nested_lists(values: rr.Array) -> Any:
     pa = pyarrow()
     column = pa.array(values.ravel())
     for size in reversed(values.shape[1:]):
-        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size, dtype=np.int32), column)
+        column = pa.ListArray.from_arrays(
+            np.arange(0, len(column) + 1, size, dtype=np.int32), column
+        )
     return column
 
 

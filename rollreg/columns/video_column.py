@@ -163,9 +163,7 @@ class _Planes(Column):
     def _packed(self, video: PacketIndex, frames: Iterable[int]) -> Iterator[Array]:
         def pack(frame: Any) -> Array:
             if frame.format.name not in planes.PIXEL_FORMATS or not planes.can_pack(video.format):
-                raise DataError(
-                    f"cannot keep frames of {frame.format.name} as planes", video.file
-                )
+                raise DataError(f"cannot keep frames of {frame.format.name} as planes", video.file)
             return planes.pack(frame, video.format.orientation)
 
         return decode_frames(video, frames, id(self._camera), pack)

@@ -58,7 +58,9 @@ def test_evenings_give_what_one_conversion_would(tmp_path, out, version, video):
     for data in evenings[1:]:
         append(data, out)
     assert {file: file.stat().st_ino for file in before} == before
-    rr.convert(rr.concat(evenings), whole := tmp_path / "whole", "lerobot", version=version, video=video)
+    rr.convert(
+        rr.concat(evenings), whole := tmp_path / "whole", "lerobot", version=version, video=video
+    )
     assert_same(rr.open(out)[:], rr.open(whole)[:])
     assert [episode.id for episode in rr.open(out).episodes] == list("012345")
     assert read_info(out) == read_info(whole)
@@ -83,7 +85,11 @@ def test_a_large_set_is_only_sampled_for_its_quantiles(out, monkeypatch):
     rr.convert(evening(0, 100).select("action"), out, "lerobot")
     append(evening(300, 10).select("action"), out)
     entry, values = statistics(out)["action"], np.arange(330.0)
-    assert_same(np.array([entry[key][0] for key in ("mean", "std", "max", "count")]), np.array([164.5, values.std(), 329, 330]), atol=1e-9)
+    assert_same(
+        np.array([entry[key][0] for key in ("mean", "std", "max", "count")]),
+        np.array([164.5, values.std(), 329, 330]),
+        atol=1e-9,
+    )
     assert abs(entry["q50"][0] - 164.5) < 6
 
 

@@ -68,7 +68,7 @@ def test_scores_are_renumbered(root, out):
     }
     identity = json.loads(table.schema.metadata[b"lerobot.scores.dataset"])
     assert identity == {"repo_id": "local/test", "total_episodes": 2, "total_frames": 11}
-    with pytest.raises(rr.OutputError, match="scores/progress.parquet"):
+    with pytest.raises(rr.OutputError, match=r"scores/progress\.parquet"):
         rr.convert(rr.open(root), out.with_name("packed"), "packed")
 
 
@@ -127,7 +127,9 @@ def test_the_sources_card_is_kept_with_new_totals(original, root, out):
 
 def test_in_a_new_card_the_users_text_stays_text(out):
     hostile = "<script>a</script> | ![x](http://b) `c`\n---\n# _d_ <!-- end of summary -->"
-    data = rr.from_episodes([{"joint_a": np.zeros(2), "task": text} for text in (hostile, "wipe it")])
+    data = rr.from_episodes(
+        [{"joint_a": np.zeros(2), "task": text} for text in (hostile, "wipe it")]
+    )
     rr.convert(data, out / "a", "lerobot", fps=10, robot_type="x\nlicense: none")
     card = (out / "a/README.md").read_text()
     assert card.splitlines().count("---") == 2
@@ -138,7 +140,11 @@ def test_in_a_new_card_the_users_text_stays_text(out):
     (out / "a/README.md").write_text(card + "My notes.\n")
     rr.convert(rr.open(out / "a").subset([1]), out / "b", "lerobot")
     again = (out / "b/README.md").read_text()
-    assert ("| Frames | 2 |" in again, "script" in again, again[-10:]) == (True, False, "My notes.\n")
+    assert ("| Frames | 2 |" in again, "script" in again, again[-10:]) == (
+        True,
+        False,
+        "My notes.\n",
+    )
 
 
 def test_lance_is_refused_by_name(root):

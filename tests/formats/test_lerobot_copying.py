@@ -109,7 +109,9 @@ def test_in_v2_only_the_frames_up_to_the_next_key_frame_are_encoded(long_groups,
 
 def test_pieces_of_one_episode_share_its_frames(long_groups, out):
     data = rr.open(long_groups).select(CAMERA)
-    pieces = [data.subset([0]).keep_steps(lambda _, at=at: slice(at, at + 5)) for at in range(0, 40, 5)]
+    pieces = [
+        data.subset([0]).keep_steps(lambda _, at=at: slice(at, at + 5)) for at in range(0, 40, 5)
+    ]
     assert convert(rr.concat(pieces), out) == []
     assert [len(played(video)) for video in videos(out)] == [40]
 
@@ -147,7 +149,9 @@ def test_a_changed_camera_becomes_lossless_video(source, tmp_path, out):
         (note,) = convert(view, out / str(number))
         assert "lossless video: a transform has changed it" in note
         assert storage(out / str(number)) == "video"
-    (note,) = convert(rr.from_episodes([{CAMERA: numbered_frames([1])}]), out / "2", fps=1, video="copy")
+    (note,) = convert(
+        rr.from_episodes([{CAMERA: numbered_frames([1])}]), out / "2", fps=1, video="copy"
+    )
     assert "it is not video" in note
 
 

@@ -57,7 +57,11 @@ def test_names_are_a_flat_list_or_absent(root, stated, expected):
 
 
 def test_roles_alignment_and_names_are_stored(out):
-    steps = {"u": np.zeros((2, 2)), "grid": np.zeros((2, 3, 2)), "say": np.array(["a", "a"], object)}
+    steps = {
+        "u": np.zeros((2, 2)),
+        "grid": np.zeros((2, 3, 2)),
+        "say": np.array(["a", "a"], object),
+    }
     names = {"u": ["x", "y"], "grid": ["p", "q"]}
     roles = {"u": "action:delta", "grid": "state", "say": "instruction"}
     data = rr.from_episodes([steps], meta={"fps": 5, "names": names})
@@ -88,7 +92,11 @@ def test_a_relabelled_task_leaves_no_old_text(root, out):
 
 
 def test_what_lerobots_tools_edited_is_not_overridden(out):
-    steps = {"action": np.zeros((2, 2), "f4"), "prompt": np.array(["old"] * 2, object), "goal": "old"}
+    steps = {
+        "action": np.zeros((2, 2), "f4"),
+        "prompt": np.array(["old"] * 2, object),
+        "goal": "old",
+    }
     meta = {"fps": 5, "robot_type": "arm", "names": {"action": ["a", "b"]}}
     rr.convert(rr.from_episodes([steps], meta=meta), out, "lerobot", version="v2.1")
     for file in (out / "meta/tasks.jsonl", out / "meta/episodes.jsonl"):
@@ -116,7 +124,10 @@ def test_groots_parts_follow_their_dimensions_or_are_dropped(root, out, names):
         "same": (data, PARTS),
         "picked": (data.select_dims({"action": [1]}), {"hand": PARTS["arm"]}),
         "function": (data.map({"action": Apply(np.fliplr)}), {}),
-        "named": (data.with_meta(names={"action": flipped}), {"arm": PARTS["hand"], "hand": PARTS["arm"]}),
+        "named": (
+            data.with_meta(names={"action": flipped}),
+            {"arm": PARTS["hand"], "hand": PARTS["arm"]},
+        ),
     }
     for name, (view, parts) in views.items():
         rr.convert(view, out / name, "lerobot", verify=True)
@@ -125,7 +136,13 @@ def test_groots_parts_follow_their_dimensions_or_are_dropped(root, out, names):
 
 @pytest.mark.parametrize(
     "content",
-    ['{"action": {"arm": {"indices": [0]}}}', '{"action": {"arm": [0, 1]}}', '[{"key": 1}]', '{"state": 3}', "arm: 0"],
+    [
+        '{"action": {"arm": {"indices": [0]}}}',
+        '{"action": {"arm": [0, 1]}}',
+        '[{"key": 1}]',
+        '{"state": 3}',
+        "arm: 0",
+    ],
 )
 def test_a_modality_file_that_is_not_groots_is_ignored(root, out, content):
     expected = dict(rr.open(root).meta)

@@ -17,7 +17,14 @@ from rollreg.codecs.video.editing import VideoEdit
 from rollreg.codecs.video.packet_index import PacketIndex
 from rollreg.codecs.video.sample_table import Track, read_track
 from rollreg.testing import assert_same
-from tests.formats.lerobot_helpers import ENCODINGS, moving, numbered_frames, played, rotate, write_video
+from tests.formats.lerobot_helpers import (
+    ENCODINGS,
+    moving,
+    numbered_frames,
+    played,
+    rotate,
+    write_video,
+)
 
 FRAMES = 40
 
@@ -171,7 +178,9 @@ def test_parameters_within_one_file_do_not_reach_the_next(tmp_path):
 def test_every_copyable_clip_plays_the_same_when_joined(videos, tmp_path, name):
     index, expected = index_of(videos[name]), played(videos[name])
     spans = [range(a, b) for a in range(len(index)) for b in range(a + 1, min(a + 15, len(index)))]
-    clips = [clip for span in spans if (clip := Clip(index, span).copyable()) and clip.frames == span][::-1]
+    clips = [
+        clip for span in spans if (clip := Clip(index, span).copyable()) and clip.frames == span
+    ][::-1]
     if name == "hidden start":
         assert not any(clip.frames.start == 0 for clip in clips)
         return
@@ -192,7 +201,9 @@ def test_a_clip_grows_or_shrinks_to_one_that_can_be_copied(tmp_path):
     assert Clip(index, range(9, 11)).copyable(before=5, after=5).frames == range(8, 13)
 
 
-@pytest.mark.parametrize("name", ["short groups", "open groups", "hevc", "av1", "bt709", "hidden start"])
+@pytest.mark.parametrize(
+    "name", ["short groups", "open groups", "hevc", "av1", "bt709", "hidden start"]
+)
 @pytest.mark.parametrize("margins", [False, True])
 def test_an_edit_plays_the_frames_that_were_asked_for(videos, tmp_path, name, margins):
     index, frames = index_of(videos[name]), np.r_[3:13, 12, 25:34]
@@ -226,7 +237,11 @@ def test_an_encoder_that_is_not_exact_is_noticed(videos, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["libx264", "libx265"])
 def test_intra_refresh_gives_the_right_pixels_in_any_order(tmp_path, name):
     settings = "intra-refresh=1:keyint=8:bframes=0:ref=1:scenecut=0"
-    options = {"x264-params": settings} if name == "libx264" else {"x265-params": f"{settings}:log-level=none"}
+    options = (
+        {"x264-params": settings}
+        if name == "libx264"
+        else {"x265-params": f"{settings}:log-level=none"}
+    )
     index = index_of(path := write_video(tmp_path / "a.mp4", moving(), name, **options))
     backwards = [decoded(index, [number]) for number in reversed(range(FRAMES))]
     assert_same(np.concatenate(backwards), played(path)[::-1])

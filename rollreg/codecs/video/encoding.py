@@ -136,6 +136,8 @@ _NAMED = {
 # Each key frame repeats its parameter sets, under an id that no ordinary video uses. So these
 # frames can lie between copied ones in one file.
 _SELF_CONTAINED_H264 = {"qp": "0", "x264-params": "repeat-headers=1:sps-id=31"}
+# Every frame is a key frame, since the SVT-AV1 of PyAV 15 keeps only those exactly.
+_LOSSLESS_AV1 = {"g": "1", "preset": "10", "svtav1-params": "lp=1:lossless=1"}
 _LOSSLESS_X265 = "lossless=1:bframes=0:open-gop=0:pools=none:frame-threads=1:log-level=none"
 # For each codec: the pixel formats that it keeps exactly, its encoder, and the options for that.
 _LOSSLESS = {
@@ -144,7 +146,7 @@ _LOSSLESS = {
         "libx264",
         _SELF_CONTAINED_H264,
     ),
-    "av1": ({"yuv420p"}, "libsvtav1", {"preset": "10", "svtav1-params": "lp=1:lossless=1"}),
+    "av1": ({"yuv420p"}, "libsvtav1", _LOSSLESS_AV1),
     "hevc": (
         {"yuv420p", "yuv444p", "gray12le"},
         "libx265",
@@ -159,7 +161,7 @@ def lossless_codec(format: VideoFormat, name: str) -> VideoCodec | None:
     if format.pixel_format not in pixel_formats or any(format.orientation):
         return None
     encoder = "libx264rgb" if format.pixel_format == "gbrp" else encoder
-    codec = VideoCodec(name, format.pixel_format, encoder, options | {"g": "30"}, format.colour)
+    codec = VideoCodec(name, format.pixel_format, encoder, {"g": "30"} | options, format.colour)
     return None if codec.obstacle(format.height, format.width) else codec
 
 
