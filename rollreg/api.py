@@ -13,8 +13,9 @@ from rollreg.conversion import destination
 from rollreg.conversion.appending import append_to
 from rollreg.conversion.planning import Target, as_splits
 from rollreg.conversion.report import Report
-from rollreg.conversion.runner import Conversion, Settings
+from rollreg.conversion.runner import Conversion
 from rollreg.conversion.unread import LeaveOut, names_to_leave_out
+from rollreg.conversion.work import Settings
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, Fault, RollregWarning, UsageError, WrongTypeError
 from rollreg.formats.format import Format

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rollreg.codecs.tables import read_text
+from rollreg.codecs.csv_rows import read_text
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, UsageError
 from rollreg.roles.vocabulary import is_scalar

@@ -12,9 +12,10 @@ from rollreg.conversion.growing import GrowingStaging, Listing, listing
 from rollreg.conversion.planning import Planned, Target, expected_copy
 from rollreg.conversion.receipt import Receipt
 from rollreg.conversion.report import Report
-from rollreg.conversion.runner import Conversion, Settings
+from rollreg.conversion.runner import Conversion
 from rollreg.conversion.staging import Staging
 from rollreg.conversion.verifying import reading_output
+from rollreg.conversion.work import Settings
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import Fault, OutputError, UsageError
 from rollreg.formats.resolved import Resolved
@@ -111,9 +112,13 @@ class Existing:
     def _misfits(self, new: Dataset, names: Mapping[str, str], planned: Planned) -> Iterator[str]:
         """Yield a refusal for each way in which the new episodes would mean something else."""
         old = self.dataset
-        rates = new.meta.get("fps"), old.meta.get("fps")
-        if all(rates) and abs(rates[0] - rates[1]) > 1e-3 * rates[1]:
-            yield f"it has {rates[1]} fps, and these episodes {rates[0]}: use --resample {rates[1]}"
+        fps = old.meta.get("fps")
+        # The episodes of merged sources have rates of their own, if those differ.
+        rates = {
+            meta.get("fps") for meta in ([new.meta] if "fps" in new.meta else new.view.table.metas)
+        }
+        for rate in sorted(rate for rate in rates if fps and rate and abs(rate - fps) > 1e-3 * fps):
+            yield f"it has {fps} fps, and these episodes {rate}: use --resample {fps}"
         if new.alignment != old.alignment:
             yield f"it has the alignment {old.alignment!r}, and these episodes {new.alignment!r}"
         for field, written in names.items():
@@ -153,7 +158,7 @@ class Appending(Conversion):
         return f"cannot append to {self.dest}:"
 
     def _staging(self) -> Staging:
-        job = digest(self._fingerprint, self.existing.dataset.view.table.ids)
+        job = digest(self.work.fingerprint, self.existing.dataset.view.table.ids)
         return GrowingStaging(self.dest, job, self.existing.files)
 
     def _already_done(self, staging: Staging) -> None:

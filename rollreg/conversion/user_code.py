@@ -1,8 +1,10 @@
 """Telling which fields go through code that is not rollreg's, and so may change between runs."""
 
+import inspect
 from collections.abc import Iterator
 from functools import cache, partial
 from importlib import metadata
+from types import FunctionType
 
 from rollreg.columns.base import Column, ColumnGroup
 from rollreg.steps.view import StepView
@@ -37,10 +39,20 @@ def _attributes(piece: object) -> Iterator[object]:
 
 
 def _is_users(piece: object) -> bool:
-    code = piece.function if isinstance(piece, Portable | Apply) else type(piece)
-    while isinstance(code, partial):
-        code = code.func
-    return str(getattr(code, "__module__", "")).partition(".")[0] not in _own_packages()
+    return _is_users_code(piece.function if isinstance(piece, Portable | Apply) else type(piece))
+
+
+def _is_users_code(code: object) -> bool:
+    """Return whether a class or function is a user's, or is one of rollreg's that wraps one."""
+    if isinstance(code, partial):
+        held = [code.func, *code.args, *code.keywords.values()]
+    elif str(getattr(code, "__module__", "")).partition(".")[0] not in _own_packages():
+        return True
+    elif isinstance(code, FunctionType):
+        held = [*inspect.getclosurevars(code).nonlocals.values()]
+    else:
+        held = [] if isinstance(code, type) else [*getattr(code, "__dict__", {}).values()]
+    return any(_is_users_code(inner) for inner in held if callable(inner) and inner is not code)
 
 
 @cache

@@ -76,10 +76,6 @@ class Format:
                 raise UsageError(f"{role} of the format {self.name!r} must be a function")
 
 
-class LastResortFormat(Format):
-    """A built-in format that sniffing chooses only if no other fits, not even a generic one."""
-
-
 @dataclass(frozen=True)
 class NamedTransform:
     """Give a transform a name, which `rollreg.transform` and `convert --map` look up.

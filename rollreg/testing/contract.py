@@ -37,6 +37,7 @@ class FormatContract:
         writer_options: The writer's options.
         roles: The roles that some fields of the source must have, or None for none.
         alignment: The alignment that it must have.
+        names: The names that the dimensions of some fields must have.
         patience: The seconds after which a child process counts as hanging.
     """
 
@@ -45,6 +46,7 @@ class FormatContract:
     writer_options: Mapping[str, Any] = {}
     roles: Mapping[str, str | None] = {}
     alignment: str | None = None
+    names: Mapping[str, list[str]] = {}
     patience: float = 120
 
     def _resolve(self, source: rr.Location) -> Resolved:
@@ -78,18 +80,16 @@ class FormatContract:
                 assert len(episode[name]) == len(episode)
 
     def test_its_meaning_fits_the_data(self, source: Path) -> None:
-        """It declares the expected roles and alignment, and names and borders that can be true."""
+        """It has the expected roles, alignment and names, and twins and borders that fit."""
         dataset = self._open(source)
         specs, roles = dataset.specs, dataset.roles
         assert {name: roles.get(name) for name in self.roles} == dict(self.roles), "other roles"
         assert self.alignment in (None, dataset.alignment), f"it is {dataset.alignment!r}-aligned"
-        for field, names in dataset.meta.get("names", {}).items():
-            assert field in specs, f"meta['names'] has {field!r}, which is no field"
-            is_flat = isinstance(names, list) and all(isinstance(name, str) for name in names)
-            assert is_flat, f"{field}: the names are not a flat list of strings"
-            assert (len(names),) == (specs[field].shape[-1:] or (1,)), (
-                f"{field}: not a name for each dimension"
-            )
+        names = dataset.meta.get("names", {})
+        assert not (stray := names.keys() - specs.keys()), f"{stray} have names, but are no fields"
+        assert {field: names.get(field) for field in self.names} == dict(self.names), (
+            "other names: a Dataset keeps them only if there is one for each dimension"
+        )
         for field in specs:
             if twin := roles.next_of(field):
                 assert specs[twin].shape == specs[field].shape, f"{twin} is not shaped as {field}"

@@ -75,6 +75,7 @@ def _target(format):
 
 FOLDER, SINGLE_FILE = Target("npz"), Target("npz", "out.npz", fields=("rgb_static",))
 TARGETS = {name: _target(format) for name, format in rr.formats().items() if format.writer}
+del TARGETS["rollouts"]  # It holds only token features. The contract covers its resuming.
 TARGETS["npz-file"] = SINGLE_FILE
 each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=list(TARGETS))
 

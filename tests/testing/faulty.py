@@ -145,16 +145,10 @@ class BypassesSource(Sound):
         return np.concatenate([np.load(str(path)) for path in self.paths])
 
 
-class TooFewNames(Sound):
+class NamesNoField(Sound):
     @staticmethod
     def meaning(source):
-        return {"meta": {"names": {"x": ["elbow"]}}}
-
-
-class NestedNames(Sound):
-    @staticmethod
-    def meaning(source):
-        return {"meta": {"names": {"x": {"motors": ["elbow"]}}}}
+        return {"meta": {"names": {"y": ["elbow"]}}}
 
 
 class RoleIsNotWritten(Sound):

@@ -30,8 +30,7 @@ FAULTS = [
     ("specs_describe_the_data", {"column": faulty.WrongDtype}, "is not float32"),
     ("specs_describe_the_data", {"column": faulty.WrongShape}, r"is not float64 \(4097,\)"),
     ("specs_describe_the_data", {"column": faulty.LosesARow}, "miss or repeat a row"),
-    ("its_meaning_fits_the_data", {"column": faulty.TooFewNames}, "a name for each"),
-    ("its_meaning_fits_the_data", {"column": faulty.NestedNames}, "flat list"),
+    ("its_meaning_fits_the_data", {"column": faulty.NamesNoField}, "are no fields"),
     ("what_it_writes_reads_back", {"column": faulty.RoleIsNotWritten}, "with the role None"),
     ("no_rows_give_empty_arrays", {"column": faulty.NeedsARow}, "with size 0"),
     ("repeated_and_unsorted_rows", {"column": faulty.SortsRows}, "Mismatched elements"),
@@ -77,10 +76,12 @@ def test_every_check_has_a_fault_that_fails_it():
     assert checks == {f"test_{case[0]}" for case in FAULTS}
 
 
-@pytest.mark.parametrize("expected", [{"roles": {"x": "state"}}, {"alignment": "arrival"}])
+@pytest.mark.parametrize(
+    "expected", [{"roles": {"x": "state"}}, {"alignment": "arrival"}, {"names": {"x": ["elbow"]}}]
+)
 def test_a_meaning_that_is_not_declared_fails(source, expected):
     contract = type("Contract", (FormatContract,), {"format": format_with(), **expected})()
-    with pytest.raises(AssertionError, match=r"other roles|aligned"):
+    with pytest.raises(AssertionError, match=r"other roles|aligned|other names"):
         contract.test_its_meaning_fits_the_data(source)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,11 @@ from rollreg.steps.episodes import Episode
 
 _IDLE_CHANGE = 1e-4  # A state that changes by less, or an action that is smaller, does nothing.
 # How the last step that is kept takes in the values of the idle steps after it.
-_FOLDS = {"reward": np.sum, "discount": np.min} | dict.fromkeys((*ENDS, "success"), np.max)
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "reward": np.sum,
+    "discount": np.min,
+    **dict.fromkeys((*ENDS, "success"), np.max),
+}
 
 
 class Idleness:
@@ -46,7 +52,7 @@ class Idleness:
         earlier = watched[:1] if self._previous is None else self._previous
         with np.errstate(over="ignore", invalid="ignore"):
             changes = np.diff(watched, axis=0, prepend=earlier)
-        is_still = ~(abs(changes) > _IDLE_CHANGE).any(1) & ~np.isnan(watched).all(1)
+        is_still = np.asarray(~(abs(changes) > _IDLE_CHANGE).any(1) & ~np.isnan(watched).all(1))
         is_still[0] &= self._previous is not None
         is_zero = np.full(len(watched), bool(self._motions))
         for name in self._motions:
