@@ -83,7 +83,8 @@ class Loader:
         self._pace = choose_pace(samples, cost, self.batch_size, workers)
         self._threads_were_chosen = workers is not None
         allocate = Recycler(spare=len(samples.fields) * (self._pace.threads + 3))
-        use = CacheUse() if cache and self._is_random and cost.access != "direct" else None
+        uses_cache = cache and self._is_random and cost.access != "direct"
+        use = CacheUse(is_first_epoch=True) if uses_cache else None
         if use:
             load_kernels()
         self._context = replace(dataset.context, cpus=1, allocate=allocate, decoded=use)
@@ -159,6 +160,9 @@ class Loader:
             self._samples, self._order(layout), self._sharding.shard(), position.offset,
             layout.own_samples(position.offset), self.batch_size, context,
         )  # fmt: skip
+        if context.decoded:
+            later = replace(context.decoded, is_first_epoch=False)
+            self._context = replace(self._context, decoded=later)
         pace = self._pace
         if ahead and not self._threads_were_chosen:
             pace = pace._replace(threads=max(pace.threads, 1))

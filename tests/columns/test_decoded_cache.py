@@ -282,10 +282,10 @@ def test_a_rewritten_file_is_noticed(folder, frames):
     assert_same(images(data), other)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_a_shuffle_buffer_decodes_once_within_a_small_cache(folder, monkeypatch, ranks):
+@pytest.mark.parametrize(("ranks", "limit"), [(1, 250_000), (2, 250_000), (1, 60_000), (1, 0)])
+def test_a_shuffle_buffer_decodes_once_within_a_small_cache(folder, monkeypatch, ranks, limit):
     frames = write(folder, episodes=60)
-    monkeypatch.setenv("ROLLREG_CACHE_LIMIT", "250kB")
+    monkeypatch.setenv("ROLLREG_CACHE_LIMIT", str(limit))
     seen, largest = [], 0
     for rank in range(ranks):
         options = {"shuffle_buffer": 3 * LENGTH, "shard": (rank, ranks), "workers": 0}
@@ -294,10 +294,20 @@ def test_a_shuffle_buffer_decodes_once_within_a_small_cache(folder, monkeypatch,
             largest = max(largest, on_disk())
     assert sorted(seen) == sorted(map(bytes, frames))
     assert decoded(folder) == list(range(60))
-    assert largest <= 250_000
+    assert largest <= limit
     assert not cache_entries()
 
 
 def test_a_shuffle_buffer_keeps_data_that_fits(folder, frames):
     epoch(opened(folder), shuffle_buffer=LENGTH), epoch(opened(folder))
     assert decoded(folder) == EACH_ONCE
+
+
+def test_a_first_epoch_from_a_server_keeps_only_what_it_would_waste(folder, frames, monkeypatch):
+    loader = opened(folder).batches(8, shuffle=True)
+    monkeypatch.setattr(counting.Frames, "decoded_with", rr.Column.decoded_with)
+    monkeypatch.setattr(rr.Source, "is_remote", True)
+    list(loader)
+    assert not cache_entries()
+    list(loader), decoded(folder), list(loader)
+    assert decoded(folder) == []

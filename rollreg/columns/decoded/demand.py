@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from rollreg.columns.sinks import Block, Sink, redirected
 from rollreg.errors import RollregError
 from rollreg.spec import Rows
 
-SECONDS_AFTER_AN_ERROR = 10  # For which a cache that cannot be read or written is left alone.
+_SECONDS_AFTER_AN_ERROR = 10  # For which a cache that cannot be read or written is left alone.
 _LARGEST_UNIT = 512 << 20  # Bytes. A larger unit is cut up, unless each row costs all of it.
 
 
@@ -26,7 +27,8 @@ class Demand:
         column: The stored column.
         store: Where its rows are kept.
         missing: The positions of the rows that may be cached, but have not reached the sink.
-        target: The file to which decoded rows are added.
+        targets: The files to which decoded rows may be added, the preferred first.
+        keeps_single_rows: Whether a unit of only one row is added too.
     """
 
     def __init__(self, column: Column, store: Store, rows: Rows, sink: Sink) -> None:
@@ -35,19 +37,29 @@ class Demand:
         self._is_served = np.zeros(len(rows), bool)
         store.keys.recheck_at_times(column, rows)
         self.missing = np.flatnonzero(store.keys.usable(column, rows))
-        self.target, self._is_temporary = store.file, False
+        self.targets: list[RowFile] = [store.file]
+        self.keeps_single_rows = True
 
     def look_in(self, groups: Sequence[Lifetime]) -> None:
         """Hand on the rows that are kept for good, or for one of these groups of episodes."""
-        for file in [*map(self.store.file_for, groups), self.store.file]:
+        for file in chain(*map(self.store.files_for, groups), [self.store.file]):
             self._serve(file, self.missing)
 
     def keep_only_for(self, group: Lifetime) -> None:
-        """Have decoded rows deleted when a group of episodes is done."""
-        self.target, self._is_temporary = self.store.file_for(group), True
+        """Keep decoded rows until a group of episodes is done. Single rows would gain nothing."""
+        self.targets, self.keeps_single_rows = self.store.files_for(group), False
+
+    def target_for(self, size: int) -> RowFile | None:
+        """Return the file that has reserved room for `size` more bytes, if any could."""
+        files = () if self.store.speed.is_paused else self.targets
+        return next((file for file in files if not file.is_full and file.reserve(size)), None)
+
+    def stop_writing(self) -> None:
+        """Leave the disk alone for a while, after an error."""
+        self.targets[0].stop_writing(_SECONDS_AFTER_AN_ERROR)
 
     def serve(self, units: Sequence[range]) -> list[range]:
-        """Hand on the target's rows of some units, which rise. Return those that still lack any."""
+        """Hand on the targets' rows of some units, which rise. Return those that still lack any."""
         starts, stops = np.array([(unit.start, unit.stop) for unit in units]).T
 
         def wanted() -> tuple[Rows, Rows]:
@@ -56,7 +68,8 @@ class Demand:
             inside = (rows >= starts[numbers]) & (rows < stops[numbers])
             return self.missing[inside], numbers[inside]
 
-        self._serve(self.target, wanted()[0])
+        for file in self.targets:
+            self._serve(file, wanted()[0])
         return [units[number] for number in np.unique(wanted()[1]).tolist()]
 
     def _serve(self, file: RowFile, positions: Rows) -> None:
@@ -66,12 +79,12 @@ class Demand:
             try:
                 descriptor = stack.enter_context(file.opened())
             except (OSError, RollregError):
-                self.store.speed.pause(SECONDS_AFTER_AN_ERROR)
+                self.store.speed.pause(_SECONDS_AFTER_AN_ERROR)
                 self.missing = positions[:0]
                 return
             if descriptor is None:
                 return
-            for data, take, put in self.store.read(file, descriptor, self._rows[positions]):
+            for data, take, put in self.store.read(descriptor, self._rows[positions]):
                 self._cached_sink(Block(data, take, positions[put]), None)
                 self._is_served[positions[put]] = True
         self.missing = self.missing[~self._is_served[self.missing]]
@@ -86,8 +99,7 @@ class Demand:
                 unit = self._unit_of(row)
             except Exception:  # Reading the row will meet it too, and report it.
                 continue
-            # A row that is decoded alone gains nothing from being kept for one group.
-            if len(unit) > self._is_temporary:
+            if len(unit) > 1 or (unit and self.keeps_single_rows):
                 yield range(max(unit.start, stop), unit.stop)
                 stop = unit.stop
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rollreg.columns.base import Column, ComputedColumn
 from rollreg.columns.composed import stored_columns
-from rollreg.columns.decoded.provenance import Opening, Provenance, is_plain_data, version_of
+from rollreg.columns.decoded.provenance import Opening, Provenance, is_plain_data, local_status
 from rollreg.columns.loaded import LoadedEpisodes
 from rollreg.columns.ranges import Ranges
 from rollreg.sources.source import Source
@@ -44,7 +44,7 @@ def note_opening(
     for name, column, _ in _decoded_columns(columns):
         if column.provenance and not _runs_a_function(column):
             opening = opening or Opening(
-                source, digest(settings), package, version_of(source), time.time_ns()
+                source, digest(settings), package, local_status(source), time.time_ns()
             )
             known = replace(column.provenance, name=name, opening=opening, state={})
             vars(column)["provenance"] = known

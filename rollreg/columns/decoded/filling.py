@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import zlib
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -12,13 +11,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rollreg.columns.context import ReadContext
-from rollreg.columns.decoded.demand import SECONDS_AFTER_AN_ERROR, Demand
-from rollreg.columns.decoded.row_file import PAGE_BYTES
+from rollreg.columns.decoded.demand import Demand
+from rollreg.columns.decoded.store import PAGE_BYTES
 from rollreg.columns.ranges import rows_of_spans
 from rollreg.columns.stored import StoredReads
 from rollreg.errors import OutputError
 from rollreg.kernels.row_files import TAG_BYTES
 from rollreg.sources.cache.claims import Claims, claims_in
+from rollreg.sources.cache.entries import cache_folder
 from rollreg.spec import Rows
 
 _ROWS_AT_ONCE = 32  # Small units are decoded together. Others are claimed one by one.
@@ -38,18 +38,18 @@ def fill(demands: Sequence[Demand], context: ReadContext) -> None:
     """Add the units of the missing rows to the cache, and serve the rows, as far as that works."""
     jobs: dict[tuple[int, range], _Job] = {}
     for demand in demands:
-        if not demand.target.is_full:
-            reader, first_claim = id(demand.column._reader()[0]), _first_claim(demand)
+        if not all(file.is_full for file in demand.targets):
+            reader, first_claim = id(demand.column._reader()[0]), demand.store.first_claim
             for unit in demand.units():
                 job = jobs.setdefault((reader, unit), _Job(unit, first_claim + unit.start))
                 job.demands.append(demand)
     if not jobs:
         return
     try:
-        claims = claims_in(demands[0].target.path.parent.parent)
-    except OSError:
+        claims = claims_in(cache_folder())
+    except (OSError, OutputError):
         for demand in demands:
-            demand.target.stop_writing(SECONDS_AFTER_AN_ERROR)
+            demand.stop_writing()
         return
     waiting, deadline = deque(jobs.values()), time.monotonic() + _LONGEST_WAIT
     while waiting and time.monotonic() < deadline:
@@ -57,11 +57,6 @@ def fill(demands: Sequence[Demand], context: ReadContext) -> None:
             deadline = time.monotonic() + _LONGEST_WAIT
         else:
             claims.wait()  # No claim is held meanwhile, so nobody waits for this thread.
-
-
-def _first_claim(demand: Demand) -> int:
-    """Return the number of the first row of a demand's file, in the range that all claims share."""
-    return (zlib.crc32(bytes(demand.target.path)) >> 4) << 34
 
 
 def _do_some(waiting: deque[_Job], claims: Claims, context: ReadContext) -> bool:
@@ -98,11 +93,10 @@ def _decode(units: Mapping[Demand, Sequence[range]], context: ReadContext) -> No
     try:
         with ExitStack() as files:
             for demand, own in units.items():
-                store, file = demand.store, demand.target
-                rows = _rows_of(own)
+                store, rows = demand.store, _rows_of(own)
                 rows = rows[store.keys.usable(demand.column, rows)]
                 size = len(rows) * (store.row_bytes + TAG_BYTES) + len(own) * 2 * PAGE_BYTES
-                if len(rows) and not (file.is_full or store.speed.is_paused) and file.reserve(size):
+                if len(rows) and (file := demand.target_for(size)):
                     writers[demand] = writer = files.enter_context(store.writing(file, rows))
                     reads.add(store.compact or demand.column, rows, writer.sink)
             reads.run()
@@ -114,7 +108,7 @@ def _decode(units: Mapping[Demand, Sequence[range]], context: ReadContext) -> No
     except Exception as error:
         for demand, own in units.items():
             if isinstance(error, OutputError) or type(error) in (OSError, PermissionError):
-                demand.target.stop_writing(SECONDS_AFTER_AN_ERROR)
+                demand.stop_writing()
             else:  # The fault may be in a row that nobody wants. If not, reading that reports it.
                 demand.store.keys.exclude(_rows_of(own))
 

@@ -11,6 +11,7 @@ from typing import Any
 from rollreg.columns.decoded.lifetime import Lifetime
 from rollreg.columns.ranges import Ranges
 from rollreg.sources.source import Source, status_of
+from rollreg.sources.tree import Status
 from rollreg.support.digest import PLAIN_TYPES
 
 _CLOCK_SKEW_NS = 60 * 10**9  # A file that is dated further ahead is on a server with a wrong clock.
@@ -24,25 +25,32 @@ class Opening:
         source: What was opened.
         settings: A hash of the format's name and its options.
         package: The name of the top-level package or module that defines the format.
-        version: Identifies the file or folder that was at that place. See `version_of`.
+        status: That of the file or folder at that place, if it is local.
         time_ns: When it was opened.
     """
 
     source: Source
     settings: str
     package: str
-    version: object
+    status: Status | None
     time_ns: int
 
     def still_has(self, files: Iterable[Source]) -> bool:
         """Return whether the source and these files of it are still those that were opened."""
-        return version_of(self.source) == self.version and unchanged_since(self.time_ns, files)
+        then, now = self.status, local_status(self.source)
+        if then and not (now and _is_the_same(then, now)):
+            return False
+        return unchanged_since(self.time_ns, files)
 
 
-def version_of(source: Source) -> object:
-    """Return a value that changes if the source is replaced, but not if a folder gains a file."""
-    status = None if source.is_remote else status_of(source)
-    return status and (status.inode if status.is_dir else status.stamp)
+def local_status(source: Source) -> Status | None:
+    """Return the status of a source, unless it is on a server, whose files are pinned anyway."""
+    return None if source.is_remote else status_of(source)
+
+
+def _is_the_same(then: Status, now: Status) -> bool:
+    # A folder's stamp changes when it gains a file, and some file systems renumber their inodes.
+    return then.stamp == now.stamp or (then.is_dir and then.inode == now.inode)
 
 
 def unchanged_since(time_ns: int, files: Iterable[Source]) -> bool:

@@ -68,6 +68,10 @@ class CachedReads(StoredReads):
             if not _fits_into_cache(sum(list(use.sizes.values()))):
                 for demand in lacking:
                     demand.keep_only_for(groups[-1])
+        for demand in lacking:
+            # That epoch is already writing its downloads to the disk, and wastes no decoding.
+            if use and use.is_first_epoch and demand.store.keys.is_remote:
+                demand.keeps_single_rows = False
         fill(lacking, self._context)
 
 

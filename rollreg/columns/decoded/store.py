@@ -16,16 +16,18 @@ from rollreg.columns.decoded.keys import RowKeys
 from rollreg.columns.decoded.lifetime import Lifetime
 from rollreg.columns.decoded.provenance import Provenance
 from rollreg.columns.decoded.row_bytes import as_bytes, as_steps, row_size
-from rollreg.columns.decoded.row_file import RowFile
+from rollreg.columns.decoded.row_file import CacheFile, MemoryFile, RowFile
 from rollreg.columns.sinks import Block, PendingTransform, Sink
-from rollreg.kernels.row_files import load_kernels, read_rows, write_rows, write_tags
+from rollreg.kernels.row_files import TAG_BYTES, load_kernels, read_rows, write_rows, write_tags
 from rollreg.sources.cache.entries import CacheKey
 from rollreg.spec import Rows
 from rollreg.support.digest import digest
 from rollreg.support.randomness import Keys
 from rollreg.support.recycling import Recycler
 
+PAGE_BYTES = 4096
 _LAYOUT_VERSION = 1
+_SECONDS_WHILE_FULL = 2
 _BLOCK_BYTES = 1 << 20  # A block is verified and transformed while it is in the CPU's cache.
 _BYTES = np.dtype(np.uint8)
 _allocate = Recycler(spare=16, largest=16 << 20)
@@ -47,6 +49,8 @@ class Store:
         back: What turns the steps of `compact` into those of the column.
         row_bytes: The size of a kept row, or 0 if they cannot be kept.
         file: Where the rows are kept for good, or for as long as their dataset exists.
+        start: Where the first row is in a file.
+        first_claim: The number of row 0, in the range that all claims in the cache share.
         speed: Whether the disk is worth using.
     """
 
@@ -71,32 +75,35 @@ class Store:
             entry = CacheKey(str(provenance.opening.source), "", purpose)
         else:
             entry = provenance.lifetime.key()
-        self.file = RowFile(entry, self._name, self._count)
-        self._temporary = weakref.WeakKeyDictionary[Lifetime, RowFile]()
+        self.file = CacheFile(entry, self._name, _SECONDS_WHILE_FULL)
+        self.start = -(-self._count * TAG_BYTES // PAGE_BYTES) * PAGE_BYTES
+        self.first_claim = int(self._name[:7], 16) << 34
+        self._temporary = weakref.WeakKeyDictionary[Lifetime, list[RowFile]]()
 
     @property
     def full_size(self) -> int:
         """The bytes that all the rows would take."""
         return self._count * self.row_bytes
 
-    def file_for(self, lifetime: Lifetime) -> RowFile:
-        """Return the file for rows that are needed only during a lifetime."""
-        if lifetime not in self._temporary:
-            self._temporary[lifetime] = RowFile(lifetime.key(), self._name, self._count)
-        return self._temporary[lifetime]
+    def files_for(self, group: Lifetime) -> list[RowFile]:
+        """Return the files for rows that only a group of episodes needs, the preferred first."""
+        if (files := self._temporary.get(group)) is None:
+            on_disk = CacheFile(group.key(), self._name, 0)  # Room comes as each group ends.
+            files = self._temporary.setdefault(group, [on_disk, MemoryFile()])
+        return files
 
     def row_keys(self, rows: Rows) -> Keys:
         """Return the keys under which these rows are valid."""
         return self.keys.of(rows) + self._salt
 
-    def read(self, file: RowFile, descriptor: int, rows: Rows) -> Iterator[Block]:
+    def read(self, descriptor: int, rows: Rows) -> Iterator[Block]:
         """Yield blocks of the rows that a file has. They all share one buffer."""
         keys, size = self.row_keys(rows), self._block_rows
         buffer = _allocate((min(size, len(rows)), self.row_bytes), _BYTES)
         for first in range(0, len(rows), size):
             own, start = rows[first : first + size], time.monotonic()
             out = buffer[: len(own)]
-            valid = read_rows(descriptor, file.start, own, keys[first : first + size], out)
+            valid = read_rows(descriptor, self.start, own, keys[first : first + size], out)
             if len(found := np.flatnonzero(valid)):
                 self.speed.note_transfer(time.monotonic() - start, len(found), self.row_bytes)
                 yield Block(as_steps(out, self._spec, valid), found, first + found)
@@ -106,7 +113,7 @@ class Store:
         """Yield the writer for these rows."""
         with file.opened(to_write=True) as descriptor:
             assert descriptor is not None
-            yield RowWriter(self, descriptor, file.start, rows)
+            yield RowWriter(self, descriptor, rows)
 
     def pieces(self, block: Block, pending: PendingTransform | None) -> Iterator[Block]:
         """Yield a block as rows of bytes, computing any pending transform a piece at a time."""
@@ -137,8 +144,8 @@ class RowWriter:
         seconds: The time that writing has taken.
     """
 
-    def __init__(self, store: Store, descriptor: int, start: int, rows: Rows) -> None:
-        self._store, self._descriptor, self._start = store, descriptor, start
+    def __init__(self, store: Store, descriptor: int, rows: Rows) -> None:
+        self._store, self._descriptor = store, descriptor
         self.rows, self.seconds = rows, 0.0
         self._keys, self._checksums = store.row_keys(rows), np.zeros(len(rows), np.uint64)
         self._fits = True
@@ -152,7 +159,7 @@ class RowWriter:
         try:
             for data, take, put in self._store.pieces(block, pending):
                 start = time.monotonic()
-                sums = write_rows(self._descriptor, self._start, self.rows[put], data, take)
+                sums = write_rows(self._descriptor, self._store.start, self.rows[put], data, take)
                 self._checksums[put] = sums
                 self.seconds += time.monotonic() - start
         except OverflowError:  # The fields that are decoded with this one can still be kept.

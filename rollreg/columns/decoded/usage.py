@@ -18,10 +18,12 @@ class CacheUse:
             kept only for that one.
         sizes: The bytes that all the rows of each store would take, for the stores that the loader
             has met. All its reads share this.
+        is_first_epoch: Whether it belongs to a loader's first iteration.
     """
 
     groups: tuple[Lifetime, ...] = ()
     sizes: dict[int, int] = field(default_factory=dict)
+    is_first_epoch: bool = False
 
 
 def is_turned_off() -> bool:
