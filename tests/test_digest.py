@@ -38,8 +38,7 @@ def test_values_that_differ_have_different_digests():
         ),
         *({"key": n}.get for n in (1, 2)),
         *(partial(max, n) for n in (1, 2)),
-        *(defined(f"f = lambda: [{n} for _ in 'x']") for n in (1, 2)),
-        *(Portable(defined(f"f = lambda k={n}: k")) for n in (1, 2)),
+        *(nested, defined),
     ]
     assert len(set(map(digest, values))) == len(values)
 
@@ -48,6 +47,11 @@ def test_what_is_cached_or_shared_does_not_count():
     used = Scale(2)
     assert used.table[1] == 2
     assert digest(used, used) == digest(Scale(2), Scale(2))
+
+
+def test_a_users_code_does_not_count():
+    one, two = (defined(f"def f(): return {n}") for n in (1, 2))
+    assert digest(one, Portable(one)) == digest(two, Portable(max))
 
 
 def test_plain_data_keeps_the_digests_that_name_the_caches_entries():

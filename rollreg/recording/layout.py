@@ -8,9 +8,13 @@ That line is written after the episode's steps are on disk, so it is the episode
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
+from itertools import compress
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from zlib_ng.zlib_ng import crc32
+
+from rollreg.codecs.json_values import from_json, to_json
 
 FORMAT, VERSION = "recording", 1
 MANIFEST, SEGMENT, LOG = "recording.json", "segment.json", "episodes.jsonl"
@@ -37,9 +41,10 @@ class LogEntry(NamedTuple):
         final_row: Its row in the files of final observations, or -1 if it has none.
         ended: When it ended, in nanoseconds. Episodes are read in this order.
         stored_at: Where it starts among its session's steps. Converted episodes may overlap there.
+        skips_steps: Whether steps were dropped between its rows before it was converted.
         checksums: The CRC-32 of its values in each field, and then of each field's final
             observation, as hexadecimal digits.
-        meta: Its metadata, as `to_json` gives it.
+        meta: Its metadata.
     """
 
     id: str
@@ -48,12 +53,14 @@ class LogEntry(NamedTuple):
     final_row: int
     ended: int
     stored_at: int
+    skips_steps: bool
     checksums: str
-    meta: Any
+    meta: Mapping[str, Any]
 
     def line(self) -> bytes:
         """Return the entry as a JSON array, whose first item is the CRC-32 of the rest."""
-        rest = json.dumps(self, separators=(",", ":"), allow_nan=False).encode()[1:]
+        items = [*self[:-1], to_json(self.meta)]
+        rest = json.dumps(items, separators=(",", ":"), allow_nan=False).encode()[1:]
         return _prefix(rest) + rest + b"\n"
 
 
@@ -69,9 +76,12 @@ def parse_log(content: bytes) -> list[LogEntry | None]:
     elif _is_sound(tail) or _is_sound(tail[:-1]):  # Only its newline is missing or damaged.
         lines.append(tail if _is_sound(tail) else tail[:-1])
     sound = list(map(_is_sound, lines))
-    joined = b",".join(line for line, is_sound in zip(lines, sound, strict=True) if is_sound)
-    parsed = iter(json.loads(b"[" + joined + b"]"))
-    return [LogEntry._make(next(parsed)[1:]) if is_sound else None for is_sound in sound]
+    joined = b",[".join([line[_PREFIX:] for line in compress(lines, sound)])
+    parsed = json.loads(b"[[" + joined + b"]") if joined else []
+    if b'"$' in joined:  # Else no metadata has a type that JSON lacks.
+        parsed = [[*items[:-1], from_json(items[-1])] for items in parsed]
+    entries = map(LogEntry._make, parsed)
+    return [next(entries) if is_sound else None for is_sound in sound]
 
 
 def _prefix(rest: bytes) -> bytes:

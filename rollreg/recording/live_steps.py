@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
@@ -17,28 +18,33 @@ Row: TypeAlias = bytes | Array
 """A copy of one field of one step: its bytes, or an array if it is large or is to be encoded."""
 
 _LARGE = 1 << 18
-_LEAVES = frozenset([np.ndarray, float, int, bool, str])
+_LEAVES = frozenset([np.ndarray, float, int, bool, str, *np.sctypeDict.values()])
+# Python's own numbers are packed faster than numpy makes arrays of them.
+_PACKERS = {
+    np.dtype(float): (float, struct.Struct("d").pack),
+    np.dtype(bool): (bool, struct.Struct("?").pack),
+}
 _FRACTIONAL_ROLES = ("reward", "discount", "time")
 
 
-def flattened(step: Any, prefix: str = "") -> dict[str, Any]:
+def flattened(step: Any) -> dict[str, Any]:
     """Return a nested dict as a flat one, whose keys are joined by `/`."""
     if type(step) is not dict and not isinstance(step, Mapping):
         raise WrongTypeError(f"a step is a dict of values, not {type(step).__name__}")
     flat: dict[str, Any] = {}
-    for key, value in step.items():
-        if (
-            type(value) in _LEAVES
-            or isinstance(value, np.generic)
-            or not isinstance(value, Mapping)
-        ):
-            inner = {f"{prefix}{key}": value}
-        else:
-            inner = flattened(value, f"{prefix}{key}/")
-        if not inner.keys().isdisjoint(flat):
-            raise UsageError(f"the step has {min(inner.keys() & flat.keys())!r} twice")
-        flat |= inner
+    _add_leaves(flat, step, "")
     return flat
+
+
+def _add_leaves(flat: dict[str, Any], tree: Mapping[Any, Any], prefix: str) -> None:
+    for key, value in tree.items():
+        name, kind = f"{prefix}{key}", type(value)
+        if kind is dict or (kind not in _LEAVES and isinstance(value, Mapping)):
+            _add_leaves(flat, value, f"{name}/")
+        elif name in flat:
+            raise UsageError(f"the step has {name!r} twice")
+        else:
+            flat[name] = value
 
 
 def spec_of(name: str, value: Any) -> Spec:
@@ -67,7 +73,8 @@ class StepCopier:
         copiers = self._copiers
         if type(step) is not dict or step.keys() != copiers.keys():
             step = flattened(step)
-            require_same_fields(step, copiers)
+            if step.keys() != copiers.keys():
+                require_same_fields(step, copiers)
         return [copy(step[name]) for name, copy in copiers.items()]
 
     def copy_some(self, values: Mapping[str, Any]) -> dict[str, Row]:
@@ -84,7 +91,11 @@ class StepCopier:
                 return text_row(value)
             return text_row(_fitted(name, value, spec)[()])
 
+        python_type, pack = _PACKERS.get(dtype, (None, bytes)) if not shape else (None, bytes)
+
         def small(value: Any) -> Row:
+            if type(value) is python_type:
+                return pack(value)
             try:
                 array = np.asarray(value)
                 if array.dtype == dtype and array.shape == shape:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from rollreg.codecs.json_values import from_json, interpreting
 from rollreg.columns.base import Column
 from rollreg.columns.ranges import Ranges
 from rollreg.columns.rearranged import Chained, Spans
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, FaultList
 from rollreg.recording.columns import NextObservations
-from rollreg.recording.layout import LOG, MANIFEST
+from rollreg.recording.layout import MANIFEST
 from rollreg.recording.manifest import NoRows, read_manifest
 from rollreg.recording.segments import Segment, read_log
 from rollreg.roles.vocabulary import twin_of
@@ -61,7 +61,7 @@ def open_recording(source: Source, *, split: str | None = None) -> Dataset:
     columns = {
         name: episodes.column(name, spec, twins.get(name)) for name, spec in manifest.specs.items()
     }
-    ids, metas = episodes.ids_and_metas()
+    ids, metas = [e.id for e in episodes.entries], [e.meta for e in episodes.entries]
     data = manifest.dataset(
         columns,
         [*episodes.lengths.tolist(), *damaged.values()],
@@ -70,6 +70,8 @@ def open_recording(source: Source, *, split: str | None = None) -> Dataset:
         stored_at=np.pad(episodes.stored_at(), (0, len(damaged))),
         unread_episodes={f"{ids[at]}/last-step": _NO_FINAL for at in episodes.shortened.tolist()},
     )
+    skipping = np.array([e.skips_steps for e in episodes.entries] + [False] * len(damaged), bool)
+    data = data.with_view(replace(data.view, table=replace(data.view.table, skips_steps=skipping)))
     order = np.concatenate([episodes.order(), len(ids) + np.arange(len(damaged))])
     return data if np.array_equal(order, np.arange(len(data.episodes))) else data.subset(order)
 
@@ -78,6 +80,7 @@ class _Episodes:
     """The readable episodes of all segments, whose rows are laid end to end.
 
     Attributes:
+        entries: What the logs say of each.
         lengths: The steps of each that the dataset has.
         shortened: The positions of those whose last step is left out, for lack of a final
             observation. That step's observation serves as the final one.
@@ -85,7 +88,7 @@ class _Episodes:
 
     def __init__(self, segments: Sequence[Segment]) -> None:
         self._segments = segments
-        self._entries = [entry for segment in segments for entry in segment.entries]
+        self.entries = [entry for segment in segments for entry in segment.entries]
         self._first_rows = Ranges([segment.rows for segment in segments]).bounds
         self._starts = _joined(
             s.starts + at for s, at in zip(segments, self._first_rows, strict=False)
@@ -96,21 +99,14 @@ class _Episodes:
         self.lengths = _joined(segment.lengths for segment in segments) - lacks_final
         self.shortened = np.flatnonzero(lacks_final)
 
-    def ids_and_metas(self) -> tuple[list[str], list[Any]]:
-        metas: list[Any] = []
-        for segment in self._segments:
-            with interpreting(segment.folder / LOG):
-                metas += (dict(from_json(e.meta)) if e.meta else {} for e in segment.entries)
-        return [entry.id for entry in self._entries], metas
-
     def order(self) -> Rows:
         """Return the positions in the order of ending, but for episodes that have no step left."""
-        order = np.array([entry.ended for entry in self._entries], np.int64).argsort(kind="stable")
+        order = np.array([entry.ended for entry in self.entries], np.int64).argsort(kind="stable")
         return order[~np.isin(order, self.shortened[self.lengths[self.shortened] == 0])]
 
     def stored_at(self) -> Rows:
         """Return where each episode starts among the stored steps. Sessions do not overlap."""
-        places = np.array([entry.stored_at for entry in self._entries], np.int64)
+        places = np.array([entry.stored_at for entry in self.entries], np.int64)
         sessions: dict[Source, int] = {}
         for segment in self._segments:
             session = segment.folder.parent

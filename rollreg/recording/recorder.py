@@ -28,6 +28,16 @@ from rollreg.support.values import as_dict, real_number
 _BLOCK_BYTES, _BLOCK_STEPS = 1 << 20, 2048  # Steps go to the thread in blocks of at most this.
 _BACKLOG_BYTES, _BACKLOG_BLOCKS = 64 << 20, 16
 
+_process_id = os.getpid()  # Asking the system at every step would cost a tenth of `add`.
+
+
+def _note_fork() -> None:
+    global _process_id
+    _process_id = os.getpid()
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
 
 class Recorder:
     """Record episodes step by step into a folder, which `rollreg.open` reads at any time.
@@ -86,7 +96,7 @@ class Recorder:
         folder = Path(path).expanduser().resolve()
         self._images = ImageOptions(images, quality)
         self._settings = Settings(folder, meta, as_dict("roles", roles), alignment)
-        self._owner: int | None = os.getpid()
+        self._owner: int | None = _process_id
         self._session: Session | None = None
         self._block: list[list[Row]] = []
         self._length, self._was_failure_raised = 0, False
@@ -111,8 +121,9 @@ class Recorder:
                 out, and the episode goes on.
             OutputError: Earlier steps could not be written. See `discard_episode`.
         """
-        self._require_sound()
-        session = self._session or self._begin(flattened(step))
+        if self._owner != _process_id or (session := self._session) is None or session.failure:
+            self._require_sound()
+            session = self._begin(flattened(step))
         self._block.append(self._copy(step))
         self._length += 1
         if len(self._block) >= self._block_steps:
@@ -136,10 +147,10 @@ class Recorder:
         self._require_sound()
         if not self._length:
             raise UsageError("the episode has no steps: call add first")
-        stored_meta = to_json(meta)
+        to_json(meta)  # Raises for what cannot be stored, while the episode can still go on.
         rows = self._copy.copy_some(flattened({} if final is None else final))
         self._require_usual_finals(list(rows))
-        return self._commit(rows, stored_meta)
+        return self._commit(rows, meta)
 
     def discard_episode(self) -> None:
         """Drop the steps of the current episode. The next `add` begins a new one.
@@ -157,7 +168,7 @@ class Recorder:
         Raises:
             OutputError: That episode could not be written, and no earlier call has said so.
         """
-        if self._owner != os.getpid():
+        if self._owner != _process_id:
             return
         try:
             if self._length and not self._was_failure_raised:
@@ -217,7 +228,7 @@ class Recorder:
     def _require_open(self) -> None:
         if self._owner is None:
             raise UsageError("the recorder is closed")
-        if self._owner != os.getpid():
+        if self._owner != _process_id:
             raise UsageError("this recorder belongs to the parent process: make one in each")
 
     def _require_sound(self) -> None:

@@ -59,6 +59,11 @@ class AppendFile:
             written = os.pwrite(self._file.fileno(), rest, self.size)
             self.size, rest = self.size + written, rest[written:]
 
+    def start_sync(self) -> None:
+        """Begin to write what is new to the disk, so that the syncs of several files overlap."""
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._file.fileno(), self.kept, 0, os.POSIX_FADV_DONTNEED)
+
     def sync(self) -> None:
         """Wait until all of it is on disk."""
         os.fsync(self._file.fileno())
@@ -112,9 +117,10 @@ class SegmentWriter:
 
     def sync(self) -> None:
         """Wait until all that was appended is on disk, and so are the files' names."""
-        for file in self._files.values():
-            if file.size > file.kept:
-                file.sync()
+        grown = [file for file in self._files.values() if file.size > file.kept]
+        for step in (AppendFile.start_sync, AppendFile.sync):
+            for file in grown:
+                step(file)
         if self._has_new_files:
             session = self.folder.parent
             sync(self.folder / SEGMENT, self.folder, session, session.parent)

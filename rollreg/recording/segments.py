@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -95,8 +96,11 @@ class Segment:
 
     def _keep(self, entries: list[LogEntry]) -> None:
         with interpreting(self.folder / LOG):
-            places = np.array([entry[1:4] for entry in entries], np.int64).reshape(-1, 3)
-            self.entries, (self.starts, self.lengths, self.final_rows) = entries, places.T.copy()
+            self.entries = entries
+            self.starts, self.lengths, self.final_rows = (
+                np.fromiter(map(attrgetter(name), entries), np.int64, len(entries))
+                for name in ("start", "length", "final_row")
+            )
             bounds = np.column_stack([self.starts, self.starts + self.lengths]).ravel()
             if (np.diff(bounds, prepend=0) < 0).any():
                 raise ValueError("its episodes overlap")

@@ -115,6 +115,7 @@ class Session:
             final_row=self._final_rows if final else -1,
             ended=self._last_end,
             stored_at=self._steps,
+            skips_steps=False,
             meta=meta,
             **segment.finish_episode(self._length),
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rollreg.codecs.image_writing import fits_png, lossy_jpeg_note, runs_to_write, stored_formats
-from rollreg.codecs.json_values import to_json
 from rollreg.codecs.npy import array_bytes
 from rollreg.dataset.combining import concat
 from rollreg.dataset.dataset import Dataset
@@ -42,7 +41,7 @@ class RecordingWriter(Writer):
     ) -> None:
         self._images = ImageOptions(images, quality)
         self._session, self._ended = "converted-0", 0
-        self._stored_specs: Mapping[str, Spec] | None = None  # Those of a recording to append to.
+        self._appends = False
         self._taken_ids: list[str] = []
 
     def plan(self, splits: Splits, dest: Path) -> Plan:
@@ -64,15 +63,15 @@ class RecordingWriter(Writer):
         self._ended = max((entry.ended + 1 for entry in entries), default=0)
         new_ids = {episode.id for episode in splits[None].episodes}
         self._taken_ids = sorted(new_ids.intersection(entry.id for entry in entries))
-        self._stored_specs = dict(existing.specs)
-        refusals = [*plan.refusals, *_misfits(splits[None], existing)]
+        self._appends = True
+        refusals = [*plan.refusals, *_unmatched_fields(splits[None], existing)]
         if not read_manifest(folder).description.get(SETTLED):
             refusals.append("no episode of the recording has ended, so its fields may still change")
         return replace(plan, refusals=refusals)
 
     def write_part(self, part: Part) -> list[dict[str, Any]]:
         """Write segments without their logs, and return where each episode is in them."""
-        specs = self._stored_specs or part.dataset.specs
+        specs = part.dataset.specs
         places: list[dict[str, Any]] = []
         segments: dict[tuple[StoredField, ...], SegmentWriter] = {}
         with ExitStack() as closing:
@@ -107,21 +106,22 @@ class RecordingWriter(Writer):
         drafts = (scratch / str(number) for number in count())
         for split, own in self.by_split(parts).items():
             data, top = concat(part.dataset for part in own), Path(split or "")
-            logs = self._logs(own, data.episodes.stored_at.tolist())
+            logs = self._logs(own, data)
             for number, (folder, lines) in enumerate(logs.items()):
                 segment = top / self._session / str(number)
                 files |= {str(segment / file.name): file for file in sorted(folder.iterdir())}
                 files[str(segment / LOG)] = log = next(drafts)
                 log.write_bytes(b"".join(lines))
-            if self._stored_specs is None:
+            if not self._appends:
                 fields = Sidecar.describe(data.subset([])) | {SETTLED: True}
                 files[str(top / MANIFEST)] = Sidecar.save(next(drafts), FORMAT, VERSION, fields)
         return files
 
-    def _logs(self, parts: Sequence[Part], stored_at: Sequence[int]) -> dict[Path, list[bytes]]:
+    def _logs(self, parts: Sequence[Part], whole: Dataset) -> dict[Path, list[bytes]]:
         """Return the lines of each segment's log, by the folder that its files were written in."""
         logs: dict[Path, list[bytes]] = {}
-        positions, taken = iter(stored_at), set(self._taken_ids)
+        positions, taken = iter(whole.episodes.stored_at.tolist()), set(self._taken_ids)
+        skipping = iter(whole.view.table.skips_steps.tolist())
         for part in parts:
             for episode, place in zip(part.dataset.episodes, part.summary, strict=True):
                 entry = LogEntry(
@@ -129,7 +129,8 @@ class RecordingWriter(Writer):
                     final_row=-1,
                     ended=self._ended,
                     stored_at=next(positions),
-                    meta=to_json(episode.meta),
+                    skips_steps=next(skipping),
+                    meta=episode.meta,
                     **{key: place[key] for key in ("start", "length", "checksums")},
                 )
                 logs.setdefault(part.folder / place["segment"], []).append(entry.line())
@@ -141,18 +142,13 @@ def _rows(steps: Any, spec: Spec) -> list[Any]:
         return steps
     if spec.kind == "text":
         return list(map(text_row, steps))
-    return [array_bytes(steps.astype(spec.dtype, copy=False))]
+    return [array_bytes(steps)]
 
 
-def _misfits(new: Dataset, old: Dataset) -> Iterator[str]:
-    """Yield why new episodes cannot be stored under a recording's fields."""
-    for name in new.specs.keys() - old.specs.keys():
-        yield f"the recording has no field {name!r}: leave it out with select(), or --fields"
-    for name, spec in old.specs.items():
-        if name not in new.specs:
-            yield f"the new episodes lack the field {name!r}"
-        elif (wide := spec.widen(new.specs[name])) is None or (wide.shape, wide.dtype) != (
-            spec.shape,
-            spec.dtype,
-        ):
-            yield f"{name!r} is {new.specs[name]}, but in the recording it is {spec}"
+def _unmatched_fields(new: Dataset, old: Dataset) -> list[str]:
+    """Return a refusal for each field that only the new episodes, or only the old, have."""
+    extra = [name for name in new.specs if name not in old.specs]
+    return [
+        *(f"it has no field {name!r}: leave that out with select(), or --fields" for name in extra),
+        *(f"these episodes lack its field {name!r}" for name in old.specs if name not in new.specs),
+    ]

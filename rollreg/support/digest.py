@@ -16,8 +16,8 @@ _MAX_DEPTH = 100
 def digest(*values: object) -> str:
     """Return a hash of plain data, arrays, and the state of objects.
 
-    A class counts by its name, and a function by its own code and defaults. What a function calls
-    or looks up does not count, so equal digests do not prove that it gives equal results.
+    A class or a function counts only by its name, and a user's function, in a `Portable`, not at
+    all. So equal digests do not prove that code gives equal results.
     """
     return _hash(values, {}, _MAX_DEPTH).hex()[:32]
 
@@ -53,12 +53,10 @@ def _parts(value: object) -> Iterable[object]:
             return sorted(map(digest, value))
         case type():
             return [value.__name__]
-        case types.CodeType():
-            return [value.co_code, value.co_consts, value.co_names]
         case types.FunctionType():
-            return [value.__code__, value.__defaults__, value.__kwdefaults__]
-        case Portable(function=function) | object(__wrapped__=function):  # As numba wraps one.
-            return [function]
+            return [value.__qualname__]
+        case Portable():
+            return [Portable]
     return [type(value), *_state(value)]
 
 

@@ -1,6 +1,7 @@
 """File locks, through filelock, whose holder may delete the lock file."""
 
 import errno
+import fcntl
 import os
 import threading
 import warnings
@@ -45,7 +46,7 @@ def _acquire(path: Path, wait: bool, stack: ExitStack) -> bool:
                 path.parent.mkdir(parents=True)
         descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
         stack.callback(os.close, descriptor)
-        stack.enter_context(_file_lock(path, wait))
+        stack.enter_context(_file_lock(path, descriptor, wait))
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except FileNotFoundError:
         if not all(map(os.path.exists, filter(os.path.islink, (path, *path.parents)))):
@@ -53,16 +54,18 @@ def _acquire(path: Path, wait: bool, stack: ExitStack) -> bool:
         return False
 
 
-def _file_lock(path: Path, wait: bool) -> AbstractContextManager[object]:
+def _file_lock(path: Path, descriptor: int, wait: bool) -> AbstractContextManager[object]:
     import filelock
 
     try:
+        # Without this probe, filelock would fall back on a marker file, which outlives a kill.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
         lock = filelock.FileLock(path, mode=0o600)
         return lock.acquire(-1 if wait else 0, _SECONDS_BETWEEN_TRIES)
     except filelock.Timeout:
         raise BusyError from None
-    except (NotImplementedError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in _UNSUPPORTED:
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
             raise
     message = f"{path.parent.parent} cannot lock files: run one process on it at a time"
     warnings.warn(message, RollregWarning, stacklevel=1)

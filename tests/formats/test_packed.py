@@ -184,3 +184,10 @@ def test_checksums_are_verified_for_the_rows_that_are_converted(
         column.verify_checksums(np.arange(24))
     with pytest.raises(rr.DataError, match=r"0-x\.npy: corrupt"):
         column.verify_checksums(np.arange(24, 32))
+
+
+def test_a_store_with_a_flipped_bit_is_not_converted(tmp_path):
+    rr.convert(rr.from_episodes([{"x": np.ones(9)}]), tmp_path / "store", "packed")
+    flip_bit(tmp_path / "store/0-x.npy", -8)
+    with pytest.raises(rr.DataError, match="fails its CRC"):
+        rr.convert(rr.open(tmp_path / "store"), tmp_path / "out", "npz")

@@ -11,7 +11,8 @@ from rollreg.recording import recorder as recorder_module
 from rollreg.recording import session
 from rollreg.testing import assert_same
 from tests.formats.cameras import gradients
-from tests.helpers import episodes
+from tests.formats.test_packed import assert_identical, everything
+from tests.helpers import contents, episodes
 
 
 def record(recorder, values, final=None, **meta):
@@ -211,3 +212,30 @@ def test_a_converted_copy_can_be_recorded_onto(tmp_path):
         with rr.Recorder(tmp_path / name) as recorder:
             record(recorder, [5, 6], 7)
     assert_same(episodes(rr.open(tmp_path / "b")), episodes(rr.open(tmp_path / "a")))
+
+
+def test_appending_beside_a_live_recorder(tmp_path):
+    def evening(value, **changes):
+        steps = {"obs": np.full((2, 2), value, "f4"), "action": [value] * 2}
+        return rr.from_episodes([steps | {"next_obs": steps["obs"] + 1} | changes])
+
+    with rr.Recorder(runs := tmp_path / "runs") as recorder:
+        record(recorder, [0], 1)
+        before = contents(runs)
+        for value in (10, 20, 10):
+            rr.convert(evening(value), runs, "recording", append=True, verify=True)
+        assert before.items() <= contents(runs).items()
+        record(recorder, [30], 31)
+    data = rr.open(runs)
+    assert data[:]["next_obs"][:, 0].tolist() == [1, 11, 11, 21, 21, 31]
+    assert data[:]["action"].tolist() == [0, 10, 10, 20, 20, 30]
+    assert len({episode.id for episode in data.episodes}) == 4
+    for misfit in (evening(5, extra=[1, 2]), evening(5).select("obs"), evening(5, action=[0.5, 1])):
+        with pytest.raises(rr.OutputError):
+            rr.convert(misfit, runs, "recording", append=True)
+    assert len(rr.open(runs)) == 6
+
+
+def test_everything_that_packed_holds_survives_a_conversion(tmp_path):
+    rr.convert(everything(), tmp_path, "recording")
+    assert_identical(rr.open(tmp_path), everything())

@@ -1,13 +1,18 @@
 """Many small HTTP requests at once, from one thread, over connections that stay open.
 
 Each request is sent on a connection of its own before the first answer is read, so they wait for
-the server together. That takes a third of the CPU time of an event loop or a pool of threads.
+the server together. That takes far less CPU time than an event loop or a pool of threads.
+
+Only the one usual response is understood: the range that was asked for, with its length. Parsing
+its headers with `http.client` would cost more than all the rest. After any other response the
+connection is closed, and the caller falls back on a full client.
 """
 
 from __future__ import annotations
 
 import os
 import resource
+import socket
 import ssl
 import threading
 from collections import defaultdict
@@ -15,11 +20,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPConnection, HTTPSConnection
 from typing import NamedTuple
 
 _MOST_CONNECTIONS = 256
 _TIMEOUT_SECONDS = 15
+_LONGEST_HEADERS = 1 << 14
 
 
 class Host(NamedTuple):
@@ -30,10 +36,11 @@ class Host(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """The status and headers of an answer, and its body if that is the range that was asked for."""
+    """A response. It has headers in lower case, and a body only if that is the requested range."""
 
-    head: HTTPResponse
-    body: bytes | None
+    status: int
+    headers: dict[str, str]
+    body: memoryview | None
 
 
 class _Pool:
@@ -89,28 +96,55 @@ def get_ranges(host: Host, wanted: Sequence[tuple[str, int, int]]) -> Iterator[A
                     list(threads.map(lambda connection: connection.connect(), unopened))
             pairs = list(zip(connections, some, strict=True))
             for connection, request in pairs:
-                _send(connection, *request)
+                _send(connection, host, *request)
             answers = [_receive(connection, *request[1:]) for connection, request in pairs]
         yield from answers
 
 
-def _send(connection: HTTPConnection, target: str, start: int, stop: int) -> None:
+def _send(connection: HTTPConnection, host: Host, target: str, start: int, stop: int) -> None:
+    lines = [f"GET {target} HTTP/1.1", f"Host: {host.address}", f"Range: bytes={start}-{stop - 1}"]
     try:
-        connection.request("GET", target, headers={"Range": f"bytes={start}-{stop - 1}"})
+        connection.sock.sendall("\r\n".join([*lines, "", ""]).encode())
     except OSError:
         connection.close()
 
 
 def _receive(connection: HTTPConnection, start: int, stop: int) -> Answer | None:
     answer = None
-    with suppress(OSError, HTTPException):
-        head = connection.getresponse()
-        if head.headers.get("Content-Range", "").startswith(f"bytes {start}-{stop - 1}/"):
-            return Answer(head, head.read())
-        answer = Answer(head, None)
-        head.close()
-    connection.close()
+    if connection.sock:
+        with suppress(OSError, ValueError):
+            answer = _read_answer(connection.sock, start, stop)
+    if not (answer and answer.body) or answer.headers.get("connection", "").lower() == "close":
+        connection.close()
     return answer
+
+
+def _read_answer(stream: socket.socket, start: int, stop: int) -> Answer:
+    received = b""
+    while b"\r\n\r\n" not in received:
+        if not (more := stream.recv(_LONGEST_HEADERS - len(received))):
+            raise ConnectionError("the headers end early, or are too long")
+        received += more
+    head, _, received = received.partition(b"\r\n\r\n")
+    status_line, *lines = head.decode("latin-1").split("\r\n")
+    pairs = (line.partition(":") for line in lines)
+    status, headers = (
+        int(status_line[9:12]),
+        {name.lower(): text.strip() for name, _, text in pairs},
+    )
+    if (
+        not headers.get("content-range", "").startswith(f"bytes {start}-{stop - 1}/")
+        or headers.get("content-length") != str(stop - start)
+        or "transfer-encoding" in headers
+    ):
+        return Answer(status, headers, None)
+    body, filled = memoryview(bytearray(stop - start)), len(received)
+    body[:filled] = received
+    while filled < len(body):
+        if not (count := stream.recv_into(body[filled:])):
+            raise ConnectionError("the body ends early")
+        filled += count
+    return Answer(status, headers, body)
 
 
 def _unopened(host: Host) -> HTTPConnection:

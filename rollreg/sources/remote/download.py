@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,8 @@ Run: TypeAlias = tuple[int, int]  # The blocks first:stop.
 
 _LARGEST_READ_AHEAD = 16 << 20
 _LARGEST_COPIED = 8 << 20  # A map would keep all of a partial copy from being evicted.
-_SMALL_HOLE = 512 << 10
+_SMALL_HOLE, _TINY_HOLE = 512 << 10, 256 << 10
+_NEARBY = (4 << 20) // BLOCK
 _WORTH_A_BAR = 1 << 20
 # One round of requests is bounded, for the sake of memory. A long transfer streams into the cache,
 # so it counts for no more than _BYTES_COUNTED.
@@ -287,10 +288,16 @@ def _holes(copy: PartialCopy, runs: list[Run]) -> list[Run]:
     """Return what to fetch for some rising runs: their missing blocks, and small holes whole.
 
     Holes are small only where much has been read nearby. The rest of one is then likely to be
-    wanted too, and costs less now than in requests of its own.
+    wanted too, and so are the smallest holes around it. Fetching them now saves later waits.
     """
     gaps = [gap for run in runs for gap in copy.missing(*run)]
-    return [copy.hole_around(*gap, _SMALL_HOLE // BLOCK) for gap in gaps]
+    if not gaps or not copy.fits_the_cache:
+        return gaps
+    holes = [copy.hole_around(*gap, _SMALL_HOLE // BLOCK) for gap in gaps]
+    for first, stop in _merged((max(0, a - _NEARBY), b + _NEARBY) for a, b in gaps):
+        inner = [(a, b) for a, b in copy.missing(first, stop) if first < a and b < stop]
+        holes += [(a, b) for a, b in inner if b - a <= _TINY_HOLE // BLOCK]
+    return _merged(holes)
 
 
 def _blocks_of(offset: int, size: int) -> Run:
@@ -299,8 +306,13 @@ def _blocks_of(offset: int, size: int) -> Run:
 
 def _runs_of(starts: Offsets, sizes: Offsets) -> list[Run]:
     """Return the rising runs of blocks that hold some ranges, of which none is empty."""
+    return _merged(map(_blocks_of, starts.tolist(), sizes.tolist()))
+
+
+def _merged(unsorted: Iterable[Run]) -> list[Run]:
+    """Return runs in rising order, with those that touch or overlap made one."""
     runs: list[Run] = []
-    for first, stop in sorted(map(_blocks_of, starts.tolist(), sizes.tolist())):
+    for first, stop in sorted(unsorted):
         if runs and first <= runs[-1][1]:
             runs[-1] = runs[-1][0], max(stop, runs[-1][1])
         else:

@@ -12,6 +12,7 @@ from pathlib import Path
 from crc32c import crc32c
 
 from rollreg.sources.cache.entries import CacheKey, writing_to_cache
+from rollreg.sources.cache.eviction import cache_limit
 from rollreg.sources.cache.holds import note_use
 from rollreg.sources.files import Bytes
 from rollreg.sources.mapping import map_file
@@ -70,6 +71,11 @@ class PartialCopy:
     def is_evicted(self) -> bool:
         """Whether it has left the cache since it was opened."""
         return not os.fstat(self.descriptor).st_nlink
+
+    @property
+    def fits_the_cache(self) -> bool:
+        """Whether the whole file is within the cache's limit, so that fetching ahead can pay."""
+        return self._size <= cache_limit(self._whole.parent.parent)
 
     def missing(self, first: int, stop: int) -> list[tuple[int, int]]:
         """Return the runs (first, stop) among these blocks that have not arrived."""

@@ -86,12 +86,11 @@ def fetch_by_links(fs: Any, transfers: Sequence[Transfer]) -> None:
         for (transfer, _), answer in zip(wanted, answers, strict=True):
             if answer is None:
                 continue
-            head = answer.head
             if answer.body:
-                transfer.begin(head.headers["Content-Range"], head.headers.get("ETag"))
+                transfer.begin(answer.headers["content-range"], answer.headers.get("etag"))
                 transfer.receive(answer.body)
-            elif is_transient(head.status):
-                pause = max(pause, requested_pause(dict(head.headers)))
+            elif is_transient(answer.status):
+                pause = max(pause, requested_pause(answer.headers))
             else:
                 links.unusable.add(host)
     if 0 < pause <= LONGEST_PAUSE:

@@ -84,7 +84,7 @@ class Transfer:
         if size not in (None, self.status.size):
             raise changed_on_server(self.url)
 
-    def receive(self, chunk: bytes) -> None:
+    def receive(self, chunk: Bytes) -> None:
         """Take the next bytes of a response's body. Those outside the range are dropped."""
         skipped = min(self._to_skip, len(chunk))
         self._to_skip -= skipped
@@ -95,12 +95,12 @@ class Transfer:
 
     def flush(self) -> None:
         """Store the whole blocks that have arrived."""
-        data = b"".join(self._chunks)
+        data = self._chunks[0] if len(self._chunks) == 1 else b"".join(self._chunks)
         size = len(data) - (len(data) % BLOCK if self.remaining else 0)
         if size:
             self.store(self._stored // BLOCK, memoryview(data)[:size])
             self._stored += size
-            self._chunks = [data[size:]]
+            self._chunks = [bytes(data[size:])]
 
     def require_done(self) -> None:
         """Raise a `ConnectionError` if the server's answer ended early."""
