@@ -304,9 +304,9 @@ def test_a_shuffle_buffer_keeps_data_that_fits(folder, frames):
 
 
 def test_a_first_epoch_from_a_server_keeps_only_what_it_would_waste(folder, frames, monkeypatch):
-    loader = opened(folder).batches(8, shuffle=True)
     monkeypatch.setattr(counting.Frames, "decoded_with", rr.Column.decoded_with)
     monkeypatch.setattr(rr.Source, "is_remote", True)
+    loader = opened(folder).batches(8, shuffle=True)
     list(loader)
     assert not cache_entries()
     list(loader), decoded(folder), list(loader)
