@@ -82,7 +82,7 @@ def lerobot_set(tmp_path_factory):
 @SIDES
 def test_openpi(measure, lerobot_set, side):
     path, plain = lerobot_set
-    loader = MANUAL["openpi"](path, "top")[0].batches(16, shuffle=True, steps=8)
+    loader = MANUAL["openpi"](path, "top").batches(16, shuffle=True, steps=8)
     measure(
         "recipes/openpi",
         side,

@@ -6,13 +6,15 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
+from scipy.spatial.transform import Rotation
 
 import rollreg as rr
 from rollreg import transforms
-from rollreg.kernels import reference, twins
+from rollreg.kernels import reference, rotation_twins, twins
+from rollreg.kernels.offsets import offset_by
+from rollreg.kernels.rotations import compose_poses
 from rollreg.support.randomness import derive_keys
 from rollreg.transforms.fusing import fuse
-from rollreg.transforms.geometry import Flip
 
 cv2.setNumThreads(1)
 rng = np.random.default_rng(0)
@@ -20,6 +22,8 @@ rng = np.random.default_rng(0)
 FRAMES = rng.integers(0, 256, (16, 256, 256, 3), np.uint8)
 ATARI = rng.integers(0, 256, (128, 84, 84, 4), np.uint8)
 ACTIONS = rng.standard_normal((4000, 16, 14), np.float32)
+POSES = rng.uniform(-1, 1, (256, 16, 7)).astype(np.float32)
+LABELS = rng.integers(0, 9, (16, 256, 256), np.uint8)
 KEYS = derive_keys(np.arange(len(ACTIONS))[:, None], [0, 1])
 SIZE, SCALE, RATIO = (224, 224), (0.8, 1), (3 / 4, 4 / 3)
 CROP = SIZE, SCALE, RATIO, "antialiased"
@@ -77,6 +81,11 @@ def normalized(image):
     return (np.asarray(image, np.float32) / 255 - 0.5) / 0.5
 
 
+def scipy_6d():
+    rows = Rotation.from_euler("xyz", POSES[..., 3:6].reshape(-1, 3)).as_matrix()[:, :2]
+    return np.concatenate([POSES[..., :3], rows.reshape(256, 16, 6), POSES[..., 6:]], -1)
+
+
 @cache
 def cases():
     """Return each case's sides, and how far their values may be from rollreg's."""
@@ -86,6 +95,10 @@ def cases():
         transforms.NormalizePixels(0.5, 0.5),
     )
     jitter, rewards = transforms.ColorJitter(*FACTORS), ACTIONS[:, 0].ravel()[:20_000].copy()
+    poses, offsets = (
+        (POSES, POSES[:, 0, :6], "rotvec", "rotvec", 0),
+        (ACTIONS, ACTIONS[:, 0], [3, 4, 5]),
+    )
     return {
         "resize": (1, {
             "rollreg": ours(FRAMES, resize),
@@ -122,7 +135,7 @@ def cases():
             "pillow": each(lambda x, n: normalized(pillow_jitter(pillow_crop(x, n), n, 1))),
         }),
         "flip": (0, {
-            "rollreg": ours(FRAMES, Flip(horizontal=True)),
+            "rollreg": ours(FRAMES, transforms.Flip(horizontal=True)),
             "numpy": twin(twins.flip, FRAMES, True, True),
         }),
         "pad-to": (0, {
@@ -136,6 +149,29 @@ def cases():
         "clip": (0, {
             "rollreg": ours(ACTIONS, transforms.Clip(-1, 1)),
             "numpy": lambda: twins.clip(ACTIONS, np.float32(-1), np.float32(1)),
+        }),
+        "resize-nearest": (0, {
+            "rollreg": ours(LABELS, transforms.Resize(SIZE, interpolation="nearest")),
+            "numpy": lambda: twins.resize(LABELS[:, None, ..., None], SIZE, "stretch", "nearest")[
+                :, 0, ..., 0
+            ],
+        }),
+        "binarize": (0, {
+            "rollreg": ours(ACTIONS, transforms.Binarize([6, 13])),
+            "numpy": lambda: twins.binarize(ACTIONS, [6, 13], 0.5),
+        }),
+        "rotation": (1e-6, {
+            "rollreg": ours(POSES, transforms.Rotation("euler_xyz", "rot6d_rows", start=3)),
+            "numpy": lambda: rotation_twins.convert_rotations(POSES, "euler_xyz", "rot6d_rows", 3),
+            "scipy": scipy_6d,
+        }),
+        "relative-pose": (1e-5, {
+            "rollreg": lambda: compose_poses(*poses, undo=False)[0],
+            "numpy": lambda: rotation_twins.compose_poses(*poses, undo=False),
+        }),
+        "relative": (1e-6, {
+            "rollreg": lambda: offset_by(*offsets, undo=False),
+            "numpy": lambda: twins.offset_by(*offsets, undo=False),
         }),
         "discounted-returns": (0, {
             "rollreg": lambda: rr.kernels.discounted_returns(rewards, 0.99),

@@ -1,4 +1,4 @@
-"""Train a small policy on a mixture of two robots, stop, resume, and deploy it.
+"""Train a small policy on a mixture of two robots, stop, resume, and run it in a closed loop.
 
 Each stage runs in a process of its own, and they share only the files in a folder. Needs torch.
 """
@@ -18,7 +18,6 @@ from rollreg.transforms import Normalize, Relative
 
 HORIZON, STEPS = 4, 300
 SIZES = {"small": 1, "large": 50}  # The two robots work in other units.
-RELATIVE = Relative("action", to="state")
 
 
 def recordings(robot):
@@ -32,14 +31,13 @@ def recordings(robot):
     ).select("state", "action")
 
 
-def prepared(robot, work):
-    """Normalised chunks of relative actions, with a goal. The normalisers are saved in `work`."""
+def prepared(robot):
+    """Normalised chunks of relative actions, with a goal."""
     offsets = {"action": range(HORIZON), "goal": ("state", rr.Last())}
-    deltas = recordings(robot).windows(offsets, pad="edge").map_samples(RELATIVE)
+    chunks = recordings(robot).windows(offsets, pad="edge")
+    deltas = chunks.map_samples(Relative("action", to="state"))
     found = rr.stats(deltas, ["state", "action"], pooled=True)
     scales = {name: Normalize.from_stats(found[name]) for name in found}
-    for name, scale in scales.items():
-        scale.save(work / f"{robot}-{name}.json")
     return deltas.map(scales | {"goal": scales["state"]})
 
 
@@ -52,7 +50,9 @@ def new_policy():
 
 def train(work):
     """Train for half of the epoch, going on from the checkpoint in `work` if there is one."""
-    mixture = rr.mix({robot: prepared(robot, work) for robot in SIZES}, {"small": 1, "large": 2})
+    mixture = rr.mix({robot: prepared(robot) for robot in SIZES}, {"small": 1, "large": 2})
+    for robot in SIZES:
+        mixture.pipeline(robot).save(work / f"{robot}.json")
     loader = mixture.batches(64, shuffle=True, steps=STEPS, shard="auto").to_torch()
     policy = new_policy()
     optimizer = torch.optim.Adam(policy.parameters(), 1e-2)
@@ -74,17 +74,17 @@ def train(work):
 
 
 def deploy(work):
-    """Act on the large robot, with nothing but the checkpoint and its two normalisers."""
-    policy = new_policy()
+    """Drive the large robot to a goal, with nothing but the checkpoint and the saved pipeline."""
+    policy, pipeline = new_policy(), rr.Pipeline.load(work / "large.json")
     policy.load_state_dict(torch.load(work / "checkpoint.pt")["policy"])
-    states, actions = (Normalize.load(work / f"large-{name}.json") for name in ("state", "action"))
-    demonstration = recordings("large").episodes[0].read()
-    state, goal = demonstration["state"][[0, -1]]
-    with torch.no_grad():
-        predicted = policy(torch.from_numpy(np.concatenate([states(state), states(goal)])))
-    targets = RELATIVE.inverse(actions.inverse(predicted.numpy()), state)
-    error = abs(targets - demonstration["action"][:HORIZON]).max()
-    print(f"the targets are within {error:.2f} of the demonstration's, in a room of 50")
+    position, goal = np.float32([40, 40]), np.float32([10, 12.5])
+    start = np.linalg.norm(position - goal)
+    for _ in range(20):
+        seen = pipeline.observe({"state": position}, goal={"state": goal})
+        targets = pipeline.act(policy(torch.from_numpy(np.append(seen["state"], seen["goal"]))))
+        position = targets[0]  # This robot reaches each target within a step.
+    distance = np.linalg.norm(position - goal)
+    print(f"the robot started {start:.0f} from its goal, and ends within {distance:.2f} of it")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 from PIL import Image, ImageEnhance
+from scipy.spatial.transform import Rotation
 
 from tests.helpers import ROOT
 from tests.test_docs import BLOCK
@@ -115,6 +116,35 @@ def openpi(episodes, horizon, size):
         }
 
     return [partial(sample, *anchor) for anchor in anchors]
+
+
+def as_transform(pose, form):
+    """The 4 x 4 matrix of a position and a rotation."""
+    matrix = np.eye(4)
+    rotation = Rotation.from_quat(pose[3:7]) if form == "quat" else Rotation.from_rotvec(pose[3:6])
+    matrix[:3, :3], matrix[:3, 3] = rotation.as_matrix(), pose[:3]
+    return matrix
+
+
+def relative_poses(episode, field, steps, t, form):
+    """Steps of a field as position, first two rows and gripper, in the frame of the state at t."""
+    base, rows = np.linalg.inv(as_transform(episode["state"][t], form)), []
+    for pose in episode[field][np.clip(steps, 0, len(episode[field]) - 1)]:
+        matrix = base @ as_transform(pose, form)
+        rows.append([*matrix[:3, 3], *matrix[0, :3], *matrix[1, :3], pose[-1]])
+    return np.array(rows, np.float32)
+
+
+def one_action_space(action, names, joints, horizon):
+    scaled = (action - action.mean(0)) / action.std(0)
+    wide = np.zeros((len(action), len(joints)), np.float32)
+    for name, values in zip(names, scaled.T, strict=True):
+        wide[:, joints.index(name)] = values
+    steps = np.minimum(np.arange(len(action))[:, None] + np.arange(horizon), len(action) - 1)
+    return {
+        "action": wide[steps],
+        "action_present": np.tile(np.isin(joints, names), (len(action), 1)),
+    }
 
 
 def diffusion_policy(episodes, crop, rng=None):

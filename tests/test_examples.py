@@ -9,6 +9,8 @@ from PIL import Image
 
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 LOSSES = {"failure_probe": 1, "calvin_policy": 1, "pong_world_model": 1, "atari_cloning": 2}
 IN_STAGES = {"mixture_policy": 2}
 
@@ -42,7 +44,7 @@ def test_cloning_takes_a_path_to_real_frames(real_data, tmp_path):
     assert max(shares) < 1
 
 
-def test_a_policy_on_a_mixture_resumes_and_acts_in_the_robots_units(tmp_path):
+def test_a_policy_on_a_mixture_resumes_and_reaches_its_goal_in_a_closed_loop(tmp_path):
     (first_half, _), output = run("mixture_policy", tmp_path)
     assert first_half < 0.1
     assert "resumed at batch 150 of 300" in output

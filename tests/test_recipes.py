@@ -1,5 +1,8 @@
 """Each recipe of the manual gives what a plain loop gives."""
 
+import os
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import rollreg as rr
 from rollreg.testing import assert_same
 from rollreg.transforms import ColorJitter, Resize
 from tests import recipes
+from tests.helpers import ROOT, python
 
 # Random crops and colours have tests of their own. Without them, every pixel can be compared.
 MANUAL = recipes.from_the_manual(
@@ -51,12 +55,71 @@ def test_openpi(tmp_path):
     episodes = robot_episodes(3)
     steps = rr.from_episodes(episodes).rename({"image": "top", "state": "observation.state"})
     rr.convert(steps, tmp_path / "arm", "lerobot", fps=10)
-    samples, to_robot = MANUAL["openpi"](tmp_path / "arm", "top", horizon=5, size=8)
+    samples = MANUAL["openpi"](tmp_path / "arm", "top", horizon=5, size=8)
     for number, sample in enumerate(plain := recipes.openpi(episodes, 5, 8)):
         assert_matches(samples[number], sample())
     assert len(samples) == len(plain)
-    targets = to_robot(samples[:2]["action"], episodes[0]["state"][:2])
-    assert_same(targets[1], episodes[0]["action"][1:6], atol=1e-5)
+    robot = samples.pipeline()
+    robot.observe(rr.open(tmp_path / "arm")[1])
+    assert_same(robot.act(samples[1]["action"]), episodes[0]["action"][1:6], atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "form", "width"), [("groot", "quat", 8), ("umi", "rotvec", 7)])
+def test_relative_poses(name, form, width):
+    state, action = np.random.default_rng(0).normal(size=(2, 6, width)).astype("f4")
+    episode = {"state": state, "action": action}
+    samples = MANUAL[name](rr.from_episodes([episode]), horizon=3)
+    for t in range(6):
+        wanted = {"action": recipes.relative_poses(episode, "action", range(t, t + 3), t, form)}
+        if name == "umi":
+            wanted["state"] = recipes.relative_poses(episode, "state", [t - 1, t], t, form)
+        assert_matches(samples[t], wanted)
+
+
+def test_two_robots_in_one_action_space():
+    names = {"a": ["elbow", "grip"], "b": ["grip", "wrist", "elbow"]}
+    actions = {k: np.random.default_rng(0).normal(3, 2, (5, len(v))) for k, v in names.items()}
+    robots = {
+        key: rr.from_episodes([{"action": actions[key]}], meta={"names": {"action": names[key]}})
+        for key in names
+    }
+    mixture = MANUAL["one_action_space"](robots, horizon=2)
+    batch = mixture[:]
+    for number, key in enumerate(names):
+        own = {name: values[batch["dataset"] == number] for name, values in batch.items()}
+        joints = ["elbow", "grip", "wrist"]
+        assert_matches(own, recipes.one_action_space(actions[key], names[key], joints, 2))
+        assert_same(
+            mixture.pipeline(key).act(own["action"])[:, 0], actions[key].astype("f4"), atol=1e-5
+        )
+
+
+def test_tokens_paraphrases_and_a_dropped_camera():
+    episode = {"wrist": np.ones((901, 2, 2, 3), "u1"), "instruction": ["push"] * 901}
+    pairs = rr.from_episodes([episode]).windows({"wrist": [-1, 0]})
+    samples = MANUAL["with_language"](
+        pairs, MANUAL["as_bytes"], {"push": ["shove", "move"]}, "wrist"
+    )
+    (batch,), (again,) = (samples.batches(900, shuffle=True, seed=0) for _ in range(2))
+    assert_same(batch, again)
+    texts = Counter(bytes(tokens.tolist()).rstrip(b"\0") for tokens in batch["instruction"])
+    assert texts == pytest.approx(dict.fromkeys([b"push", b"shove", b"move"], 300), abs=50)
+    lit = Counter(batch["wrist"].mean((1, 2, 3, 4)).tolist())
+    assert lit == pytest.approx({0: 180, 1: 720}, abs=40)
+
+
+@pytest.mark.slow
+def test_jax():
+    code = """
+import numpy as np, rollreg as rr
+from tests.recipes import from_the_manual
+steps = rr.from_episodes([{"x": np.arange(24, dtype="f4")}])
+found = [batch["x"] for batch in from_the_manual()["jax_batches"](steps, 8, 3)]
+wanted = [batch["x"] for batch in steps.batches(8, shuffle=True, steps=3)]
+print(np.array_equal(found, wanted), [shard.data.shape for shard in found[0].addressable_shards])
+"""
+    two_cpus = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    assert python(code, cwd=ROOT, env=os.environ | two_cpus) == "True [(4,), (4,)]\n"
 
 
 def test_diffusion_policy():

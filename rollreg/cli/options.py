@@ -27,12 +27,16 @@ def parse_pairs(
         key, equals, text = pair.partition("=")
         if not equals or not key:
             raise click.BadParameter(f"expected key=value, not {pair!r}")
-        try:
-            value = _WORDS[text.lower()] if text.lower() in _WORDS else json.loads(text)
-        except ValueError:
-            value = text
-        options[key.replace("-", "_")] = value
+        options[key.replace("-", "_")] = parse_value(text)
     return options
+
+
+def parse_value(text: str) -> Any:
+    """Return an option's value: as JSON if it can be, and else as text."""
+    try:
+        return _WORDS[text.lower()] if text.lower() in _WORDS else json.loads(text)
+    except ValueError:
+        return text
 
 
 def _parse_reader_pairs(

@@ -60,7 +60,7 @@ class Selection:
         """
         if self.hold and self.resample is None:
             raise UsageError("--hold needs --resample")
-        maps = self._transforms()  # Before the sources, which may take long to open.
+        maps = parse_maps(self.maps)  # Before the sources, which may take long to open.
         opened = {
             split: {name: self._described(data) for name, data in own.items()}
             for split, own in open_sources(sources, self.format, self.options).items()
@@ -69,13 +69,6 @@ class Selection:
         splits = {split: self._merged(opened[split], own, maps) for split, own in chosen.items()}
         splits = _without_meta(splits, self.drop_meta) if self.drop_meta else splits
         return splits[None] if None in splits else {str(k): v for k, v in splits.items()}
-
-    def _transforms(self) -> list[tuple[str, Transform]]:
-        option = click.Option(["--map"])
-        try:
-            return parse_maps(click.Context(click.Command(None)), option, self.maps)
-        except click.BadParameter as error:
-            raise UsageError(f"--map: {error.message}") from None
 
     def _described(self, data: Dataset) -> Dataset:
         """Set metadata and roles. A field may be named as it is before or after `--rename`."""

@@ -11,7 +11,7 @@ import click
 
 from rollreg.api import default_registry
 from rollreg.cli.formats import say_options
-from rollreg.cli.options import json_option, parse_pairs
+from rollreg.cli.options import json_option, parse_value
 from rollreg.cli.output import say, say_json, say_table
 from rollreg.errors import UsageError
 from rollreg.formats.options import option_defaults
@@ -56,17 +56,17 @@ def transforms(name: str | None, as_json: bool) -> None:
             say(f"Not loaded: {problem}")
 
 
-def parse_maps(
-    context: click.Context, parameter: click.Parameter, texts: Sequence[str]
-) -> list[tuple[str, Transform]]:
+def parse_maps(texts: Sequence[str]) -> list[tuple[str, Transform]]:
     """Turn each `FIELD=NAME:KEY=VALUE,...` into its field and its transform."""
     maps = []
     for text in texts:
         match = _MAP.fullmatch(text)
         if match is None or match["name"].rpartition(":")[0] in default_registry.transforms():
-            raise click.BadParameter(f"it takes {MAP_FORM}, like image=resize:size=224: {text!r}")
-        pairs = _BEFORE_A_KEY.split(match["options"]) if match["options"] else []
-        options = {key: _as_list(v) for key, v in parse_pairs(context, parameter, pairs).items()}
+            raise UsageError(f"--map takes {MAP_FORM}, like image=resize:size=224: {text!r}")
+        pairs = (
+            pair.partition("=") for pair in _BEFORE_A_KEY.split(match["options"] or "") if pair
+        )
+        options = {key.replace("-", "_"): _as_list(parse_value(value)) for key, _, value in pairs}
         try:
             maps.append((match["field"], default_registry.transform(match["name"], **options)))
         except (TypeError, ValueError) as error:  # An option's value is of the wrong kind.
