@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from rollreg.support import abridged, natural_key
 from rollreg_lerobot.checking import numbering_faults
 from rollreg_lerobot.contents import Contents
-from rollreg_lerobot.copying import CODEC, PIXEL_FORMAT
-from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP, Feature
+from rollreg_lerobot.info import CODEC, COUNTERS, PIXEL_FORMAT, TASK, TIMESTAMP, Feature
 from rollreg_lerobot.schema import Schema
 from rollreg_lerobot.texts import TextList, tasks_file
 from rollreg_lerobot.values import stored_spec

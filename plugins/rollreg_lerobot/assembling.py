@@ -99,15 +99,8 @@ class Assembly:
             info = self._existing.info
             file = tasks_file(info) if kind == TASK else info.root / SUBTASKS
             known = [text for at, text in TextList(file, kind).by_index().items() if at >= 0]
-        new = dict.fromkeys(
-            text
-            for part in self._parts
-            for column, texts in part.summary.items()
-            if (column == SUBTASK_INDEX) == (kind == SUBTASK)
-            for text in texts
-            if text or kind == TASK
-        )
-        for text in known:
+        new = dict.fromkeys(text for part in self._parts for text in part.summary[kind])
+        for text in [*known, ""] if kind == SUBTASK else known:  # No subtask is -1.
             new.pop(text, None)
         return [*known, *new]
 

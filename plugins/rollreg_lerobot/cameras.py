@@ -10,8 +10,8 @@ import numpy as np
 import rollreg as rr
 from rollreg.codecs import VideoCodec, fits_jpeg, jpeg_quality, stored_formats
 from rollreg.support import unknown_name
-from rollreg_lerobot.copying import CODEC, PIXEL_FORMAT, plan_copy
-from rollreg_lerobot.info import Feature
+from rollreg_lerobot.copying import plan_copy
+from rollreg_lerobot.info import CODEC, PIXEL_FORMAT, Feature
 
 _CODECS = ("av1", "h264", "lossless")
 _VIDEO_CHOICES, _IMAGES_CHOICES = (*_CODECS, "copy", "images"), ("keep", "jpeg")

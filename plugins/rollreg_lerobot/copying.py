@@ -11,11 +11,9 @@ from rollreg.codecs import VideoEdit
 from rollreg.columns import StoredFrames
 from rollreg.support import ordered_map
 from rollreg_lerobot.depth import depth_scale
-from rollreg_lerobot.info import Feature
+from rollreg_lerobot.info import CODEC, PIXEL_FORMAT, Feature
 from rollreg_lerobot.statistics import QUANTILES, Gatherer, as_entry, from_entry, statistics_shape
 from rollreg_lerobot.video import CameraVideo
-
-CODEC, PIXEL_FORMAT = "video.codec", "video.pix_fmt"
 
 _FRAMES_SAMPLED = 3  # Of an episode, for statistics that the source does not state.
 _PIXELS_SAMPLED = 100  # Along the longer side of such a frame.

@@ -7,8 +7,7 @@ So a feature that is still what its source declared keeps the source's entry.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollreg_lerobot.copying import CODEC, PIXEL_FORMAT
-from rollreg_lerobot.info import CAMERA_AXES, Feature, Info
+from rollreg_lerobot.info import CAMERA_AXES, CODEC, PIXEL_FORMAT, Feature, Info
 from rollreg_lerobot.modality import names_and_modality
 from rollreg_lerobot.values import stored_spec
 
@@ -66,7 +65,7 @@ def _is_as_declared(feature: Feature, declared: Feature) -> bool:
     if not feature.is_camera:
         return True
     ours, theirs = feature.details or {}, declared.details or {}
-    same_encoding = all(ours.get(key) == theirs.get(key) for key in (CODEC, PIXEL_FORMAT))
+    same_encoding = all(theirs.get(key) in (None, ours.get(key)) for key in (CODEC, PIXEL_FORMAT))
     return feature.spec.dtype == declared.spec.dtype and (
         feature.storage == "image" or same_encoding
     )

@@ -7,6 +7,8 @@ which episodes those left out. They are added when the parts are assembled.
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,10 +20,11 @@ from rollreg_lerobot.batching import Group, groups, locate_steps
 from rollreg_lerobot.copying import copied_statistics, video_edit
 from rollreg_lerobot.depth import encode_tiff
 from rollreg_lerobot.files import pyarrow
-from rollreg_lerobot.info import LANGUAGE_PERSISTENT, TIMESTAMP, Feature
+from rollreg_lerobot.info import LANGUAGE_PERSISTENT, TASK, TIMESTAMP, Feature
 from rollreg_lerobot.language import language_to_arrow, retimed
 from rollreg_lerobot.schema import Schema
 from rollreg_lerobot.statistics import Gatherer, record_type, statistics_shape
+from rollreg_lerobot.texts import SUBTASK, SUBTASK_INDEX
 from rollreg_lerobot.timing import timestamps
 from rollreg_lerobot.values import as_stored, images_to_arrow, to_arrow
 
@@ -59,8 +62,8 @@ def video_file(folder: Path, schema: Schema, episode: int, camera: str) -> Path:
 
 
 def write_drafts(data: rr.Dataset, folder: Path, schema: Schema) -> dict[str, list[str]]:
-    """Write a part's episodes a batch at a time, and return the texts in each column of text."""
-    texts: dict[str, dict[str, None]] = {name: {} for name in ("task_index", *schema.numbered)}
+    """Write a part's episodes a batch at a time, and return its tasks and its subtasks."""
+    texts: dict[str, dict[str, None]] = {TASK: {}, SUBTASK: {}}
     ipc, stream = pyarrow().ipc, None
     options = ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     copied = [name for name, camera in schema.cameras.items() if camera.is_copied]
@@ -80,12 +83,30 @@ def write_drafts(data: rr.Dataset, folder: Path, schema: Schema) -> dict[str, li
                         stream = ipc.new_stream(steps, batch.schema, options=options)
                         stack.enter_context(stream)
                     stream.write_batch(batch)
-                    for column, seen in texts.items():
-                        seen |= dict.fromkeys(batch[column].unique().to_pylist())
+                    owners, _ = locate_steps(group.lengths, positions)
+                    for _, column, text in first_texts(batch, schema, owners):
+                        texts[SUBTASK if column == SUBTASK_INDEX else TASK][text] = None
                     count += 1
                 statistics.write(drafter.finish().tobytes())
             listing.write(json.dumps([group.lengths.tolist(), count]).encode() + b"\n")
-    return {column: list(seen) for column, seen in texts.items()}
+    return {kind: list(seen) for kind, seen in texts.items()}
+
+
+def first_texts(batch: Any, schema: Schema, episodes: rr.Rows) -> list[tuple[int, str, str]]:
+    """Return (episode, column, text) wherever a text begins in a draft's batch, by episode.
+
+    Args:
+        batch: The record batch.
+        schema: Says which columns are text that will be numbered.
+        episodes: The episode of each step.
+    """
+    found = list[tuple[int, str, str]]()
+    for column in ("task_index", *schema.numbered):
+        codes = batch[column].dictionary_encode().indices.to_numpy()
+        steps = np.flatnonzero(np.diff(codes, prepend=-1) | np.diff(episodes, prepend=-1))
+        texts = batch[column].take(steps).to_pylist()
+        found += zip(episodes[steps].tolist(), repeat(column), texts)
+    return sorted(found, key=itemgetter(0))
 
 
 class _GroupDrafter(ExitStack):

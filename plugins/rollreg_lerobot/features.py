@@ -13,7 +13,16 @@ import rollreg as rr
 from rollreg.codecs import MAX_PIXELS, image_shape, read_format
 from rollreg_lerobot.files import open_parquet
 from rollreg_lerobot.index import Entry
-from rollreg_lerobot.info import COUNTERS, TASK, TIMESTAMP, Feature, Info, Storage
+from rollreg_lerobot.info import (
+    CODEC,
+    COUNTERS,
+    PIXEL_FORMAT,
+    TASK,
+    TIMESTAMP,
+    Feature,
+    Info,
+    Storage,
+)
 from rollreg_lerobot.row_places import TableFinder
 from rollreg_lerobot.texts import (
     ANNOTATION_PREFIX,
@@ -82,7 +91,9 @@ class StoredFeatures:
                 with rr.FaultList().catch():  # Reading it raises the fault.
                     stored = read_format(file)
                     shape = stored.height, stored.width, feature.spec.shape[-1]
-                    self.features[name] = feature._replace(spec=replace(feature.spec, shape=shape))
+                    encoding = {CODEC: stored.codec, PIXEL_FORMAT: stored.pixel_format}
+                    spec, details = replace(feature.spec, shape=shape), feature.details or {}
+                    self.features[name] = Feature("video", spec, {**details, **encoding})
                     break
             if self.features[name].spec.varies:
                 self._leave_out(name, "info.json does not give its size, and no video shows it")

@@ -17,6 +17,7 @@ TASK, TIMESTAMP = "task", "timestamp"
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 LANGUAGE_PERSISTENT, LANGUAGE_EVENTS = "language_persistent", "language_events"
 TEXT, NUMBER = rr.Spec((), object), rr.Spec((), np.int64)
+CODEC, PIXEL_FORMAT = "video.codec", "video.pix_fmt"  # Keys of a camera's `info`.
 CAMERA_AXES = ("height", "width", "channels")
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
@@ -182,7 +183,7 @@ def _declared_camera(entry: Mapping[str, Any], shape: list[int | None]) -> Featu
     size = details.get("video.height", height), details.get("video.width", width)
     if not depth:
         return Feature("video", rr.Spec((*size, 3), np.uint8, "image"), details)
-    if details.get("video.pix_fmt") != DEPTH_PIXEL_FORMAT:
+    if details.get(PIXEL_FORMAT) != DEPTH_PIXEL_FORMAT:
         return f"it is depth in a video, but not as {DEPTH_PIXEL_FORMAT}"
     millimetres(details)  # A range that makes no sense is refused on opening.
     return Feature("video", rr.Spec((*size, 1), np.uint16, "image"), details)

@@ -79,7 +79,7 @@ def names_and_modality(info: Info, specs: Mapping[str, rr.Spec]) -> dict[str, An
             declared = names.get(feature) or list(map(str, range(spec.fixed_shape[0])))
             if len({re.sub(r"\d+$", "", name) for name in declared}) == 1:
                 names[feature] = [labels.get(at, name) for at, name in enumerate(declared)]
-            else:
+            elif any(declared[at] != label for at, label in labels.items()):
                 originals[feature] = declared
     meta = {"names": names, MODALITY_KEY: content, ORIGINAL_NAMES_KEY: originals}
     return {key: value for key, value in meta.items() if value}

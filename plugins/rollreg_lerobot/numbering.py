@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollreg_lerobot.batching import locate_steps
-from rollreg_lerobot.drafts import Draft, read_drafts, statistics_type
+from rollreg_lerobot.drafts import Draft, first_texts, read_drafts, statistics_type
 from rollreg_lerobot.files import parquet, pyarrow
 from rollreg_lerobot.info import TIMESTAMP
 from rollreg_lerobot.layout import Layout, Listed
@@ -122,10 +122,9 @@ class Numbering:
                 encoded = batch[name].dictionary_encode()
                 texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
                 counters[name] = np.array([numbers[text] for text in texts], np.int64)[codes]
-                if name != SUBTASK_INDEX:
-                    changes = (np.diff(codes, prepend=-1) != 0) | (steps == 0)
-                    for owner, code in np.c_[owners[changes], codes[changes]].tolist():
-                        tasks[owner][texts[code]] = None
+            for owner, column, text in first_texts(batch, self.schema, owners):
+                if column != SUBTASK_INDEX:
+                    tasks[owner][text] = None
             for name, values in counters.items():
                 statistics[name].add(values)
             columns = {name: batch[name] for name in batch.schema.names if name not in counters}

@@ -164,7 +164,7 @@ class LeRobotWriter(rr.Writer):
         )
 
     def write_part(self, part: rr.Part) -> dict[str, list[str]]:
-        """Write the part's drafts, and return its tasks and annotations."""
+        """Write the part's drafts, and return its tasks and subtasks."""
         return write_drafts(self._as_written(part.dataset), part.folder, self._schemas[part.split])
 
     def assemble(self, parts: Sequence[rr.Part], scratch: Path) -> Mapping[str, Path]:

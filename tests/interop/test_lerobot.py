@@ -5,6 +5,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -18,11 +19,15 @@ from rollreg.testing import assert_same
 from tests.formats.lerobot_helpers import (
     CAMERA,
     ENCODINGS,
+    add_language,
+    add_scores,
     change_column,
     change_info,
+    moving,
     read_info,
     shown_numbers,
     write_dataset,
+    write_video,
 )
 from tests.helpers import ROOT, sample
 
@@ -124,14 +129,26 @@ def test_bridge(version, real_data, tmp_path):
         assert_statistics(found[split], source, "observation/state", "observation/image_0")
 
 
-def test_what_lerobot_records_reads_as_it_does_there(tmp_path):
-    run("write_with_lerobot.py", "v3.0", folder := tmp_path / "recorded")
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    run("write_with_lerobot.py", "v3.0", folder := tmp_path_factory.mktemp("recorded") / "sets")
+    return folder
+
+
+def test_what_lerobot_records_reads_as_it_does_there(recorded, tmp_path):
+    folder = shutil.copytree(recorded, tmp_path / "recorded")
+    for storage in ("video", "image"):
+        shutil.copytree(folder / storage, grown := folder / f"grown {storage}")
+        more = rr.open(folder / storage).subset([2]).keep_steps(lambda episode: slice(3, None))
+        rr.convert(more, grown, "lerobot", append=True, verify=True)
     rr.convert(rr.open(folder / "video").subset([2, 0]), folder / "copied", "lerobot")
     assert not any(f["dtype"] == "image" for f in read_info(folder / "copied")["features"].values())
     found = read_with_lerobot(folder, "v3.0", "action")
     for camera in ("colour", "millimetres", "metres"):
         assert_same(found["copied"][camera], found["video"][camera][[*range(11, 20), *range(7)]])
     for storage in ("video", "image"):
+        for name in ("action", "colour", "millimetres", "metres"):
+            assert_same(found[f"grown {storage}"][name], found[storage][name][np.r_[:20, 14:20]])
         data = rr.open(folder / storage)
         colour = data.select("action", "colour", "task")
         assert_loaded(found[storage], colour, task="task", windowed="action")
@@ -145,7 +162,43 @@ def test_what_lerobot_records_reads_as_it_does_there(tmp_path):
             assert error.max() <= (storage == "video")
             assert error.mean() < 0.01
         assert rr.check(folder / storage, deep=True) == []
-        rr.convert(data, tmp_path / storage, "lerobot", verify=True)
+
+
+def test_lerobot_merges_a_recording_with_its_trimmed_copy(recorded, tmp_path):
+    for storage in ("video", "image"):
+        shutil.copytree(recorded / storage, (folder := tmp_path / storage) / "original")
+        original = rr.open(folder / "original")
+        trimmed = original.subset([2, 0]).keep_steps(lambda episode: slice(3, -1))
+        rr.convert(trimmed, folder / "trimmed", "lerobot", verify=True)
+        annotated = rr.open(add_scores(add_language(write_dataset(folder / "source", "v3.0"))))
+        rr.convert(
+            annotated.subset([2]).keep_steps(lambda _: slice(1, 4)), folder / "annotated", "lerobot"
+        )
+        found = json.loads(run("edit_with_lerobot.py", "v3.0", folder).splitlines()[-1])
+        subtasks = ["reach", "reach", "grasp é"]
+        assert found == {"scores": [1.6], "subtasks": subtasks, "calls": [[{"say": "hi"}]]}
+        fields = ["action", "colour", "millimetres", "metres"]
+        expected = rr.concat([original, trimmed]).select(*fields)[:]
+        assert_same(rr.open(folder / "merged").select(*fields)[:], expected)
+
+
+def test_edited_and_appended_video(version, tmp_path):
+    views = {}
+    for name in ("short groups", "one group", "av1"):
+        root = write_dataset(tmp_path / name, lengths=(40, 21))
+        for seed, video in enumerate(sorted(root.rglob("*.mp4"))):
+            options = ENCODINGS[name] | ({"g": "12"} if name != "short groups" else {})
+            write_video(video, moving((40, 21)[seed], seed), **options)
+        data = rr.open(root).select(CAMERA, "action", "task")
+        views[f"trimmed {name}"] = data.keep_steps(lambda episode: slice(7, -2))
+        views[f"gaps {name}"] = data.keep_steps(lambda episode: np.r_[0:4, 9 : len(episode)])
+    for name, view in views.items():
+        for position in range(2):
+            options = {"version": version, "append": True}
+            rr.convert(view.subset([position]), tmp_path / "out" / name, "lerobot", **options)
+    found = read_with_lerobot(tmp_path / "out", version, "action")
+    for name, view in views.items():
+        assert_loaded(found[name], view, task="task", windowed="action")
 
 
 def test_videos_and_unusual_fields(version, tmp_path):
@@ -186,13 +239,15 @@ def test_videos_and_unusual_fields(version, tmp_path):
         assert abs(own[:]["image"].astype(int) - plain[:]["image"]).mean() <= tolerance
 
 
-def test_lerobot_merges_splits_trains_on_and_records_onto_what_was_written(tmp_path):
+def test_lerobot_merges_splits_trains_on_and_records_onto_what_was_appended(tmp_path):
     recorded = write_dataset(tmp_path / "source", lengths=(12, 9, 11, 10), **ENCODINGS["av1"])
     for table in recorded.glob("data/*/*"):
         change_column(table, "observation.state", pq.read_table(table)["action"])
     change_info(recorded, {"observation.state": read_info(recorded)["features"]["action"]})
     source = rr.open(recorded).rename({"task": "observation.instruction"})
-    rr.convert(source, (folder := tmp_path / "sets") / "written", "lerobot")
+    for positions in ([0, 1], [2, 3]):
+        folder = tmp_path / "sets"
+        rr.convert(source.subset(positions), folder / "written", "lerobot", append=True)
     run("use_with_lerobot.py", "v3.0", folder)
 
     def numbers(name):

@@ -1,4 +1,4 @@
-"""Record datasets with LeRobot 0.6.1, in its environment: `python write_with_lerobot.py FOLDER`.
+"""Record datasets with LeRobot 0.7.1, in its environment: `python write_with_lerobot.py FOLDER`.
 
 `FOLDER/video` and `FOLDER/image` each have a colour camera and two depth cameras.
 """
