@@ -27,7 +27,7 @@ class MemberColumn(rr.Column):
     def __init__(self, version: FileVersion, member: NpzMember, spec: rr.Spec) -> None:
         self.version, self.member, self.spec = version, member, spec
         self.access = "direct" if member.is_stored else "episode"
-        self._is_verified = False
+        self._verified_stamp = ""
 
     def __len__(self) -> int:
         return self.member.header.shape[0]
@@ -42,10 +42,11 @@ class MemberColumn(rr.Column):
         return range(len(self))
 
     def blocks(self, rows: rr.Rows) -> Iterator[Block]:
+        stamp = self.version.file.stamp()  # The CRC shows whether a newer file has the same array.
         with self.version.file.reader() as archive:
-            self.version.require_unchanged(now=True)
             # Verifying a stored array for each few rows of it would cost as much as inflating it.
-            if self._is_verified and self.member.is_stored and len(rows) < len(self) - 1:
+            is_verified = stamp == self._verified_stamp
+            if is_verified and self.member.is_stored and len(rows) < len(self) - 1:
                 yield self._block(self.member.map(archive), rows, np.arange(len(rows)))
                 return
             order = rows.argsort(kind="stable")
@@ -53,7 +54,7 @@ class MemberColumn(rr.Column):
             for first, data in self.member.stream(archive):
                 low, high = rising.searchsorted((first, first + len(data)))
                 yield self._block(data, rising[low:high] - first, order[low:high])
-        self._is_verified = True
+        self._verified_stamp = stamp
 
     def _block(self, data: rr.Array, take: rr.Rows, put: rr.Rows) -> Block:
         if data.dtype.kind == "S":

@@ -15,6 +15,7 @@ from rollreg.codecs import NpzMember, interpreting, require_version
 SINGLE_FIELD = "features"
 MAX_NOTE_SIZE = 0xFFFF
 _VERSION = 2
+_IN_THE_ZIP = ("id", "length")
 _START, _CRC_MARK = b'{"rollreg":', b" rollreg-crc32="
 
 
@@ -27,7 +28,7 @@ def write_notes(data: rr.Dataset, *, all_as_first: bool = False) -> Iterator[byt
     """
     whole = rr.Sidecar.describe(data, dict.fromkeys(data.specs, SINGLE_FIELD))
     for position, episode in enumerate(whole.pop("episodes")):
-        note = {"rollreg": _VERSION, "meta": episode["meta"], "stored_at": episode["stored_at"]}
+        note = {"rollreg": _VERSION} | {k: v for k, v in episode.items() if k not in _IN_THE_ZIP}
         text = json.dumps(
             note | {"whole": whole} if all_as_first or not position else note
         ).encode()
@@ -49,11 +50,9 @@ def read_notes(members: Mapping[str, NpzMember], file: rr.Source) -> rr.Sidecar:
         notes = [_parse(member.comment, file) for member in members.values()]
         episodes, free = [], 0
         for (name, member), note in zip(members.items(), notes, strict=True):
-            length, stored_at = member.header.shape[0], note.get("stored_at", free)
-            free = max(free, stored_at + length)
-            episodes.append(
-                {"id": name, "length": length, "stored_at": stored_at, "meta": note.get("meta", {})}
-            )
+            entry: dict[str, Any] = {"stored_at": free, "meta": {}} | note
+            episodes.append(entry | {"id": name, "length": member.header.shape[0]})
+            free = max(free, entry["stored_at"] + member.header.shape[0])
         whole = notes[0].get("whole") or _whole_of_version_1(notes[0])
         return rr.Sidecar(whole | {"episodes": episodes}, file)
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import interpreting, require_version, to_json
+from rollreg.codecs import from_json, interpreting, require_version, to_json
 
 ATTRIBUTE = "rollreg"
-_VERSION, _EARLIER_VERSIONS = 2, (1,)
+_VERSION = 2
 _MAX_ATTRIBUTE_BYTES = 60_000  # A group's header holds an array of at most 64 KiB.
 
 
@@ -70,10 +70,11 @@ def episode_note(episode: rr.Episode, omit: Collection[str]) -> str:
     return json.dumps({"version": _VERSION, "meta": {}, "fields": {}, "episodes": [entry]})
 
 
-def with_position(note: str, stored_at: int) -> str:
-    """Return an episode's note, with where the episode started among its source's steps."""
+def with_entry(note: str, entry: Mapping[str, Any]) -> str:
+    """Return an episode's note, with what its source's sidecar says of its position and gaps."""
     content = json.loads(note)
-    content["episodes"][0]["stored_at"] = stored_at
+    (own,) = content["episodes"]
+    content["episodes"] = [{**entry, "length": own["length"], "meta": own["meta"]}]
     return json.dumps(content)
 
 
@@ -88,8 +89,11 @@ def take_note(values: dict[str, Any], file: rr.Source) -> rr.Sidecar | None:
         return None
     with interpreting(file):
         content = json.loads(values.pop(ATTRIBUTE))
-    if content["version"] not in _EARLIER_VERSIONS:
-        require_version(content["version"], _VERSION, file)
+        if content["version"] == 1:  # Its meaning may follow from the texts in other attributes.
+            texts = {key: value for key, value in values.items() if isinstance(value, str)}
+            content["meta"] = to_json(texts | from_json(content["meta"]))
+        else:
+            require_version(content["version"], _VERSION, file)
     return rr.Sidecar(content, file)
 
 
@@ -99,4 +103,4 @@ def restore_episode(tree: rr.Tree) -> rr.Tree:
     if note is None or not note.ids:
         return tree
     meta |= note.episode_meta[0]
-    return replace(tree, id=note.ids[0], values=meta, stored_at=note.stored_at[0])
+    return replace(tree, id=note.ids[0], values=meta, entry=note.description["episodes"][0])

@@ -24,7 +24,7 @@ from rollreg_hdf5.notes import (
     episode_note,
     is_storable_text,
     native_attributes,
-    with_position,
+    with_entry,
 )
 
 PART_FILE = "episodes.part"
@@ -205,13 +205,13 @@ def copy_episodes(
         Each episode's part and its new group, for the layout's own attributes.
     """
     # Episodes of different parts overlap too, so their positions have to be on one line.
-    positions = rr.concat(part.dataset for part in parts).episodes.stored_at.tolist()
+    entries = rr.Sidecar.describe(rr.concat(part.dataset for part in parts))["episodes"]
     number = 0
     for part in parts:
         with (part.folder / PART_FILE).open("rb") as stream, import_h5py().File(stream) as root:
             for index in range(len(part.dataset.episodes)):
                 root.copy(str(index), parent, name := f"{prefix}{number}")
                 group = parent[name]
-                group.attrs[ATTRIBUTE] = with_position(group.attrs[ATTRIBUTE], positions[number])
+                group.attrs[ATTRIBUTE] = with_entry(group.attrs[ATTRIBUTE], entries[number])
                 yield part, group
                 number += 1

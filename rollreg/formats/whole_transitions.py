@@ -34,8 +34,8 @@ def whole_transitions(
         terminal: As for `rollreg.transitions`.
 
     Raises:
-        UsageError: Nothing marks the terminals, or an episode goes on after an end and has no
-            next observations.
+        UsageError: Nothing marks the terminals, or an episode without next observations has a gap
+            or goes on after an end.
 
     Example:
         >>> data = rr.from_episodes([{"obs": [5, 6, 7], "action": [0, 1, 2], "done": [0, 0, 0]}])
@@ -44,6 +44,7 @@ def whole_transitions(
         ([6, 7], [False, True], {'action': 2, 'done': 0})
     """
     view = data.steps_for("whole_transitions")
+    view.require_allowed("transitions")
     cut, ends_in_terminal = cut_at_ends(view, terminal)
     roles: dict[str, str | None] = {name: view.roles.get(name) for name in view.fields}
     lacking = [name for name in view.roles.observations if not view.roles.next_of(name)]
@@ -55,6 +56,8 @@ def whole_transitions(
                 "an episode goes on after its end, and no next observation says how that ended: "
                 "call cut_episodes first, or give a flag that ends nothing the role 'success'"
             )
+        if view.table.skips_steps.any():
+            raise UsageError("keep_steps has left gaps, which a transition would jump over")
         keeps_last = ends_in_terminal & (view.alignment == "action")
         lengths = pieces = np.maximum(lengths - 1 + keeps_last, 0)
         roles |= dict.fromkeys(view.roles.having(*_FLAGS))

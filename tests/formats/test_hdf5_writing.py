@@ -111,6 +111,13 @@ def test_episodes_that_overlap_still_do(tmp_path, format):
     assert rr.open(out).episodes.stored_at.tolist() == starts
 
 
+def test_steps_that_were_left_out_still_stop_transitions(tmp_path):
+    data = rr.from_episodes([steps(4)]).keep_steps(lambda episode: np.arange(4) != 1)
+    rr.convert(data, tmp_path / "x.hdf5", "robomimic")
+    with pytest.raises(rr.UsageError, match="left out steps"):
+        rr.transitions(rr.open(tmp_path / "x.hdf5"), terminal=False)
+
+
 def test_minari_gets_the_final_observation_and_infos_with_the_resets(tmp_path):
     source = sample("maniskill", tmp_path / "in")
     rr.convert(rr.open(source), tmp_path / "x-v0", "minari", verify=True)

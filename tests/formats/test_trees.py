@@ -167,6 +167,25 @@ def test_a_group_for_each_step_is_refused():
         opened(arrays)
 
 
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"obs": (3, 9, 4), "action": (3, 8, 2)},
+        {"obs": (3, 8, 4), "action": (3, 8), "reward": (3, 8)},
+    ],
+    ids=str,
+)
+def test_stacked_episodes_are_not_taken_for_steps(shapes):
+    arrays = {name: np.ones(shape) for name, shape in shapes.items()}
+    with pytest.raises(rr.DataError, match=r'layout="episode".*stacked'):
+        opened(arrays)
+    assert lengths(opened(arrays, layout="episode")) == [3]
+
+
+def test_chunks_of_actions_are_steps():
+    assert lengths(opened({"obs": np.ones((3, 4)), "action": np.ones((3, 8, 2))})) == [3]
+
+
 ENDS = np.isin(np.arange(18), [4, 11, 17])
 MARKS = [
     {"episode_starts": [0, 5, 12]},

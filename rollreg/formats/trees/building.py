@@ -20,7 +20,7 @@ from rollreg.formats.trees.episodes import (
     FoundEpisode,
     instruction_array,
     list_episodes,
-    stored_positions,
+    with_entries,
 )
 from rollreg.formats.trees.fields import Recording, Use, choose_uses
 from rollreg.formats.trees.group import TreeGroup
@@ -62,7 +62,7 @@ def from_trees(
         fps: The rate, if the files have no value `fps`.
         for_many: Gives the column to read in place of an array that holds several episodes, such
             as one that decompresses it only once.
-        sidecar: What a writer kept of the fields' kinds and meaning.
+        sidecar: What a writer kept of the whole, for trees that are an episode each.
         **options: `meta`, `roles`, `unread` and the other arguments of `Dataset` about the whole.
 
     Raises:
@@ -105,7 +105,6 @@ def from_trees(
         "ids": [episode.id for episode in episodes],
         "episode_meta": [episode.meta for episode in episodes],
         "meta": meta if rate is None or (fps is None and "fps" in meta) else meta | {"fps": rate},
-        "stored_at": stored_positions(recordings) if len(recordings) == len(episodes) else None,
         "roles": {
             name: role
             for name, role in declared.items()
@@ -114,6 +113,7 @@ def from_trees(
         "unread": unread | dict(options.get("unread", {})),
         "refusals": [*options.get("refusals", ()), *_refusals(sound, episodes_by)],
     }
+    sidecar = sidecar and with_entries(sidecar, recordings)
     counts = [episode.length for episode in episodes]
     data = (
         sidecar.dataset(columns, counts, **arguments)

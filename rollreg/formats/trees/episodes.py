@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollreg.errors import DataError
+from rollreg.formats.sidecar import Sidecar
 from rollreg.formats.trees import metadata
 from rollreg.formats.trees.fields import Recording, Use
 from rollreg.formats.trees.tree import role_of_name
@@ -79,21 +80,20 @@ def instruction_array(
     return metadata.instruction_key([episode.meta for episode in episodes], texts)
 
 
-def stored_positions(recordings: Sequence[Recording]) -> list[int] | None:
-    """Return where each recording starts on one line, or None if none says that it overlaps.
+def with_entries(sidecar: Sidecar, recordings: Sequence[Recording]) -> Sidecar:
+    """Return the sidecar with an entry for each recording, from those that the trees have.
 
-    Positions count within a file. Recordings without one come after all the others.
+    Their positions count within a file. Recordings without an entry come after all the others.
     """
-    places: dict[int, int] = {}
+    entries: dict[int, dict[str, Any]] = {}
     origins: dict[Source, int] = {}
     free = 0
-    for number in sorted(
-        range(len(recordings)), key=lambda n: recordings[n].tree.stored_at is None
-    ):
-        tree = recordings[number].tree
-        if tree.stored_at is None and not origins:
-            return None
-        origin = free if tree.stored_at is None else origins.setdefault(tree.file, free)
-        places[number] = origin + (tree.stored_at or 0)
-        free = max(free, places[number] + recordings[number].steps)
-    return [places[number] for number in range(len(recordings))]
+    for number in sorted(range(len(recordings)), key=lambda n: not recordings[n].tree.entry):
+        tree, steps = recordings[number].tree, recordings[number].steps
+        start = (
+            origins.setdefault(tree.file, free) + tree.entry["stored_at"] if tree.entry else free
+        )
+        own: dict[str, Any] = {"id": tree.id, "length": steps, "stored_at": start, "meta": {}}
+        entries[number], free = {**(tree.entry or {}), **own}, max(free, start + steps)
+    episodes = [entries[number] for number in range(len(recordings))]
+    return Sidecar({**sidecar.description, "episodes": episodes}, sidecar.file)

@@ -9,9 +9,9 @@ from rollreg.formats.trees.cutting import Cuts, find_cuts, with_timeouts
 from rollreg.formats.trees.fields import Recording
 from rollreg.formats.trees.grouping import split_by_names
 from rollreg.formats.trees.indexes import index_kind
-from rollreg.formats.trees.tree import Tree, count_steps, damaged_tree
+from rollreg.formats.trees.tree import Tree, count_steps, damaged_tree, role_of_name
 from rollreg.roles.guessing import guess_roles
-from rollreg.roles.vocabulary import twin_of
+from rollreg.roles.vocabulary import ACTIONS, ENDS, twin_of
 from rollreg.support.values import whole_number
 
 
@@ -77,6 +77,8 @@ class Search:
         steps = self._count_steps(tree) if tree.steps is None else tree.steps
         if is_known:
             return Recording(tree, Cuts.none(steps))
+        if alone and self.episodes_by is None and self.steps_of is None:
+            _refuse_stacked_episodes(tree, roles)
         cuts = find_cuts(tree, steps, roles, self.episodes_by, guess=alone)
         guessed = [
             name for name in cuts.indexes if name != self.episodes_by and not index_kind(name)
@@ -109,3 +111,24 @@ class Search:
             problem = "expected this array, which steps_of names"
             raise DataError(problem, tree.file, field=self.steps_of)
         return len(tree.arrays[self.steps_of])
+
+
+def _refuse_stacked_episodes(tree: Tree, roles: Mapping[str, str | None]) -> None:
+    """Refuse arrays with a second axis in common, one of which may count episodes."""
+    specs = {name: array.spec for name, array in tree.arrays.items()}
+    actions = [name for name in specs if roles.get(name) in ACTIONS]
+    sizes = {specs[name].shape[:1] for name in actions}
+    if len(sizes) != 1 or (size := sizes.pop()) in ((), (1,)):
+        return
+    scalars = [specs[name] for name in specs if role_of_name(name) in ("reward", *ENDS)]
+    states = [specs[name] for name in specs if roles.get(name) == "state"]
+    others = scalars or (states if len(specs[actions[0]].shape) > 1 else [])
+    # Observations may have one more along that axis.
+    if others and all(spec.shape[:1] in (size, (int(size[0] or 0) + 1,)) for spec in others):
+        shape = (len(tree.arrays[actions[0]]), *specs[actions[0]].shape)
+        raise DataError(
+            f"can be read in two ways, since {actions[0]} is {shape}: as one episode of {shape[0]} "
+            'steps, with layout="episode"; or as episodes or environments that are stacked along '
+            "one of the first two axes, whose slices you can give to rollreg.from_episodes",
+            tree.file,
+        )

@@ -36,7 +36,7 @@ class Tree:
         unread: The reason for each array that the reader cannot give as a column.
         damaged: The error for each path that could not be listed. The whole tree's path is "".
         steps: Its length, if the format says that it is one episode.
-        stored_at: Where that episode starts among the steps that its file was written from.
+        entry: That episode's entry in a sidecar's `episodes`, if it has one of its own.
     """
 
     id: str
@@ -47,7 +47,7 @@ class Tree:
     unread: Mapping[str, str] = field(default_factory=dict)
     damaged: Mapping[str, DataError] = field(default_factory=dict)
     steps: int | None = None
-    stored_at: int | None = None
+    entry: Mapping[str, Any] | None = None
 
     @staticmethod
     def listed(id: str, file: Source, list_tree: Callable[..., Tree], *arguments: Any) -> Tree:
