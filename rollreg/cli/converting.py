@@ -50,7 +50,7 @@ def convert(
     """Convert a dataset to another format, or merge several.
 
     Every split is converted unless one is chosen. With several sources, ids become FOLDER/ID and
-    splits join by name. The options from --role to --drop-meta act in the order of this list.
+    splits join by name. The options that choose and change act in the order of this list.
 
     DEST appears whole or not at all. After a crash or an error, the same command resumes.
     """

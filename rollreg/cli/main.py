@@ -9,13 +9,15 @@ from rollreg import __version__
 from rollreg.api import default_registry
 from rollreg.cli import (
     cache,
+    check,
     converting,
     datasets,
     demo,
     formats,
-    inspecting,
+    info,
     new_plugin,
     show,
+    stats,
     transforms,
 )
 from rollreg.cli.options import PAIR
@@ -122,9 +124,9 @@ for _command in (
     demo.demo,
     formats.formats,
     formats.sample,
-    inspecting.check,
-    inspecting.info,
-    inspecting.stats,
+    check.check,
+    info.info,
+    stats.stats,
     new_plugin.new_plugin,
     show.show,
     transforms.transforms,

@@ -27,6 +27,11 @@ def tell(message: object) -> None:
     click.echo("\n".join(map(printable, str(message).split("\n"))), err=True)
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 file" or "1,200 files"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def say_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Print rows in aligned columns. Nothing is cut off."""
     cells = [list(map(printable, row)) for row in rows]

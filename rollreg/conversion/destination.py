@@ -56,7 +56,7 @@ def _source_places(splits: Splits) -> set[str]:
         view = dataset.view
         first_rows = view.table.starts[view.table.lengths > 0]
         for field in view.fields.values():
-            with suppress(DataError):  # Writing will meet it too, and knows what to do.
+            with suppress(DataError):  # Writing raises it again, or skips the episode.
                 places.update(map(str, field.column.files(first_rows)))
     return {place for place in places if not is_url(place)}
 

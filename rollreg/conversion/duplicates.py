@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from rollreg.codecs.images import image_format
 from rollreg.conversion.verifying import same_bits
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import FaultList
@@ -14,6 +15,7 @@ from rollreg.steps.episodes import Episode
 from rollreg.support.digest import digest
 
 _SMALL_STEP = 4096  # Bytes. Reading one such step of every episode costs little.
+_RENUMBERED = ("counter", "time")
 _TOLERANCE = 0.05  # Of a lossy field's range.
 _BLOCK = 8  # Pixels along each side. A codec keeps the mean of such a block, even of noise.
 
@@ -23,8 +25,8 @@ def already_there(
 ) -> set[int]:
     """Return the positions of the new episodes whose values and task an existing one has.
 
-    Counters are not compared, since a dataset numbers its own steps. Video, and other fields that
-    are stored with loss, only have to be close.
+    Counters, clocks and text that the writer rewrites are not compared. Video, and other numbers
+    that are stored with loss, only have to be close.
 
     Args:
         new: The episodes, as they would read back.
@@ -32,8 +34,12 @@ def already_there(
         names: The name in `existing` of each of their fields.
         lossy: The fields that would be stored with loss.
     """
-    counters = {name for name in lossy if new.roles.get(name) == "counter"}
-    names = {name: written for name, written in names.items() if name not in counters}
+    rewritten = {
+        name
+        for name in lossy
+        if name in new and (new.roles.get(name) in _RENUMBERED or new.specs[name].kind == "text")
+    }
+    names = {name: written for name, written in names.items() if name not in rewritten}
     small = {
         name: written
         for name, written in names.items()
@@ -72,7 +78,7 @@ def _is_copy(new: Episode, old: Episode, names: Mapping[str, str], lossy: Collec
         return False
     for name in sorted(names, key=lambda name: new.column(name).spec.nbytes):
         spec = new.column(name).spec
-        is_exact = name not in lossy and old.video_frames(names[name]) is None
+        is_exact = name not in lossy and not _may_have_lost(old, names[name], new, name)
         start = 0
         for chunk in new.chunks([name]):
             ours = chunk[name]
@@ -85,9 +91,15 @@ def _is_copy(new: Episode, old: Episode, names: Mapping[str, str], lossy: Collec
     return True
 
 
+def _may_have_lost(old: Episode, stored: str, new: Episode, field: str) -> bool:
+    """Return whether an earlier run, with other options, may have stored a field with loss."""
+    if old.video_frames(stored) is not None:
+        return True
+    files = old.encoded(stored, 0, 1)
+    return bool(files and image_format(files[0]) == "jpeg" and not new.encoded(field, 0, 1))
+
+
 def _is_close(a: Array, b: Array, spec: Spec) -> bool:
-    if spec.kind == "text":
-        return False
     scale = 255 if a.dtype == np.uint8 else float(np.nanmax(abs(a), initial=0))
     for first, second in zip(a, b, strict=True):
         error = np.nan_to_num(first.astype(np.float32) - second.astype(np.float32))

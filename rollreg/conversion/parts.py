@@ -18,7 +18,7 @@ from rollreg.steps.view import StepView
 from rollreg.support.digest import digest
 
 # Large enough that a part's fixed costs vanish, and small enough that a crash loses little.
-# The output is bounded more tightly, since nothing is left to do while the last parts are synced.
+# The output is bounded more tightly, since the workers are idle while the last parts are synced.
 PART_INPUT, PART_OUTPUT = 256 << 20, 64 << 20
 MIN_PARTS, MAX_PARTS = 4, 4096
 _COPIED_SHARE = 1 / 64  # About the size of a video, as a share of its pixels.
@@ -56,7 +56,7 @@ class Task:
 
 
 def _rows_fingerprint(view: StepView, rows: Rows) -> str:
-    # Faults are hashed, not raised: writing will meet them too, and knows what to do.
+    # Faults are hashed, not raised: writing raises them again, or skips the episode.
     faults, columns, stamps = FaultList(), [], []
     files: dict[Source, None] = {}
     for field in view.fields.values():
@@ -88,7 +88,7 @@ def _groups(dataset: Dataset, plan: Plan) -> Iterator[list[int]]:
     written = sum(spec.nbytes for spec in dataset.specs.values()) - saved
     share_of_a_step = max(read / PART_INPUT, written / PART_OUTPUT)
     wanted = math.ceil(int(table.lengths.sum()) * share_of_a_step)
-    # A power of two shares out evenly among workers, and stays put when a bad file is mended.
+    # A power of two divides evenly among workers, and seldom changes when a bad file is repaired.
     count = min(max(power_of_two_from(wanted), MIN_PARTS), MAX_PARTS, len(table))
     return (group.tolist() for group in np.array_split(order, count))
 

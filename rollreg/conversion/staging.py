@@ -4,10 +4,10 @@
     parts-<job>/    a folder for each committed part, and drafts
     job.pickle      the writer and the datasets' indexes, if other processes write or verify
     scratch/        what the writer adds in assembling them
-    moves.json      which file goes where; once this exists, the output is as good as whole
+    moves.json      which file goes where; once this exists, only renames are left
     output          the files, moved into place
     old             what the destination held, for the moment between two renames
-    grown, before   for appending: the old files with the new, and the same as `old`
+    grown, before   for appending: the old and new files together; the dataset between renames
 
 Every step can be repeated, so a run that is killed anywhere is finished by the next.
 """
@@ -73,12 +73,12 @@ class Staging:
                 yield
             finally:
                 if self.has_parts():
-                    if not self.is_assembled:  # It may be what filled the disk.
+                    if not self.is_assembled:  # Free the space, since the disk may be full.
                         remove(self._scratch)
                 elif not self._old.exists():
                     self.discard()
                     (self.root / "lock").unlink()
-                    with suppress(OSError):  # The next run may have moved in already.
+                    with suppress(OSError):  # Another run may be using the folder already.
                         self.root.rmdir()
 
     def part(self, number: int) -> Path:

@@ -123,7 +123,7 @@ def _write_draft(job: Job, task: Task, draft: Path) -> Record:
 
 
 def _commit(draft: Path, record: Record, target: Path) -> None:
-    # The file is gone if a later run took the draft away, and the writer made its folder anew.
+    # "r+" fails if a later run has discarded this draft, even if the writer recreated the folder.
     with (draft / _RECORD).open("r+") as file:
         file.write(json.dumps(asdict(record)))
     files = [draft / name for name in (*record.sizes, _RECORD)]

@@ -8,7 +8,7 @@ import pytest
 
 import rollreg as rr
 import rollreg_hdf5
-from rollreg.cli import inspecting
+from rollreg.cli import info
 from tests.helpers import cli, contents, sample
 
 CLICK_SUGGESTS_COMMANDS = hasattr(click.exceptions, "NoSuchCommand")  # From click 8.4.
@@ -134,5 +134,5 @@ def test_an_interrupt(monkeypatch):
     def interrupt(dataset):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(inspecting, "_describe", interrupt)
+    monkeypatch.setattr(info, "_describe", interrupt)
     assert cli("info", "one", code=130).stderr == "Interrupted.\n"

@@ -173,3 +173,10 @@ def test_appending_does_not_make_a_set_rollregs_to_overwrite(place, is_ours):
     else:
         with pytest.raises(rr.OutputError, match="did not write"):
             rr.convert(evening(0, 1), place / "set", GROWABLE, overwrite=True)
+
+
+def test_frames_that_an_earlier_run_stored_as_jpeg_are_recognised():
+    data = rr.from_episodes(rr.support.toy_episodes(2))
+    rr.convert(data.subset([0]), "runs", "recording", append=True, images="jpeg")
+    report = rr.convert(data, "runs", "recording", append=True, verify=True)
+    assert (report.written, report.resumed) == (1, 1)

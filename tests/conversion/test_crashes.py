@@ -18,6 +18,7 @@ from tests.conversion.cases import (
     FOLDER,
     PARTS,
     SINGLE_FILE,
+    TARGETS,
     each_target,
     finished_parts,
     names,
@@ -176,3 +177,38 @@ def test_a_failed_write_that_only_an_early_sync_hears_of_stops_the_run(source, p
         rr.convert(rr.open(source), place / "out", rr.Format("joining", "", 1, writer=Joining))
     assert names(place) == [".out.rollreg"]
     assert not (place / ".out.rollreg/scratch").exists()
+
+
+APPENDABLE = {
+    name: target
+    for name, target in TARGETS.items()
+    if rr.formats()[target.format].writer.plan_append is not rr.Writer.plan_append
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", APPENDABLE.values(), ids=list(APPENDABLE))
+def test_a_kill_while_appending_leaves_the_old_set_or_the_new(warm, target, tmp_path):
+    def attempt(mishap, moment):
+        shutil.copytree(tmp_path / "before", place := tmp_path / f"{mishap.__name__}-{moment}")
+        return place, warm(
+            mishaps.run, [*target.command(source, place), "--append"], mishap, moment
+        )
+
+    def actions(place):
+        return [episode["action"].tolist() for episode in rr.open(place / target.name).episodes]
+
+    source = write_source(tmp_path / "source")
+    target.convert(write_source(tmp_path / "earlier", count=3), tmp_path / "before")
+    warm(mishaps.warm_up, target.command(source, tmp_path / "warm"))
+    place, (code, output, events) = attempt(mishaps.nothing, 0)
+    assert code == 0, output
+    old, new = actions(tmp_path / "before"), actions(place)
+    assert new == [episode["action"].tolist() for episode in rr.open(source).episodes]
+    seen = []
+    for moment in range(events - 1, 0, -events // 10):
+        place = attempt(mishaps.kill, moment)[0]
+        seen.append(actions(place))
+        target.convert(source, place, append=True, verify=True)
+        assert (actions(place), names(place)) == (new, [target.name])
+    assert set(map(str, seen)) == {str(old), str(new)}

@@ -272,3 +272,9 @@ def test_values_near_the_limit_of_float64_keep_their_mean():
 def test_an_image_without_pixels_gives_nan():
     found = rr.stats(rr.from_episodes([{"x": np.zeros((2, 0, 4, 3), np.uint8)}]))["x"]
     assert np.isnan([found.mean, found.quantile(0.5)]).all()
+
+
+def test_only_the_fields_that_are_asked_for_come_with_their_names():
+    data = rr.from_episodes([{"action": np.eye(2)}], meta={"names": {"action": ["elbow", "grip"]}})
+    found = rr.stats(data.windows({"action": [0, 1]}, pad="edge"), ["action"])
+    assert {name: each.names for name, each in found.items()} == {"action": ("elbow", "grip")}

@@ -110,10 +110,10 @@ def _copies(profiles: Sequence[Profile], groups: FieldGroups, episodes: Episodes
             for name, trace in profiles[positions[0]].traces.items()
             if name in groups.measured
         ]
-        is_telling = any((trace.jumps % 1).any() for trace in traces)
+        has_fractions = any((trace.jumps % 1).any() for trace in traces)
         originals: dict[str, int] = {}
         for position in positions:
             with FaultList().catch():  # With a damaged camera, it is no exact copy.
-                pictures = "" if is_telling else content_hash(episodes[position], groups.cameras)
+                pictures = "" if has_fractions else content_hash(episodes[position], groups.cameras)
                 if (first := originals.setdefault(pictures, position)) != position:
                     yield position, f"duplicate: an exact copy of episode {profiles[first].id}"

@@ -70,7 +70,7 @@ def _empty_instructions(profiles: Sequence[Profile]) -> Marks:
 def _gaps(own: dict[int, Profile], name: str) -> Marks:
     timed = {i: p for i, p in own.items() if p.intervals.get(name, (0, 0))[0] > 0}
     ratios = {i: p.traces[name].jumps[0] / p.intervals[name][0] for i, p in timed.items()}
-    # A clock that is uneven in every episode has to do worse than usual.
+    # If the clock jitters in every episode, a gap has to exceed that jitter.
     usual = float(np.median(list(ratios.values()))) if len(ratios) >= _FEWEST_TO_COMPARE else 1
     for i, profile in timed.items():
         trace, (interval, shortest) = profile.traces[name], profile.intervals[name]
@@ -121,7 +121,7 @@ def _wild_values(own: dict[int, Profile], name: str, leeway: int) -> Marks:
     floor, ceiling = -_upper_quartile(-lows), _upper_quartile(highs)
     spans = np.fmax(ceiling - floor, 0)
     usual_jumps = _upper_quartile(jumps)
-    if not usual_jumps.any() or not spans.any():  # It labels its episode, as an embedding does.
+    if not usual_jumps.any() or not spans.any():  # Constant in each episode, like an embedding.
         return
     # A joint that most episodes hardly move is judged by how far the others move.
     spans = np.maximum(spans, np.median(spans[spans > 0]))

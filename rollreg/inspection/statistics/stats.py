@@ -19,9 +19,10 @@ from rollreg.errors import RollregWarning, UsageError, WrongTypeError
 from rollreg.inspection.statistics.selection import select
 from rollreg.inspection.statistics.streaming import Values, as_table, dimensions
 from rollreg.roles.dimensions import names_in
+from rollreg.samples import operations
 from rollreg.samples.base import SampleField
 from rollreg.spec import Array, Batch, Spec, is_bfloat16
-from rollreg.support.names import NameMap
+from rollreg.support.names import NameMap, require_known_fields
 from rollreg.support.progress import ProgressOption
 from rollreg.support.tasks import require_executor, takes_tasks
 
@@ -164,7 +165,9 @@ def stats(
         fields = [name for name, field in ds.samples.fields.items() if not _obstacle(field)]
     elif not isinstance(fields, Iterable):
         raise WrongTypeError(f"stats takes a list of fields, not {fields!r}")
-    samples = ds.select(*([fields] if isinstance(fields, str) else fields)).samples
+    fields = [fields] if isinstance(fields, str) else list(fields)
+    require_known_fields(fields, ds.specs)
+    samples = operations.select(ds.samples, fields)
     for name, field in samples.fields.items():
         if obstacle := _obstacle(field):
             raise UsageError(f"{name!r} has no statistics: {obstacle}")

@@ -23,7 +23,7 @@ from rollreg.support.tasks import MAX_TASKS, Shared, map_tasks, task_spans
 R = TypeVar("R")
 
 _CHUNK_BYTES = 4 << 20
-_MAX_CHUNK_SAMPLES = 1 << 16  # Their indices would otherwise outweigh narrow fields.
+_MAX_CHUNK_SAMPLES = 1 << 16  # Otherwise the indices take more memory than narrow fields do.
 
 
 def dimensions(field: SampleField, pooled: bool) -> tuple[int | None, ...]:
