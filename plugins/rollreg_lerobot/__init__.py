@@ -1,10 +1,16 @@
 """LeRobot's datasets, without torch. pyarrow and av are imported when they are first needed."""
 
+import sys
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import rollreg as rr
 from rollreg.support import toy_episodes
 from rollreg_lerobot import checking, reader, writer
+from rollreg_lerobot.training.adapter import as_lerobot
+
+__all__ = ["as_lerobot"]
 
 _SAMPLE_NAMES = {
     "image": "observation.images.top",
@@ -39,3 +45,15 @@ def rollreg_formats() -> list[rr.Format]:
             sample=_write_sample,
         )
     ]
+
+
+@rr.hookimpl
+def rollreg_commands() -> list[Any]:
+    """Return `rollreg lerobot-link`."""
+    from rollreg_lerobot.training.command import lerobot_link
+
+    return [lerobot_link]
+
+
+if "lerobot.datasets.storage" in sys.modules:  # Importing LeRobot just for this would take seconds.
+    import_module("rollreg_lerobot.storage")

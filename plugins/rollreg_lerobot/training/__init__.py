@@ -1,0 +1,1 @@
+"""Training with LeRobot's policies on any source, without converting it."""
