@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -10,6 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollreg as rr
+from rollreg.codecs import write_clips
+from rollreg.columns import ArrayColumn
+from rollreg_lerobot import layout_v3
 
 CAMERA, HEIGHT, WIDTH = "observation.images.top", 240, 320
 EPISODES, LENGTH = 8, 120
@@ -69,6 +73,56 @@ def test_copying_to_v3(measure, recording, side):
 
     run = copy if side == "rollreg" else play
     assert measure("video/copy", side, run, one_cpu=True) == EPISODES * LENGTH
+
+
+def mux_clips(path, clips, fps):
+    """Do what `write_clips` does, with FFmpeg's muxer."""
+    with av.open(str(clips[0].index.file)) as first, av.open(str(path), "w", "mp4") as out:
+        stream = out.add_stream_from_template(first.streams.video[0], opaque=True)
+        written, period = 0, 1 / Fraction(fps)
+        for clip in clips:
+            index = clip.index
+            with index.file.reader() as reader:
+                for number, frame in zip(clip.packets, clip.order().tolist(), strict=True):
+                    packet = av.Packet(index.read_data(reader, number))
+                    packet.stream, packet.time_base = stream, period
+                    packet.pts = written + frame
+                    packet.dts = written + number - clip.packets.start - 4
+                    packet.is_keyframe = index.closed.item(number)
+                    out.mux(packet)
+            written += len(clip.packets)
+
+
+@pytest.fixture(scope="module")
+def long_episodes(recording, tmp_path_factory):
+    """Eight episodes of 3,840 steps, which is two minutes each."""
+    video = tmp_path_factory.mktemp("long") / "episode.mp4"
+    index = rr.codecs.PacketIndex(rr.locate(next(recording.rglob("*.mp4"))))
+    write_clips(video, [rr.codecs.Clip(index)] * 32, 30)
+    camera = rr.columns.VideoFiles([video] * 8)
+    return rr.Dataset({CAMERA: camera}, camera.lengths, meta={"fps": 30})
+
+
+@pytest.mark.parametrize("side", ["rollreg", "muxer"])
+def test_the_mp4_header_from_arrays(measure, long_episodes, monkeypatch, side):
+    def convert(out):
+        with monkeypatch.context() as patch:
+            patch.setattr(layout_v3, "write_clips", mux_clips if side == "muxer" else write_clips)
+            return rr.convert(long_episodes, out / "v3", "lerobot").written
+
+    assert measure("video/mp4-header", side, convert, one_cpu=True) == 8
+
+
+@pytest.mark.parametrize("side", ["rollreg", "packed"])
+def test_writing_short_episodes(measure, side):
+    values = np.random.default_rng(0).random((20_000, 7), np.float32)
+    columns = dict.fromkeys(["observation.state", "action"], ArrayColumn(values))
+    data = rr.Dataset(columns, [10] * 2000, meta={"fps": 10})
+
+    def convert(out):
+        return rr.convert(data, out / "all", "lerobot" if side == "rollreg" else side).written
+
+    assert measure("lerobot/short-episodes", side, convert, one_cpu=True) == 2000
 
 
 def played(path):
