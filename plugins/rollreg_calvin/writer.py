@@ -139,6 +139,7 @@ def _records(tensors: Sequence[rr.Array], texts: rr.Array, ends: bool) -> list[c
     for step, (text, *values) in enumerate(zip(texts, *map(_step_bytes, tensors), strict=True), 1):
         example = _template(shapes, text, ends and step == len(texts)).copy()
         example[1::2] = values
+        example[:5] = [b"".join(example[:5])]  # Joining the two vectors beats handling each piece.
         pieces += codecs.frame_record(example)
     return pieces
 

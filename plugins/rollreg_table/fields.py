@@ -10,7 +10,7 @@ import rollreg as rr
 from rollreg_table.sheets import Sheet
 
 _NUMBERED = re.compile(r"(.*?)([_./ \[-]?)([0-9]{1,6})\]?([_./]\D+)?")
-_SEPARATOR = re.compile(r"[_./]")
+_SEPARATOR = re.compile(r"[_.]")
 _FLAG_ROLES = ("terminal", "timeout", "done", "success", "first", "last")
 
 
@@ -81,11 +81,13 @@ def _named(names: Sequence[str]) -> dict[str, list[str]]:
         name: [name[: match.start()] for match in _SEPARATOR.finditer(name)]
         for name in names
         if rr.Roles.usual(_SEPARATOR.sub("_", name)) not in ("time", "counter")
+        and "/" not in name  # Nested JSON says itself what is a vector.
     }
     uses = Counter(prefix for own in prefixes.values() for prefix in own)
     groups = defaultdict(list)
     for name, own in prefixes.items():
-        if shared := [p for p in own if uses[p] > 1 and rr.Roles.usual(p) in ("action", "state")]:
+        roles = {prefix: rr.Roles.usual(_SEPARATOR.split(prefix)[-1]) for prefix in own}
+        if shared := [p for p in own if uses[p] > 1 and roles[p] in ("action", "state")]:
             groups[shared[-1]].append(name)
     return {field: own for field, own in groups.items() if len(own) > 1}
 

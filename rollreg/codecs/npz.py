@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from rollreg.codecs.npy import NpyHeader, parse_header
-from rollreg.errors import DataError
-from rollreg.sources.files import Bytes, RangeReader
+from rollreg.sources.files import RangeReader
 from rollreg.sources.source import Source, is_litter
 from rollreg.sources.zip.directory import ZipEntry, list_entries
-from rollreg.sources.zip.lookalikes import Lookalikes
 from rollreg.sources.zip.member import STORED, MemberStream, is_quicker_whole, read_member
 from rollreg.spec import Array
 
@@ -111,26 +109,6 @@ def list_npz(file: RangeReader, only: Collection[str] | None = None) -> dict[str
         elif key == name:
             MemberStream(file, entry)  # Its header shows whether the name lost a bit.
     return members
-
-
-class SameArrays:
-    """Reads some small arrays from one archive after another. Other members are not touched."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._members = {f"{name}.npy": name for name in names}
-        self._lookalikes: Lookalikes | None = None
-
-    def read(self, file: RangeReader) -> list[Bytes]:
-        """Return the bytes of each array's npy file, with their CRCs checked."""
-        if self._lookalikes and (found := self._lookalikes.read(file)):
-            return found
-        entries, found = list_entries(file, self._members), []
-        for member, name in self._members.items():
-            if member not in entries:
-                raise DataError(f"expected an array named {name!r}", file.name, field=name)
-            found.append(read_member(file, entries[member]))
-        self._lookalikes = Lookalikes.of(file, list(self._members))
-        return found
 
 
 def scan_npz(source: Source) -> tuple[dict[str, NpzMember], dict[str, Any]]:

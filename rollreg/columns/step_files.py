@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rollreg.codecs.npy import NpyHeader, array_bytes, header_of, npy_header
-from rollreg.codecs.npz import SameArrays, list_npz
+from rollreg.codecs.npy import NpyHeader, header_of, npy_header
+from rollreg.codecs.npz import list_npz
 from rollreg.columns.base import ColumnGroup
 from rollreg.columns.context import ONE_THREAD, ReadContext
 from rollreg.columns.sinks import Block
 from rollreg.errors import DataError, FaultList, UsageError
-from rollreg.sources.files import Bytes
+from rollreg.kernels.inflating import inflate_rows
+from rollreg.kernels.reading import ManyFiles, is_plain_folder
+from rollreg.sources.files import RangeReader
 from rollreg.sources.source import Source
+from rollreg.sources.zip.directory import ZipEntry, list_entries
+from rollreg.sources.zip.lookalikes import Lookalikes
+from rollreg.sources.zip.member import read_member
 from rollreg.spec import Array, Rows, Spec
 
-# Files are decoded in runs of about this size. Handing on a block costs as much as a small file.
-_RUN_BYTES = 8 << 20
+# Files are decoded in runs of up to about this size, which spreads the fixed cost of a block.
+_RUN_BYTES, _RUN_FILES = 8 << 20, 128
+_OPEN_FILES = 12  # In a zip or at a URL, the files of a run are open together.
 
 
 class _Steps(NamedTuple):
@@ -57,10 +65,8 @@ class StepFiles(ColumnGroup):
         self.specs, self._folder, self._pattern, self._count = specs, folder, pattern, count
         if any(spec.varies or spec.kind == "text" for spec in specs.values()):
             raise UsageError("a file for each step can only hold numbers of one shape")
-        headers = {name: npy_header(spec.fixed_shape, spec.dtype) for name, spec in specs.items()}
-        # A member that starts as numpy would write it, and has the right size, needs no parsing.
-        self._usual = {n: (header, len(header) + specs[n].nbytes) for n, header in headers.items()}
-        self._readers: dict[tuple[str, ...], SameArrays] = {}
+        self._headers = {name: npy_header(s.fixed_shape, s.dtype) for name, s in specs.items()}
+        self._layouts: dict[tuple[str, ...], Lookalikes | None] = {}
         self._last_listed: tuple[bytes, tuple[Source, ...]] = b"", ()
         self._last_checked: tuple[bytes, dict[str, FaultList]] = b"", {}
 
@@ -116,38 +122,74 @@ class StepFiles(ColumnGroup):
         """Divide the fields' rows into runs, so that each file is in one run only."""
         files = np.unique(np.concatenate([np.empty(0, np.int64), *rising.values()]))
         size = sum(self.specs[field].nbytes * len(rows) for field, rows in rising.items())
-        count = min(len(files), 1 + size // _RUN_BYTES)
+        most = _RUN_FILES if is_plain_folder(self._folder) else _OPEN_FILES
+        count = min(len(files), 1 + max(size // _RUN_BYTES, len(files) // most))
         for run in np.array_split(files, count) if count else ():
             own = {f: rows[(rows >= run[0]) & (rows <= run[-1])] for f, rows in rising.items()}
             yield {field: rows for field, rows in own.items() if len(rows)}
 
     def _decode(self, rising: Mapping[str, Rows]) -> dict[str, _Steps]:
-        """Read each file once. A member is copied while it is still in the CPU's cache."""
-        decoded, unfilled = {}, {}
-        for field, rows in rising.items():
-            spec = self.specs[field]
-            decoded[field] = _Steps(rows, np.empty((len(rows), *spec.fixed_shape), spec.dtype))
-            unfilled[field] = array_bytes(decoded[field].data)
-        for row, fields in _fields_by_row(rising):
-            if fields not in self._readers:
-                self._readers[fields] = SameArrays(fields)
-            with self._file(row).reader() as file:
-                members = self._readers[fields].read(file)
-            for field, member in zip(fields, members, strict=True):
-                npy, (usual, size) = memoryview(member), self._usual[field]
-                plain = len(npy) == size and npy[: len(usual)].tobytes() == usual
-                step = npy[len(usual) :] if plain else self._converted(field, npy, file.name)
-                unfilled[field][: len(step)] = step
-                unfilled[field] = unfilled[field][len(step) :]
-        for steps in decoded.values():
-            steps.data.flags.writeable = False  # The next read may use them again.
-        return decoded
+        """Read the files in one call, and inflate all of a field's members in another."""
+        rows = np.unique(np.concatenate(list(rising.values())))
+        places = {field: rows.searchsorted(own) for field, own in rising.items()}
+        is_wanted = np.zeros((len(rows), len(rising)), bool)
+        for column, own in enumerate(places.values()):
+            is_wanted[own, column] = True
+        names = [self._pattern % row for row in rows.tolist()]
+        arrays, failed = {}, defaultdict(list)
+        with closing(ManyFiles(self._folder, names)) as files:
+            compressed, members = self._fetch(files, tuple(rising), is_wanted)
+            for column, (field, own) in enumerate(places.items()):
+                spec, header = self.specs[field], self._headers[field]
+                data, sound = inflate_rows(compressed, members[own, column], header, spec.nbytes)
+                arrays[field] = data.view(spec.dtype).reshape(len(own), *spec.fixed_shape)
+                for i in np.flatnonzero(~sound).tolist():
+                    failed[int(own[i])].append((field, i))
+            for number, wanted in sorted(failed.items()):  # These are unusual, or damaged.
+                file = files.reader(number)
+                entries = list_entries(file, [f"{field}.npy" for field, _ in wanted])
+                for field, i in wanted:
+                    arrays[field][i] = self._parsed(file, entries.get(f"{field}.npy"), field)
+                files.release(number)
+        for array in arrays.values():
+            array.flags.writeable = False  # The next read may use them again.
+        return {field: _Steps(own, arrays[field]) for field, own in rising.items()}
 
-    def _converted(self, field: str, npy: memoryview, file: str) -> Bytes:
-        """Return the bytes of an unusual npy file, in C order and native byte order."""
-        header = header_of(npy, file)
-        self._require_match(header, field, file)
-        return array_bytes(header.view(npy[header.offset :]).astype(self.specs[field].dtype))
+    def _fetch(
+        self, files: ManyFiles, fields: tuple[str, ...], is_wanted: Array
+    ) -> tuple[Array, Rows]:
+        """Read the compressed members of the files that have the usual layout.
+
+        Returns:
+            Their bytes, and (files, fields, 3) as `inflate_rows` takes them. A member that is not
+            wanted, or could not be read in this way, is empty.
+        """
+        if not (layout := self._layouts.get(fields) or self._learn_layout(files, fields)):
+            return np.empty(0, np.uint8), np.zeros((*is_wanted.shape, 3), np.int64)
+        sizes = np.full(len(is_wanted), layout.tail_size)
+        tails, has_tail = files.read(-sizes, sizes)
+        members, is_alike = layout.locate(tails.reshape(len(sizes), -1))
+        if not (is_alike := is_alike & has_tail).any():
+            self._layouts.pop(fields, None)  # It was learnt from an odd file, or the files change.
+        is_wanted = is_wanted & is_alike[:, None]
+        stops = members[..., 1].max(axis=1, where=is_wanted, initial=0)
+        starts = np.where(is_wanted, members[..., 0], stops[:, None]).min(axis=1)
+        compressed, is_read = files.read(starts, stops - starts)
+        members[..., :2] += ((stops - starts).cumsum() - stops)[:, None, None]
+        return compressed, members * (is_wanted & is_read[:, None])[..., None]
+
+    def _learn_layout(self, files: ManyFiles, fields: tuple[str, ...]) -> Lookalikes | None:
+        with suppress(DataError):
+            self._layouts[fields] = Lookalikes.of(files.reader(0), [f"{f}.npy" for f in fields])
+        return self._layouts.get(fields)
+
+    def _parsed(self, file: RangeReader, entry: ZipEntry | None, field: str) -> Array:
+        """Read a member in the ordinary way, which takes any order, byte order and compression."""
+        if entry is None:
+            raise DataError(f"expected an array named {field!r}", file.name, field=field)
+        npy = memoryview(read_member(file, entry))
+        self._require_match(header := header_of(npy, file.name), field, file.name)
+        return header.view(npy[header.offset :])
 
     def _require_match(self, header: NpyHeader | None, field: str, file: object) -> None:
         spec = self.specs[field]
@@ -177,12 +219,3 @@ class StepFiles(ColumnGroup):
         except DataError as error:
             for own_faults in faults.values():
                 own_faults.extend(error.faults)
-
-
-def _fields_by_row(wanted: Mapping[str, Rows]) -> list[tuple[int, tuple[str, ...]]]:
-    """Return each row that is wanted, in rising order, with the fields that want it."""
-    fields: dict[int, tuple[str, ...]] = {}
-    for field, rows in wanted.items():
-        for row in rows.tolist():
-            fields[row] = (*fields.get(row, ()), field)
-    return sorted(fields.items())

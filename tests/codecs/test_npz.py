@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -229,8 +230,9 @@ class TestLookalikes:
 
         def read(**arrays):
             np.savez_compressed(path, **arrays)
-            with rr.locate(path).reader() as file:
-                return layout.read(file)
+            data = np.fromfile(path, "u1")
+            (((start, stop, _),),), (is_alike,) = layout.locate(data[None, -layout.tail_size :])
+            return [zlib.decompress(data[start:stop], -15)] if is_alike else None
 
         return read
 

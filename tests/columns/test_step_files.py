@@ -7,8 +7,9 @@ import pytest
 
 import rollreg as rr
 from rollreg.columns import Spans, StepFiles, step_files
+from rollreg.kernels import reading
 from rollreg.testing import assert_same
-from tests.helpers import episodes
+from tests.helpers import episodes, flip_bit
 
 STORED = {
     "image": np.random.default_rng(0).integers(0, 256, (30, 4, 5), "u1"),
@@ -34,6 +35,7 @@ def opened(monkeypatch):
         counts[source.name] += 1
         return reader(source)
 
+    monkeypatch.setattr(reading, "_WORTH_A_KERNEL", 1 << 30)  # Its opens could not be counted.
     monkeypatch.setattr(rr.Source, "reader", counting)
     return counts
 
@@ -56,3 +58,15 @@ def test_a_conversion_reuses_the_steps_that_episodes_share(tmp_path, columns, op
         for start, length in zip(starts, lengths, strict=True)
     ]
     assert_same(episodes(rr.open(tmp_path / "out")), wanted)
+
+
+def test_a_long_run_takes_unusual_files_and_names_a_damaged_one(tmp_path, columns):
+    for row, save, order in [(0, np.savez, "<"), (9, np.savez_compressed, ">")]:
+        arrays = {n: v[row].astype(v.dtype.newbyteorder(order)) for n, v in STORED.items()}
+        save(tmp_path / f"{row}.npz", **arrays)
+    steps = rr.Dataset(columns)
+    assert_same(steps[:], STORED)
+    assert_same(steps[1:], {name: values[1:] for name, values in STORED.items()})
+    flip_bit(tmp_path / "17.npz", 140)
+    with pytest.raises(rr.DataError, match=r"17\.npz.*corrupt"):
+        steps[1:]

@@ -1,17 +1,16 @@
-"""Reading the same members from many small archives that differ only in their values.
+"""Finding the same members in many small archives that differ only in their values.
 
-Parsing a directory takes as long as inflating one of CALVIN's frames, and holds the GIL. So one
-archive is parsed, and of the others it is only checked that their directories are the same.
+Parsing a directory takes as long as inflating a small image, and holds the GIL. So one archive is
+parsed, and of the others it is only checked that their directories have the same layout.
 """
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 
-import deflate
+import numpy as np
 
-from rollreg.sources.files import Bytes, RangeReader
+from rollreg.sources.files import RangeReader
 from rollreg.sources.zip.directory import (
     data_offset,
     entry_at,
@@ -19,82 +18,60 @@ from rollreg.sources.zip.directory import (
     record_offsets,
 )
 from rollreg.sources.zip.member import DEFLATED
+from rollreg.spec import Array, Rows
 
-_PLACE = struct.Struct("<16xII18xI")  # A directory record's CRC, compressed size and offset.
-_VARYING = (slice(12, 24), slice(42, 46))  # Those, and the date.
+# Where a directory record has its member's CRC, compressed size and offset, as 32-bit numbers.
+_PLACE = np.add.outer([16, 20, 42], range(4)).ravel()
+_DATE = slice(12, 16)
 _DIRECTORY_OFFSET = slice(-6, -2)  # In the record that ends an archive.
 _LARGEST_ARCHIVE = 1 << 20
-_GZIP_HEADER = b"\x1f\x8b\x08" + bytes(7)  # Deflate, with no flags, date or system.
-_GZIP_TRAILER = struct.Struct("<II")  # The CRC and the size.
 
 
 class Lookalikes:
-    """Reads some deflated members from archives that are laid out like one that was parsed.
+    """Finds some deflated members in archives that are laid out like one that was parsed.
 
     Args:
-        tail: The parsed archive, from its directory to its end.
-        mask: For each byte of that, 255 if another archive must have the same, and else 0.
-        members: For each member, the offset of its record in `tail`, the size of its local
-            header, and its inflated size.
+        tail: The parsed archive, from its directory to its end, as uint8.
+        fixed: For each byte of that, whether another archive must have the same.
+        members: For each member, the offset of its record in `tail`, and its local header's size.
+
+    Attributes:
+        tail_size: How many bytes from the end of an archive `locate` needs.
     """
 
-    def __init__(self, tail: bytes, mask: bytes, members: list[tuple[int, int, int]]) -> None:
-        self._size, self._mask, self._members = len(tail), int.from_bytes(mask, "big"), members
-        self._expected = int.from_bytes(tail, "big") & self._mask
+    def __init__(self, tail: Array, fixed: Array, members: Sequence[tuple[int, int]]) -> None:
+        self.tail_size, self._tail, self._fixed = len(tail), tail, fixed
+        records, self._header_sizes = np.array(members, np.int64).T
+        self._places = np.add.outer(records, _PLACE).ravel()
 
     @classmethod
     def of(cls, file: RangeReader, names: Sequence[str]) -> Lookalikes | None:
-        """Learn from an archive whose members `names` have been read, unless it is unusual."""
+        """Learn from an archive, unless it is unusual or lacks a deflated member of one name."""
         if file.sequential or file.size > _LARGEST_ARCHIVE:
             return None
         directory = find_directory(file)
         tail = file.read(directory.offset, file.size - directory.offset)
-        mask, members = bytearray(b"\xff" * len(tail)), {}
-        mask[_DIRECTORY_OFFSET] = bytes(4)
+        fixed, members = np.ones(len(tail), bool), {}
+        fixed[_DIRECTORY_OFFSET] = False
         for at in record_offsets(tail[: directory.size], directory.members, file.name):
-            for part in _VARYING:
-                mask[at + part.start : at + part.stop] = bytes(part.stop - part.start)
+            fixed[at + _PLACE] = fixed[at:][_DATE] = False
             entry = entry_at(tail, at, file.name)
             if entry.name in names and entry.method == DEFLATED:
-                header_size = data_offset(file, entry) - entry.header_offset
-                members[entry.name] = at, header_size, entry.size
+                members[entry.name] = at, data_offset(file, entry) - entry.header_offset
         if directory.comment or len(members) < len(names):
             return None
-        return cls(tail, bytes(mask), [members[name] for name in names])
+        return cls(np.frombuffer(tail, np.uint8), fixed, [members[name] for name in names])
 
-    def read(self, file: RangeReader) -> list[Bytes] | None:
-        """Return the members, verified, or None if the archive is unlike the first or damaged."""
-        if file.size < self._size:
-            return None
-        tail = file.read(file.size - self._size, self._size)
-        if int.from_bytes(tail, "big") & self._mask != self._expected:
-            return None
-        wanted, low, high = [], file.size, 0
-        for at, header_size, size in self._members:
-            crc, compressed_size, start = _PLACE.unpack_from(tail, at)
-            start += header_size
-            wanted.append((start, start + compressed_size, size, crc))
-            low, high = min(low, start), max(high, start + compressed_size)
-        if high > file.size:
-            return None
-        body = memoryview(file.read(low, high - low))
-        try:
-            return [
-                _inflate(body[start - low : stop - low], size, crc)
-                for start, stop, size, crc in wanted
-            ]
-        except deflate.DeflateError:
-            return None
+    def locate(self, tails: Array) -> tuple[Rows, Array]:
+        """Find the members of some archives, given the end of each as uint8 (archives, tail_size).
 
-
-def _inflate(compressed: memoryview, size: int, crc: int) -> Bytes:
-    """Inflate a member, and raise a `DeflateError` unless it has this size and CRC.
-
-    Wrapped as gzip, it is checked in the same call. That releases the GIL once and not twice,
-    and reacquiring it from another thread takes longer than inflating a small member.
-    """
-    gzipped = b"".join((_GZIP_HEADER, compressed, _GZIP_TRAILER.pack(crc, size)))
-    data: Bytes = deflate.gzip_decompress(gzipped, size)
-    if len(data) != size:
-        raise deflate.DeflateError("the member is too short")
-    return data
+        Returns:
+            int64 (archives, members, 3): where each member's stream starts and stops, and its CRC.
+            And whether each archive is like the parsed one, without which those mean nothing.
+        """
+        numbers = tails.take(self._places, axis=1).view("<u4").reshape(len(tails), -1, 3)
+        crcs, sizes, offsets = numbers.astype(np.int64).transpose(2, 0, 1)
+        starts = offsets + self._header_sizes
+        differ = ((tails != self._tail) & self._fixed).any(axis=1)
+        is_alike = ~differ & (starts + sizes <= _LARGEST_ARCHIVE).all(axis=1)
+        return np.stack([starts, starts + sizes, crcs], axis=2), is_alike
