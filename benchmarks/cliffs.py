@@ -12,6 +12,7 @@ import time
 from collections import deque
 from functools import partial
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +23,7 @@ from benchmarks.memory import private_bytes
 from rollreg.columns import ArrayColumn
 
 LENGTH, EPISODES_A_FILE, PARTS = 300, 20, 6
+FPS, SIDE = 15, 32
 FIELDS = {"observation.state": 8, "action": 7}
 CAMERAS = [f"observation.images.{name}" for name in ("left", "right", "wrist")]
 
@@ -32,37 +34,37 @@ def write_lerobot(folder, episodes, cameras=()):
     Its files all have the same values, and the videos are hard links.
     """
     rng = np.random.default_rng(0)
-    frames = np.broadcast_to(
-        np.arange(LENGTH).astype("u1")[:, None, None, None], (LENGTH, 32, 32, 3)
-    )
-    first = [
-        {name: rng.random((LENGTH, width), "f4") for name, width in FIELDS.items()}
-        | dict.fromkeys(cameras, frames)
-        for _ in range(EPISODES_A_FILE)
-    ]
-    rr.convert(rr.from_episodes(first), folder, "lerobot", fps=15, video="h264")
+    first = {name: rng.random((LENGTH, width), "f4") for name, width in FIELDS.items()}
+    first |= dict.fromkeys(cameras, np.zeros((LENGTH, SIDE, SIDE, 3), np.uint8))
+    rr.convert(rr.from_episodes([first]), folder, "lerobot", fps=FPS, video="h264")
     (folder / "meta/rollreg.jsonl").unlink()
     (table,), (listing,) = folder.glob("data/*/*"), folder.glob("meta/episodes/*/*")
-    steps, entries, videos = (
-        pq.read_table(table),
-        pq.read_table(listing),
-        [*folder.glob("videos/*/*/*")],
-    )
-    entries = entries.select([name for name in entries.column_names if "stats/" not in name])
+    steps, entry = pq.read_table(table), pq.read_table(listing)
+    entry = entry.select([name for name in entry.column_names if "stats/" not in name])
+    times = [name for name in entry.column_names if name.endswith("_timestamp")]
+    numbers = range(EPISODES_A_FILE)
+    steps = pa.concat_tables(_later(steps, n) for n in numbers).combine_chunks()
+    entries = pa.concat_tables(
+        _shifted(_later(entry, n), dict.fromkeys(times, n * LENGTH / FPS)) for n in numbers
+    ).combine_chunks()
+    videos = list(folder.glob("videos/*/*/*"))
+    for video in videos:
+        _write_video(video, len(steps))
     listed = []
     for number in range(episodes // EPISODES_A_FILE):
         before, (chunk, file) = number * EPISODES_A_FILE, divmod(number, 1000)
         place = f"chunk-{chunk:03d}/file-{file:03d}"
         (folder / "data" / place).parent.mkdir(exist_ok=True)
-        own = _shifted(steps, {"episode_index": before, "index": before * LENGTH})
-        pq.write_table(own, folder / f"data/{place}.parquet", LENGTH, use_dictionary=False)
+        pq.write_table(
+            _later(steps, before), folder / f"data/{place}.parquet", LENGTH, use_dictionary=False
+        )
         for video in videos if number else ():
             (video.parents[1] / place).parent.mkdir(exist_ok=True)
             os.link(video, video.parents[1] / f"{place}.mp4")
-        shifts = dict.fromkeys(["dataset_from_index", "dataset_to_index"], before * LENGTH)
+        shifts = {}
         for kind in "data", *(f"videos/{camera}" for camera in cameras):
             shifts |= {f"{kind}/chunk_index": chunk, f"{kind}/file_index": file}
-        listed.append(_shifted(entries, shifts | {"episode_index": before}))
+        listed.append(_shifted(_later(entries, before), shifts))
     pq.write_table(pa.concat_tables(listed), listing)
     info = json.loads((folder / "meta/info.json").read_text())
     info |= {"total_episodes": episodes, "total_frames": episodes * LENGTH}
@@ -70,6 +72,21 @@ def write_lerobot(folder, episodes, cameras=()):
         json.dumps(info | {"splits": {"train": f"0:{episodes}"}})
     )
     return folder
+
+
+def _write_video(file, count):
+    with av.open(file, "w") as container:
+        stream = container.add_stream("libx264", FPS, {"g": "2"}, width=SIDE, height=SIDE)
+        for number in range(count):
+            pixels = np.full((SIDE, SIDE, 3), number % 256, np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())
+
+
+def _later(table, episodes):
+    """Renumber steps, or the entries of episodes, as if so many more episodes came before."""
+    rows = {"index", "dataset_from_index", "dataset_to_index"} & set(table.column_names)
+    return _shifted(table, {"episode_index": episodes} | dict.fromkeys(rows, episodes * LENGTH))
 
 
 def _shifted(table, shifts):

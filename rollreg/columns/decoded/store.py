@@ -28,7 +28,7 @@ from rollreg.support.recycling import Recycler
 PAGE_BYTES = 4096
 _LAYOUT_VERSION = 1
 _SECONDS_WHILE_FULL = 2
-_BLOCK_BYTES = 1 << 20  # A block is verified and transformed while it is in the CPU's cache.
+_BLOCK_BYTES = 2 << 20  # A block is verified and transformed while it is in the CPU's cache.
 _BYTES = np.dtype(np.uint8)
 _allocate = Recycler(spare=16, largest=16 << 20)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -29,7 +30,7 @@ def code_version(package: str) -> str | None:
     own = [_file_versions(Path(place)) for place in places], getattr(module, "__version__", None)
     if package == "rollreg":
         return digest(own, list(map(_installed_version, _DECODERS)))
-    return digest(own, _plugin_versions().get(package), code_version("rollreg"))
+    return digest(own, _plugin_version(package), code_version("rollreg"))
 
 
 def _file_versions(place: Path) -> list[tuple[str, int, int]]:
@@ -51,10 +52,14 @@ def _installed_version(distribution: str) -> str | None:
     return None
 
 
-@cache
-def _plugin_versions() -> dict[str, str]:
-    """Return the version of the distribution of each package that has a plugin."""
-    points = metadata.entry_points(group=_PLUGIN_GROUP)
-    owners = {point.module.partition(".")[0]: point.dist for point in points}
-    versions = {owner: owner.version for owner in set(owners.values()) if owner}
-    return {package: versions[owner] for package, owner in owners.items() if owner}
+def _plugin_version(package: str) -> str | None:
+    """Return the version of the distribution whose plugin is in a package."""
+    with suppress(metadata.PackageNotFoundError):  # A search of all distributions takes 0.1 s.
+        if _plugin_in(package, metadata.distribution("rollreg").entry_points):
+            return None
+    point = _plugin_in(package, metadata.entry_points(group=_PLUGIN_GROUP))
+    return point.dist.version if point and point.dist else None
+
+
+def _plugin_in(package: str, points: Iterable[metadata.EntryPoint]) -> metadata.EntryPoint | None:
+    return next((point for point in points if point.module.partition(".")[0] == package), None)
