@@ -63,7 +63,8 @@ def read_content(dataset: Dataset, pictures: int) -> Content:
     }
     specs |= {name: _as_picture(specs[name]) for name in dataset.roles.having(*PICTURES)}
     drawn = [name for name, spec in specs.items() if _is_picture(spec)]
-    frames = dataset.select(*drawn).take(steps)
+    rows = episode.rows(0, length)[steps]  # `take` would fill the decoded cache for these few.
+    frames = {name: episode.column(name).read(rows) for name in drawn}
     cameras = {k: v for name in drawn for k, v in _as_rgb(name, frames[name], specs[name])}
     values = episode.read([name for name in specs if name not in drawn], stop=length)
     texts = {name: values.pop(name).flat for name in list(values) if specs[name].kind == "text"}
