@@ -1,4 +1,4 @@
-"""Pool a policy's rollouts, and train a probe that tells from one step whether it will fail.
+"""Record and pool a policy's rollouts, and train a probe that predicts failure from one step.
 
 Needs scikit-learn.
 """
@@ -16,8 +16,33 @@ from rollreg.transforms import Normalize
 from rollreg_pooling import pool_features
 
 
+def toy_policy(offset, weights, rng):
+    """Return an action towards the goal, and noisy token features of what two cameras see."""
+    seen = np.tanh(np.append(offset, np.linalg.norm(offset) - 1) @ weights)
+    tokens = (seen + rng.normal(0, 0.5, (2, 16, len(seen)))).astype(np.float32)
+    action = -offset * min(1, 0.05 / np.linalg.norm(offset))
+    return {"action": action, "base_image": tokens[0], "wrist_image": tokens[1]}
+
+
+def record_rollouts(folder, episodes=24, steps=12):
+    """Evaluate the policy on a reaching task, in which it is too slow for distant goals."""
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(3, 32))
+    with rr.Recorder(folder, fps=10, roles={"action": "action:delta"}) as recorder:
+        for number in range(episodes):
+            direction = rng.normal(size=2)
+            offset = direction / np.linalg.norm(direction) * (0.5 + 1.5 * (number % 2))
+            for _ in range(steps):
+                recorder.add(step := toy_policy(offset, weights, rng))
+                offset = offset + step["action"]
+                if success := bool(np.linalg.norm(offset) < 0.02):
+                    break
+            recorder.end_episode(success=success)
+    return folder
+
+
 def failed(episodes):
-    """Each step's label, from the manifest's `success` column."""
+    """Each step's label, from its episode's `success`."""
     return np.concatenate([np.full(len(e), not e.meta["success"]) for e in episodes])
 
 
@@ -40,9 +65,9 @@ def main(rollouts, work):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rollouts", nargs="?", help="a folder with manifest.csv; else a sample")
+    parser.add_argument("rollouts", nargs="?", help="rollouts with tokens; else it records some")
     parser.add_argument("--work", type=Path, help="a folder to keep the features in")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        rollouts = args.rollouts or rr.sample("rollouts", Path(temporary, "sample"))
+        rollouts = args.rollouts or record_rollouts(Path(temporary, "rollouts"))
         main(rollouts, args.work or Path(temporary))

@@ -9,7 +9,7 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 import rollreg as rr
-from rollreg.codecs import read_npy_header
+from rollreg.codecs import array_bytes, read_npy_header
 from rollreg.columns import Block, NpyColumn, Ranges
 
 _FETCHED_WHOLE = 1 << 20  # One request for a smaller file is cheaper than many for its rows.
@@ -21,52 +21,51 @@ CHECKSUM_BLOCK = 16 << 20
 Shape = tuple[int, ...]
 
 
-class Checksums:
-    """Verifies parts of a file against the running checksums that its manifest has.
+class PlainColumn(NpyColumn):
+    """An npy file of a store, which is mapped and has checksums.
 
     Args:
         file: The file.
+        dtype: That of its values.
         running: The CRC-32 of its bytes up to the end of each block. Before rollreg 0.3, the
             whole file was one block.
     """
 
-    def __init__(self, file: rr.Source, running: Sequence[int]) -> None:
-        self._file, self._running = file, [0, *running]
-        self._verified: set[tuple[str, int]] = set()
-
-    def verify(self, start: int, stop: int) -> None:
-        """Raise a `DataError` unless the header, and the blocks with these bytes, are intact."""
-        last, stamp = len(self._running) - 2, self._file.stamp()
-        first, end = (min(offset // CHECKSUM_BLOCK, last) for offset in (start, max(stop - 1, 0)))
-        for block in sorted({0, *range(first, end + 1)}):
-            if (stamp, block) not in self._verified:
-                self._verify_block(block, is_last=block == last)
-                self._verified.add((stamp, block))
-
-    def _verify_block(self, block: int, is_last: bool) -> None:
-        checksum = self._running[block]
-        with self._file.reader() as file:
-            stop = file.size if is_last else (block + 1) * CHECKSUM_BLOCK
-            for at in range(block * CHECKSUM_BLOCK, stop, CHECKSUM_BLOCK):
-                checksum = crc32(file.map(at, min(CHECKSUM_BLOCK, stop - at)), checksum)
-        if checksum != self._running[block + 1]:
-            raise rr.DataError("corrupt: it fails its CRC", self._file)
-
-
-class PlainColumn(NpyColumn):
-    """An npy file of a store, which is mapped and has checksums."""
-
     def __init__(self, file: rr.Source, dtype: np.dtype[Any], running: Sequence[int]) -> None:
         super().__init__(file, bfloat16=dtype.name == "bfloat16")
-        self._file, self._checksums = file, Checksums(file, running)
+        self._file, self._running = file, [0, *running]
+        self._npy_header = file.read_ranges([0], read_npy_header(file).offset).tobytes()
+        self._verified: set[int] = set()
+
+    def mapped(self) -> rr.Array:
+        """Return the whole array. Unlike `array`, this notices if the file is rewritten."""
+        return next(self.blocks(np.zeros(0, np.int64))).data
 
     def verify_checksums(self, rows: rr.Rows) -> None:
-        if len(rows):
-            size = self.spec.nbytes
-            first = self._file.size - len(self) * size  # The header comes before the rows.
-            self._checksums.verify(
-                first + int(rows.min()) * size, first + (int(rows.max()) + 1) * size
-            )
+        if not len(rows):
+            return
+        ends = len(self._npy_header) + np.array([rows.min(), rows.max() + 1]) * self.spec.nbytes
+        first, last = np.minimum((ends - [0, 1]) // CHECKSUM_BLOCK, len(self._running) - 2).tolist()
+        for block in sorted({0, *range(first, last + 1)} - self._verified):  # 0 has the header.
+            if self._checksum(block) != self._running[block + 1]:
+                raise rr.DataError("corrupt: it fails its CRC", self._file)
+            self._verified.add(block)
+
+    def _checksum(self, block: int) -> int:
+        """Return the running checksum at a block's end, from the bytes that reads would get."""
+        header, size = self._npy_header, len(self) * self.spec.nbytes
+        stop = (
+            size if block + 2 == len(self._running) else (block + 1) * CHECKSUM_BLOCK - len(header)
+        )
+        checksum = self._running[block] if block else crc32(header)
+        for at in range(max(0, block * CHECKSUM_BLOCK - len(header)), stop, CHECKSUM_BLOCK):
+            count = min(CHECKSUM_BLOCK, stop - at)
+            if self._file.is_on_disk:
+                data = array_bytes(self.mapped())[at : at + count]
+            else:
+                data = self._file.read_ranges([len(header) + at], count).data
+            checksum = crc32(data, checksum)
+        return checksum
 
 
 class ArrayFile:
@@ -100,14 +99,10 @@ class ArrayFile:
         """Whether it is read through `column` at present, and not by ranges."""
         return self._data_start is None or self.file.is_on_disk
 
-    def mapped(self) -> rr.Array:
-        """Return the whole array. Unlike `column.array`, this notices if the file is rewritten."""
-        return next(self.column.blocks(np.zeros(0, np.int64))).data
-
     def take(self, rows: rr.Rows) -> rr.Array:
         """Return these rows as a new array."""
         if self.is_mapped:
-            return self.mapped().take(rows, axis=0)
+            return self.column.mapped().take(rows, axis=0)
         return self.fetch(rows, rows + 1).reshape((len(rows), *self.column.spec.fixed_shape))
 
     def slices(self, starts: rr.Rows, stops: rr.Rows) -> list[memoryview]:
@@ -116,7 +111,10 @@ class ArrayFile:
             raise rr.DataError("corrupt: the bounds of its rows are out of order", self.file)
         spans: Iterable[tuple[int, int]]
         if self.is_mapped:
-            data, spans = self.mapped().data, zip(starts.tolist(), stops.tolist(), strict=True)
+            data, spans = (
+                self.column.mapped().data,
+                zip(starts.tolist(), stops.tolist(), strict=True),
+            )
         else:
             data = self.fetch(starts, stops).data
             spans = pairwise(accumulate((stops - starts).tolist(), initial=0))
@@ -197,7 +195,7 @@ class NumberColumn(ShapedColumn):
             size = math.prod(shape)
             if mapped:
                 length = int(steps.max()) + 1
-                run = values.mapped()[first : first + length * size]
+                run = values.column.mapped()[first : first + length * size]
                 yield Block(run.reshape(length, *shape), steps, put)
                 continue
             stride = size if self.spec.varies else 1  # The file's rows in one step.

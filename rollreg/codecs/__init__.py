@@ -51,11 +51,11 @@ from rollreg.codecs.video.editing import VideoEdit
 from rollreg.codecs.video.encoding import VideoCodec
 from rollreg.codecs.video.mp4 import pyav, read_format
 from rollreg.codecs.video.packet_index import PacketIndex
-from rollreg.sources.blame import blamed, blaming, is_data_fault
+from rollreg.sources.blame import blaming, is_data_fault
 from rollreg.sources.cache.entries import cached_file
 from rollreg.sources.changes import FileVersion
 from rollreg.sources.files import Bytes, RangeReader
-from rollreg.sources.ranged import fetch_ranges, is_on_disk, read_ranges
+from rollreg.sources.ranged import fetch_ranges
 
 __all__ = [
     "BLOCK_BYTES",
@@ -74,7 +74,6 @@ __all__ = [
     "VideoCodec",
     "VideoEdit",
     "array_bytes",
-    "blamed",
     "blaming",
     "cached_file",
     "checked_shape",
@@ -95,7 +94,6 @@ __all__ = [
     "interpreting",
     "is_data_fault",
     "is_gzipped",
-    "is_on_disk",
     "jpeg_quality",
     "list_npz",
     "lossy_jpeg_note",
@@ -109,7 +107,6 @@ __all__ = [
     "read_npy_header",
     "read_pickle",
     "read_pickled_npy",
-    "read_ranges",
     "read_record",
     "read_table",
     "record_offsets",

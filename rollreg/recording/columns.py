@@ -32,6 +32,9 @@ from rollreg.spec import Array, Rows, Spec
 INDEX_ROW = Spec((2,), "<i8")
 """Where an encoded row ends in the file of values, and its CRC-32."""
 
+_WORTH_MAPPING = 1 << 14  # A process has only so many maps, and a recording may have many files.
+_TEXTS_DECODED_TOGETHER = 1024
+
 
 class Checksums(NamedTuple):
     """The checksums of the episodes in one of a segment's files.
@@ -75,14 +78,19 @@ class MappedRows:
         data = memoryview(b"")
         if size := self.count * self._spec.nbytes:
             with self.file.reader() as reader:
-                data = reader.map(0, size)
+                data = (
+                    reader.map(0, size)
+                    if size > _WORTH_MAPPING
+                    else memoryview(reader.read(0, size))
+                )
             self.segment.require_unchanged(now=True)
         return np.frombuffer(data, self._spec.dtype).reshape(self.count, *self._spec.fixed_shape)
 
     def array(self) -> Array:
         """Return the rows, unless the file has been cut short, when reading them would crash."""
         array = self._mapped
-        if (status := status_of(self.file)) and status.size < array.nbytes:
+        is_mapped = array.nbytes > _WORTH_MAPPING
+        if is_mapped and (status := status_of(self.file)) and status.size < array.nbytes:
             raise ChangedFileError("was cut short after it was opened", self.file)
         return array
 
@@ -162,6 +170,10 @@ class ImageColumn(_IndexedColumn):
 
 class TextColumn(_IndexedColumn):
     """Texts as UTF-8, or arrays of texts as JSON lists."""
+
+    def decoded_with(self, row: int) -> range:
+        first = row - row % _TEXTS_DECODED_TOGETHER
+        return range(first, min(first + _TEXTS_DECODED_TOGETHER, len(self)))
 
     def blocks(self, rows: Rows) -> Iterator[Block]:
         with blaming(self._values, "corrupt text"):

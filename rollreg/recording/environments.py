@@ -130,13 +130,14 @@ class EpisodeStreams:
                 self._end(number, {"unfinished": True})
 
     def _in_usual_dtypes(self, step: Mapping[str, Any]) -> dict[str, Any]:
-        """Flatten a step, and give each array the precision that its field first had.
+        """Flatten a step, and give each number the dtype that its field first had, where that fits.
 
-        A policy's actions and random ones often differ in that, as do `reset` and `step`.
+        A policy's actions and random ones often differ in precision, and the dtype of a vector
+        environment's info is that of whichever environment comes first.
         """
         flat = flattened(step)
         for name, value in flat.items():
-            if isinstance(value, np.ndarray):
+            if isinstance(value, np.ndarray | np.number) and value.dtype.kind in "iuf":
                 usual = self._dtypes.setdefault(name, value.dtype)
                 is_rounded = usual.kind == value.dtype.kind == "f"
                 if usual != value.dtype and (is_rounded or (value.astype(usual) == value).all()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
@@ -11,7 +12,7 @@ import numpy as np
 from rollreg.errors import UsageError, WrongTypeError
 from rollreg.recording.segment_writer import text_row
 from rollreg.roles.guessing import usual_role
-from rollreg.spec import Array, Spec, as_steps
+from rollreg.spec import Array, Spec, as_dtype, as_steps, is_bfloat16
 from rollreg.support.recycling import Recycler
 
 Row: TypeAlias = bytes | Array
@@ -100,8 +101,8 @@ class StepCopier:
                 array = np.asarray(value)
                 if array.dtype == dtype and array.shape == shape:
                     return array.tobytes()
-            except ValueError:
-                pass  # `_fitted` explains it.
+            except (ValueError, TypeError, RuntimeError):
+                pass  # It is ragged, or a tensor that needs converting.
             return _fitted(name, value, spec).tobytes()
 
         def large(value: Any) -> Row:
@@ -122,14 +123,17 @@ def require_same_fields(given: Collection[str], expected: Collection[str]) -> No
 
 
 def _as_array(name: str, value: Any) -> Array:
+    if isinstance(value, np.ndarray) and (value.dtype.kind in "biufc" or is_bfloat16(value.dtype)):
+        return value
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        tensor = value.detach().cpu()
+        if tensor.dtype == torch.bfloat16:
+            return np.asarray(tensor.view(torch.int16)).view(as_dtype("bfloat16"))
+        return np.asarray(tensor)
     try:
-        return as_steps([value])[0, ...] if not _is_numbers(value) else value
+        return as_steps([value])[0, ...]
     except UsageError as error:
         raise UsageError(f"cannot record {name!r}, a {type(value).__name__}: {error}") from None
-
-
-def _is_numbers(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
 
 
 def _fitted(name: str, value: Any, spec: Spec) -> Array:

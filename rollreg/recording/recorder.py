@@ -113,8 +113,8 @@ class Recorder:
         """Copy a step, and append it to the current episode. If the disk is behind, this waits.
 
         Args:
-            step: Numbers, arrays and texts by name. A nested dict gives fields such as
-                `observation/image`.
+            step: Numbers, arrays, torch tensors and texts by name. A nested dict gives fields
+                such as `observation/image`.
 
         Raises:
             UsageError: Its fields, shapes or dtypes do not fit the earlier steps. The step is left

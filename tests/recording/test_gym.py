@@ -103,6 +103,15 @@ def test_a_vector_environment_in_each_mode(tmp_path, monkeypatch, mode, lengths,
     assert assert_true_transitions(tmp_path) == lengths
 
 
+def test_info_whose_dtype_changes_when_an_environment_resets(tmp_path):
+    env = Record(gym.make_vec("FrozenLake-v1", 2, max_episode_steps=3), tmp_path, info=["prob"])
+    env.reset(seed=0)
+    for _ in range(12):
+        env.step(np.array([1, 2]))
+    env.close()
+    assert rr.open(tmp_path).specs["info/prob"].dtype == "f8"
+
+
 def test_a_step_that_cannot_be_recorded_leaves_no_gap(tmp_path):
     with Record(Counting(5), tmp_path, **KEYS) as env:
         env.reset()

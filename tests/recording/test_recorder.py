@@ -239,3 +239,17 @@ def test_appending_beside_a_live_recorder(tmp_path):
 def test_everything_that_packed_holds_survives_a_conversion(tmp_path):
     rr.convert(everything(), tmp_path, "recording")
     assert_identical(rr.open(tmp_path), everything())
+
+
+@pytest.mark.slow
+def test_a_policys_tensors_are_taken_as_they_are(tmp_path):
+    import torch
+
+    action = torch.ones(2, requires_grad=True) * 1.5
+    with rr.Recorder(tmp_path) as recorder:
+        for _ in range(2):
+            recorder.add({"action": action, "tokens": action.bfloat16()})
+    assert_same(
+        rr.open(tmp_path)[1],
+        {"action": np.full(2, 1.5, "f4"), "tokens": np.full(2, 1.5, "bfloat16")},
+    )

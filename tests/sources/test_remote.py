@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -369,3 +370,15 @@ def test_a_mistyped_path_never_goes_to_the_network(path, tmp_path, monkeypatch):
 def test_an_unknown_scheme_and_a_file_url(tmp_path):
     assert "hf://, s3:// or a path" in cli("info", "s4://lab/data", code=2).stderr
     assert rr.locate((tmp_path / "a b").as_uri()) == rr.locate(tmp_path / "a b")
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_store_without_conditional_reads_is_checked_afterwards(tmp_path, is_listed):
+    memory, name = fsspec.filesystem("memory"), f"/{tmp_path.name}/big"
+    memory.pipe(name, NOISE)
+    folder = rr.locate(f"memory://{tmp_path.name}")
+    file = next(folder.iterdir()) if is_listed else folder / "big"
+    assert file.reader().read(0, 9) == NOISE[:9]
+    memory.pipe(name, NOISE[::-1])
+    with pytest.raises(rr.FetchError, match="has changed on the server"):
+        file.read_bytes()

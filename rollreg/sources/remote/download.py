@@ -29,8 +29,9 @@ Run: TypeAlias = tuple[int, int]  # The blocks first:stop.
 
 _LARGEST_READ_AHEAD = 16 << 20
 _LARGEST_COPIED = 8 << 20  # A map would keep all of a partial copy from being evicted.
-_SMALL_HOLE, _TINY_HOLE = 512 << 10, 256 << 10
-_NEARBY = (4 << 20) // BLOCK
+# Holes of up to _SMALL_HOLE blocks are filled where _SHARE_READ of the _NEARBY blocks is there.
+_SMALL_HOLE, _NEARBY, _SHARE_READ = (512 << 10) // BLOCK, (4 << 20) // BLOCK, 0.2
+_HOLES_PER_GAP = 3
 _WORTH_A_BAR = 1 << 20
 # One round of requests is bounded, for the sake of memory. A long transfer streams into the cache,
 # so it counts for no more than _BYTES_COUNTED.
@@ -285,19 +286,23 @@ def _fetch_claimed(
 
 
 def _holes(copy: PartialCopy, runs: list[Run]) -> list[Run]:
-    """Return what to fetch for some rising runs: their missing blocks, and small holes whole.
+    """Return what to fetch for some rising runs: their missing blocks, and small holes nearby.
 
-    Holes are small only where much has been read nearby. The rest of one is then likely to be
-    wanted too, and so are the smallest holes around it. Fetching them now saves later waits.
+    Where much has been read already, the holes are likely to be wanted too. Fetching them now
+    saves a wait for each later.
     """
     gaps = [gap for run in runs for gap in copy.missing(*run)]
     if not gaps or not copy.fits_the_cache:
         return gaps
-    holes = [copy.hole_around(*gap, _SMALL_HOLE // BLOCK) for gap in gaps]
-    for first, stop in _merged((max(0, a - _NEARBY), b + _NEARBY) for a, b in gaps):
-        inner = [(a, b) for a, b in copy.missing(first, stop) if first < a and b < stop]
-        holes += [(a, b) for a, b in inner if b - a <= _TINY_HOLE // BLOCK]
-    return _merged(holes)
+    windows = _merged((max(0, a - _NEARBY), min(b + _NEARBY, copy.blocks)) for a, b in gaps)
+    small = []
+    for first, stop in windows:
+        holes = copy.missing(first, stop)
+        if sum(b - a for a, b in holes) <= (1 - _SHARE_READ) * (stop - first):
+            small += [(a, b) for a, b in holes if b - a <= _SMALL_HOLE]
+    starts = np.array([first for first, _ in gaps])
+    small.sort(key=lambda hole: abs(starts - sum(hole) // 2).min())  # The nearest come first.
+    return _merged(gaps + small[: _HOLES_PER_GAP * len(gaps)])
 
 
 def _blocks_of(offset: int, size: int) -> Run:

@@ -32,17 +32,18 @@ class PartialCopy:
 
     Attributes:
         descriptor: The open file of blocks.
+        blocks: How many the whole file has.
     """
 
     def __init__(self, key: CacheKey, whole: Path, size: int, *, create: bool) -> None:
-        self._key, self._whole, self._size, self._blocks = key, whole, size, -(-size // BLOCK)
+        self._key, self._whole, self._size, self.blocks = key, whole, size, -(-size // BLOCK)
         stem, flags = str(whole).removesuffix(".data"), os.O_RDWR | (os.O_CREAT if create else 0)
         with ExitStack() as on_failure:
             self.descriptor = os.open(f"{stem}.blocks", flags, 0o600)
             on_failure.callback(os.close, self.descriptor)
             self._checksums = os.open(f"{stem}.checksums", flags, 0o600)
             on_failure.callback(os.close, self._checksums)
-            length = (self._blocks + 1) * _CHECKSUM  # An empty file cannot be mapped.
+            length = (self.blocks + 1) * _CHECKSUM  # An empty file cannot be mapped.
             for descriptor, needed in ((self.descriptor, size), (self._checksums, length)):
                 if os.fstat(descriptor).st_size < needed:
                     os.ftruncate(descriptor, needed)
@@ -87,15 +88,6 @@ class PartialCopy:
             first += count
         return runs
 
-    def hole_around(self, first: int, stop: int, longest: int) -> tuple[int, int]:
-        """Return the whole run that some missing blocks lie in, or only them if it is longer."""
-        start, end = first, stop
-        while start > 0 and end - start <= longest and not self._recorded[start - 1]:
-            start -= 1
-        while end < self._blocks and end - start <= longest and not self._recorded[end]:
-            end += 1
-        return (start, end) if end - start <= longest else (first, stop)
-
     def read(self, first: int, stop: int) -> memoryview | None:
         """Return a view of some blocks, or None if one is missing. Damaged ones become missing."""
         recorded = self._recorded[first:stop].tolist()
@@ -127,7 +119,7 @@ class PartialCopy:
 
     def finish(self) -> None:
         """Give the copy its final name, if every block is there and nobody else has done so."""
-        blocks = self._blocks
+        blocks = self.blocks
         if blocks and not (self._recorded[blocks - 1] and all(self._recorded[:blocks])):
             return
         path = self._whole.with_suffix(".blocks")

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -72,7 +73,8 @@ class RemoteTree(Server):
     def _status_from(self, entry: Mapping[str, Any]) -> Status:
         """Return the status that an entry of fsspec's listings describes."""
         size = int(entry.get("size") or 0)
-        version = str(next((entry[key] for key in _VERSION_KEYS if entry.get(key)), ""))
+        found = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), "")
+        version = str(found.timestamp() if isinstance(found, datetime) else found)
         return Status(entry["type"] == "directory", size, f"{size}-{version}", version=version)
 
     def _may_have_more(self, folder: str) -> bool:
@@ -123,9 +125,13 @@ class RemoteTree(Server):
     def _request(self, fs: Any, name: str, transfer: Transfer) -> None:
         """Ask once for the rest of a transfer, and pass on only bytes of the opened version."""
         data = fs.cat_file(name, start=transfer.start, end=transfer.stop)
-        # fsspec has no conditional read, so the version is checked afterwards.
+        # fsspec has no conditional read, so the version is checked afterwards. A listing may
+        # state it in other terms than `info` does, so either may confirm it.
         fs.invalidate_cache()
-        if self._status_from(fs.info(name)) != transfer.status or len(data) > transfer.remaining:
+        now = self._status_from(fs.info(name))
+        if now != transfer.status and (listed := _list(fs, fs._parent(name))):
+            now = self._status_from(listed.get(posixpath.basename(name)) or fs.info(name))
+        if now != transfer.status or len(data) > transfer.remaining:
             raise changed_on_server(transfer.url)
         transfer.receive(data)
 
