@@ -3,13 +3,15 @@
 import gc
 import multiprocessing
 import pickle
+import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import rollreg as rr
-from rollreg.columns.decoded import disk_speed, store
+from rollreg.columns.decoded import disk_speed, store, versions
 from rollreg.sources.cache.entries import cache_entries, clear_cache
 from rollreg.testing import assert_same
 from rollreg.transforms import Apply, CenterCrop, NormalizePixels, RandomCrop, Resize
@@ -311,3 +313,36 @@ def test_a_first_epoch_from_a_server_keeps_only_what_it_would_waste(folder, fram
     assert not cache_entries()
     list(loader), decoded(folder), list(loader)
     assert decoded(folder) == []
+
+
+def test_the_code_version_follows_a_packages_files_and_no_script_has_one(tmp_path, monkeypatch):
+    (tmp_path / "decoder.py").write_text("SCALE = 1")
+    monkeypatch.setitem(sys.modules, "upgraded", SimpleNamespace(__path__=[str(tmp_path)]))
+    version = versions.code_version.__wrapped__
+    before = version("upgraded")
+    assert version("upgraded") == before
+    (tmp_path / "decoder.py").write_text("SCALE = 10")
+    assert version("upgraded") != before
+    assert version("__main__") is None
+
+
+def test_an_option_that_is_no_plain_data_keeps_the_rows_to_one_dataset(folder, frames):
+    class Added:
+        value = 1
+
+        def __int__(self):
+            return self.value
+
+    assert_same(images(opened(folder, added=Added())), frames + 1)
+    Added.value = 2
+    assert_same(images(opened(folder, added=Added())), frames + 2)
+
+
+def test_a_large_derived_field_is_computed_once(monkeypatch):
+    monkeypatch.setattr(rr.columns.PROCESS_CACHE, "limit", 0)
+    monkeypatch.setattr("rollreg.steps.deriving._PAGE_BYTES", 1)
+    calls, steps = [], rr.from_episodes([{"x": np.arange(9) + n} for n in range(12)])
+    data = steps.derive({"y": lambda episode: calls.append(episode.id) or episode["x"] * 2})
+    calls.clear()
+    assert all((batch["y"] == batch["x"] * 2).all() for batch in epoch(data) + epoch(data))
+    assert len(calls) == 12

@@ -28,9 +28,11 @@ from rollreg.support.recycling import Recycler
 PAGE_BYTES = 4096
 _LAYOUT_VERSION = 1
 _SECONDS_WHILE_FULL = 2
-_BLOCK_BYTES = 2 << 20  # A block is verified and transformed while it is in the CPU's cache.
+# Each block makes a thread wait for the GIL twice, so rows are read in large ones. Rows that are
+# computed or expanded go in smaller blocks, which stay in the CPU's cache.
+_LARGE_BLOCK, _SMALL_BLOCK = 8 << 20, 2 << 20
 _BYTES = np.dtype(np.uint8)
-_allocate = Recycler(spare=16, largest=16 << 20)
+_allocate = Recycler(spare=16, largest=_LARGE_BLOCK)
 
 
 class Store:
@@ -47,7 +49,7 @@ class Store:
         front: As given.
         compact: A column with the same rows in a smaller form, which is kept instead.
         back: What turns the steps of `compact` into those of the column.
-        row_bytes: The size of a kept row, or 0 if they cannot be kept.
+        row_bytes: The size of a kept row.
         file: Where the rows are kept for good, or for as long as their dataset exists.
         start: Where the first row is in a file.
         first_claim: The number of row 0, in the range that all claims in the cache share.
@@ -65,7 +67,6 @@ class Store:
             self.compact, self._spec = compact[0], compact[0].spec
             self.back = Chain(provenance.name, self._spec, [compact[1]])
         self.row_bytes = row_size(self._spec)
-        self._block_rows = max(1, _BLOCK_BYTES // max(self.row_bytes, 1))
         stored = keys.shared_as or provenance.lifetime.key(), provenance.name, self._count
         form = repr(column.spec), front and front.value, repr(self._spec)
         self._name = digest(_LAYOUT_VERSION, stored, form)
@@ -98,7 +99,8 @@ class Store:
 
     def read(self, descriptor: int, rows: Rows) -> Iterator[Block]:
         """Yield blocks of the rows that a file has. They all share one buffer."""
-        keys, size = self.row_keys(rows), self._block_rows
+        keys = self.row_keys(rows)
+        size = max(1, (_SMALL_BLOCK if self.back else _LARGE_BLOCK) // self.row_bytes)
         buffer = _allocate((min(size, len(rows)), self.row_bytes), _BYTES)
         for first in range(0, len(rows), size):
             own, start = rows[first : first + size], time.monotonic()
@@ -121,7 +123,7 @@ class Store:
         if pending is None and data.flags.c_contiguous and not data.dtype.hasobject:
             yield Block(as_bytes(data), take, put)
             return
-        size, spec = self._block_rows, self._spec
+        size, spec = max(1, _SMALL_BLOCK // self.row_bytes), self._spec
         for first in range(0, len(take), size):
             own = take[first : first + size]
             places = np.arange(len(own))
