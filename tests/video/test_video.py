@@ -228,6 +228,21 @@ def test_lossless_frames_stay_exact_when_ffmpeg_joins_them_to_lossy_ones(videos,
     assert_same(np.stack(frames), played(source)[[*range(FRAMES), *range(3, 20)] * 2])
 
 
+def test_a_patch_is_exact_when_frames_are_decoded_on_several_threads(videos, tmp_path):
+    index = index_of(videos["short groups"])
+    edit = VideoEdit(index_of(videos["one group"]), np.arange(3, 20))
+    edit.encode(stem := tmp_path / "patch", 30)
+    (patch,) = edit.clips(stem)
+    patch.is_patch = True
+    write_clips(tmp_path / "edited.mp4", [Clip(index), patch, Clip(index)], 30)
+    with av.open(str(tmp_path / "edited.mp4")) as container:
+        container.streams.video[0].thread_type = "FRAME"
+        container.streams.video[0].thread_count = 3
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    lossy = played(videos["short groups"])
+    assert_same(np.stack(frames), np.concatenate([lossy, played(videos["one group"])[3:20], lossy]))
+
+
 def test_an_encoder_that_is_not_exact_is_noticed(videos, tmp_path, monkeypatch):
     monkeypatch.setitem(encoding._SELF_CONTAINED_H264, "qp", "30")
     with pytest.raises(rr.OutputError, match="video=lossless"):

@@ -10,9 +10,8 @@ import numpy as np
 
 from rollreg.codecs.video.clips import Clip
 from rollreg.codecs.video.decoding import decode_frames
-from rollreg.codecs.video.encoding import lossless_codec
+from rollreg.codecs.video.encoding import lossless_codec, takes_patches
 from rollreg.codecs.video.packet_index import PacketIndex
-from rollreg.codecs.video.parameter_sets import length_width
 from rollreg.errors import OutputError
 from rollreg.sources.locating import locate
 from rollreg.spec import Rows
@@ -47,7 +46,7 @@ class VideoEdit:
         self._index, self._codec = index, lossless_codec(format, codec or format.codec)
         segments = list(_segments(index, frames, margins)) if codec in (None, format.codec) else []
         self._segments = _with_patches_joined(segments)
-        most = max(2, len(frames) // _FRAMES_PER_PATCH) if _takes_patches(index) else 0
+        most = max(2, len(frames) // _FRAMES_PER_PATCH) if takes_patches(format) else 0
         if not segments or len(self._patches()) > most:
             self._segments = [frames]
         first = self._segments[0]
@@ -98,12 +97,6 @@ class VideoEdit:
 
 def _patch_file(stem: Path, number: int) -> Path:
     return stem.with_name(f"{stem.name}-{number}.part")
-
-
-def _takes_patches(index: PacketIndex) -> bool:
-    """Return whether patches can lie among its packets. In HEVC their parameters would clash."""
-    codec, header = index.format.codec, index.format.header
-    return codec == "av1" or (codec == "h264" and length_width(codec, header) == 4)
 
 
 def _segments(index: PacketIndex, frames: Rows, margins: bool) -> Iterator[Clip | Rows]:

@@ -13,15 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollreg.codecs.video.mp4 import COLOUR_TAGS, VideoFormat, exact_rate, pyav
+from rollreg.codecs.video.parameter_sets import length_width
 from rollreg.errors import UsageError
 from rollreg.support.names import unknown_name
 from rollreg.support.values import whole_number
 
 _MAX_CRF = 51
 _SMALLEST_SIDE = 64  # For the encoders of AV1 and HEVC.
-# FFmpeg sets its decoder up for lossless H.264 only when it starts afresh, so such frames are
-# silently wrong after lossy ones in the same file. Another pixel aspect ratio restarts it.
+# FFmpeg sets up for lossless or for lossy H.264 only when its decoder restarts, and is silently
+# wrong on the other kind. So lossless frames differ from lossy ones in two harmless ways: another
+# pixel aspect ratio restarts the decoder, and another code for the same colour matrix restarts its
+# other threads. Only BT.601, which is also the default, has several codes.
 _NEARLY_SQUARE = Fraction(4096, 4095)
+_SAME_MATRIX = {2: 6, 5: 6, 6: 5}
 _SHORT_GROUPS = {"g": "2"}  # Training reads single frames, and each costs all since its key frame.
 
 
@@ -161,7 +165,9 @@ def lossless_codec(format: VideoFormat, name: str) -> VideoCodec | None:
     if format.pixel_format not in pixel_formats or any(format.orientation):
         return None
     encoder = "libx264rgb" if format.pixel_format == "gbrp" else encoder
-    codec = VideoCodec(name, format.pixel_format, encoder, {"g": "30"} | options, format.colour)
+    levels, matrix, *others = format.colour
+    colour = levels, _SAME_MATRIX.get(matrix, matrix) if name == "h264" else matrix, *others
+    codec = VideoCodec(name, format.pixel_format, encoder, {"g": "30"} | options, colour)
     return None if codec.obstacle(format.height, format.width) else codec
 
 
@@ -181,3 +187,11 @@ def keeping_scheduling() -> Iterator[None]:
     finally:
         if (os.sched_getscheduler(0), os.sched_getparam(0)) != before:
             os.sched_setscheduler(0, *before)
+
+
+def takes_patches(format: VideoFormat) -> bool:
+    """Return whether frames of its `lossless_codec` can lie among a video's own, in one file."""
+    if format.codec != "h264":
+        return format.codec == "av1"  # In HEVC, the two encoders' parameter sets would clash.
+    restarts = format.colour[1] in _SAME_MATRIX or format.pixel_format == "gbrp"
+    return restarts and length_width(format.codec, format.header) == 4
