@@ -3,10 +3,10 @@
     tests/environments.sh lerobot-v3
     python -m benchmarks.peers.lerobot_train PATH_TO_A_LEROBOT_V3_DATASET
 
-The trainer runs unchanged, with ACT's windows, but for its update, which is left out: on a CPU it
-would hide all loading, and this is the case of a GPU that is waiting. The time is the trainer's own
-`data_s`, added up for each epoch. The first batch, which waits for the workers to start, is given
-apart. The cache starts empty.
+The trainer loads data as it always does, with ACT's windows. What it then does with a batch is left
+out, since on a CPU that would hide all loading: this is the case of a GPU that is waiting. The time
+is the trainer's own `data_s`, added up for each epoch. The first batch, which waits for the workers
+to start, is given apart. The cache starts empty.
 """
 
 import argparse
@@ -34,6 +34,7 @@ def waits_in_the_trainer():
         return metrics, None
 
     lerobot_train.update_policy = skip_update
+    lerobot_train._preprocess_dataset_batch = lambda batch, *arguments: batch
     lerobot_train.main()
     print(json.dumps(waits))
 
@@ -61,7 +62,10 @@ def seconds_by_epoch(dataset, epochs, scratch, *flags):
     )
     assert result.returncode == 0, result.stderr[-4000:]
     start, *waits = json.loads(result.stdout.splitlines()[-1])
-    return start, [sum([0, *waits][at : at + steps]) for at in range(0, epochs * steps, steps)]
+    seconds = [sum([0, *waits][at : at + steps]) for at in range(0, epochs * steps, steps)]
+    listed = ", ".join(f"{each:.2f}" for each in seconds)
+    print(f"{dataset.name}: start {start:.1f} s, then {listed} s", flush=True)
+    return seconds
 
 
 def main():
@@ -75,15 +79,8 @@ def main():
         link = [sys.executable, "-m", "rollreg", "lerobot-link", dataset, scratch / "link"]
         subprocess.run([*link, "--no-camera-stats"], check=True, stdout=subprocess.DEVNULL)
         flag = "--dataset.discover_packages_path=rollreg_lerobot"
-        results = {
-            "rollreg": seconds_by_epoch(scratch / "link", epochs, scratch, flag),
-            "LeRobot": seconds_by_epoch(
-                dataset, epochs, scratch, "--dataset.video_backend=torchcodec"
-            ),
-        }
-    for name, (start, seconds) in results.items():
-        print(f"{name}: start {start:.1f} s, then {', '.join(f'{s:.2f}' for s in seconds)} s")
-    (_, ours), (_, theirs) = results.values()
+        ours = seconds_by_epoch(scratch / "link", epochs, scratch, flag)
+        theirs = seconds_by_epoch(dataset, epochs, scratch, "--dataset.video_backend=torchcodec")
     print(
         f"first epoch {theirs[0] / ours[0]:.1f}x, later ones {sum(theirs[1:]) / sum(ours[1:]):.1f}x"
     )

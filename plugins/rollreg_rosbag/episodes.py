@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 import rollreg as rr
-from rollreg_rosbag import timing
+from rollreg_rosbag import reports, timing
 from rollreg_rosbag.bag import Topic
 from rollreg_rosbag.cameras import Camera
 from rollreg_rosbag.choosing import Selection
@@ -20,8 +20,6 @@ _Times: TypeAlias = Mapping[str, list[rr.Array]]
 """For each topic, the times of each publisher's messages."""
 
 _RATE_TOLERANCE = 0.15
-_LOST_IN_A_FAULT = 4
-_TOPICS_NAMED = 20
 
 
 class Shown(NamedTuple):
@@ -89,7 +87,7 @@ class BagEpisode:
     def __init__(self, contents: Contents, selection: Selection) -> None:
         self.bag, self._selection = contents.bag, selection
         self.constants, self.unread = contents.constants, dict(contents.unread)
-        self.listing = {name: _describe(contents, name) for name in contents.topics}
+        self.listing = {name: reports.describe_topic(contents, name) for name in contents.topics}
         streams = self._usable_streams(contents)
         leader = streams[selection.leader].busiest
         clock = timing.Clock(leader.places["time"], leader.stamps)
@@ -109,8 +107,8 @@ class BagEpisode:
             ]
             self.tracks[name] = self._track(name, stream, times[name], shown)
         essential = {name: np.sort(np.concatenate(times[name])) for name in selection.essential}
-        self.gaps = {n: _describe_gaps(n, max(times[n], key=len), steps) for n in essential}
-        self.cut_short = _describe_cut(essential, steps, selection.fps)
+        self.gaps = {n: reports.describe_gaps(n, max(times[n], key=len), steps) for n in essential}
+        self.cut_short = reports.describe_cut(essential, steps, selection.fps)
 
     def _usable_streams(self, contents: Contents) -> dict[str, Stream]:
         for name in self._selection.essential:
@@ -181,7 +179,7 @@ class BagEpisode:
             raise rr.DataError(
                 f"{early} stops publishing before {late} begins, so no step has both. Choose "
                 "topics that overlap with topics=, or -o topics=/a,/b:\n"
-                + _spans({name: times[name] for name in sorted(starts)}, self.listing),
+                + reports.list_spans({name: times[name] for name in sorted(starts)}, self.listing),
                 self.bag.source,
             )
         return starts[late], ends[early]
@@ -222,54 +220,3 @@ def _compacted(publisher: Publisher, times: rr.Array, shown: rr.Rows, forms: lis
     numbers = shown[first_steps]
     own_forms = [forms[n] for n in np.unique(publisher.form_numbers[numbers])] if forms else []
     return Shown(first_steps, numbers, publisher.places[numbers], times[numbers], own_forms)
-
-
-def _describe(contents: Contents, name: str) -> str:
-    topic, stream = contents.topics[name], contents.streams.get(name)
-    period = timing.period((stream.busiest if stream else topic).places["time"])
-    rate = "once" if len(topic.places) else "no messages"
-    return f"{topic.type.name}, {f'{timing.nominal_rate(period):g} Hz' if period else rate}"
-
-
-def _describe_gaps(name: str, times: rr.Array, steps: rr.Array) -> str | None:
-    """Say where a topic lost several messages in a row during the steps, or return None."""
-    if (period := timing.period(times)) is None:
-        return None
-    intervals = np.diff(times)
-    steps_within = np.diff(steps.searchsorted(times))
-    gaps = np.flatnonzero(
-        (timing.lost_messages(times, period) >= _LOST_IN_A_FAULT) & (steps_within > 2)
-    )
-    if not len(gaps):
-        return None
-    longest = gaps[intervals[gaps].argmax()]
-    return (
-        f"{name} has a gap of {intervals[longest] / SECOND:.3g} s from step "
-        f"{steps.searchsorted(times[longest], 'right')} on, though it publishes at "
-        f"{timing.nominal_rate(period):g} Hz. Those steps repeat its last message"
-        + (f", as do those of {len(gaps) - 1} more gaps" if len(gaps) > 1 else "")
-    )
-
-
-def _describe_cut(times: Mapping[str, rr.Array], steps: rr.Array, fps: float) -> str | None:
-    spans = {name: int(own[-1] - own[0]) / SECOND for name, own in times.items()}
-    if 4 * (len(steps) + 1) / fps >= max(spans.values()):
-        return None
-    return (
-        f"its steps cover {len(steps) / fps:.3g} of {max(spans.values()):.3g} s, since "
-        f"{min(spans, key=spans.__getitem__)} publishes only then. To do without it, name the "
-        "others in topics="
-    )
-
-
-def _spans(topics: _Times, listing: Mapping[str, str]) -> str:
-    """Return a line for each topic, with its rate and the seconds in which it publishes."""
-    spans = {n: (min(t[0] for t in own), max(t[-1] for t in own)) for n, own in topics.items()}
-    origin, lines = min(first for first, _ in spans.values()), []
-    for name, span in list(spans.items())[:_TOPICS_NAMED]:
-        first, last = ((time - origin) / SECOND for time in span)
-        lines.append(
-            f"  {name}: {listing[name].rpartition(', ')[2]}, from {first:.3f} to {last:.3f} s"
-        )
-    more = len(topics) - len(lines)
-    return "\n".join(lines + [f"  and {more} more"] * (more > 0))

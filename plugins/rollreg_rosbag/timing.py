@@ -35,16 +35,22 @@ class Clock:
 
     def times(self, recorded: rr.Array, stamps: rr.Array) -> rr.Array:
         """Return the times of one publisher's messages: by their stamps, if those are usable."""
-        if self._drift is not None:
-            origin, corrections = self._drift[0][0], self._drift[1]
-            drift = np.interp(recorded - origin, self._drift[0] - origin, corrections)
-            recorded = np.maximum.accumulate(recorded + drift.round().astype(np.int64))
         if not _are_usable(stamps):
-            return recorded
+            return self._without_drift(recorded)
+        if self._offset:
+            offset = _median(self._without_drift(recorded) - stamps)
+            if abs(offset - self._offset) <= _SAME_CLOCK:
+                return stamps + self._offset
         offset = _median(recorded - stamps)
-        if self._offset and abs(offset - self._offset) <= _SAME_CLOCK:
-            return stamps + self._offset
-        return stamps + offset if abs(offset) > SECOND else stamps
+        return self._without_drift(stamps + offset if abs(offset) > SECOND else stamps)
+
+    def _without_drift(self, times: rr.Array) -> rr.Array:
+        """Return rising times of the recorder's clock as times of the leading topic's."""
+        if self._drift is None:
+            return times
+        known, corrections = self._drift
+        drift = np.interp(times - known[0], known - known[0], corrections)
+        return np.maximum.accumulate(times + drift.round().astype(np.int64))
 
 
 def _are_usable(stamps: rr.Array) -> bool:

@@ -84,6 +84,12 @@ def test_a_simulators_clock_is_shared_also_if_it_runs_slowly(tmp_path, slowdown)
     assert data[:]["x"][6:].tolist() == [500] * 10 + [1500] * 4
 
 
+def test_a_camera_whose_own_clock_drifts_stays_in_step_with_the_joints(tmp_path):
+    times = np.arange(0, 20_000, 100.0)
+    data = open_bag(tmp_path, camera(times * 1.05 - 1e9, times + 5) + states(times))
+    assert positions(data) == list(times)
+
+
 def test_only_a_gap_of_over_two_periods_is_filled(tmp_path):
     times = np.delete(np.arange(30) * 1000 / 30, [5, 10, 11, 12])
     data = open_bag(tmp_path, camera(times) + states(np.arange(30) * 1000 / 30))
