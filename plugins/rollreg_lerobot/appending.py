@@ -18,6 +18,8 @@ def append_refusals(existing: Contents, schema: Schema) -> Iterator[str]:
     if problem := next(_problems(existing), None):
         yield f"cannot append to this dataset, since {problem}: {_REWRITE}"
         return
+    if (fps := existing.info.fps) != schema.fps:
+        yield f"the dataset has {fps:g} fps, and not {schema.fps:g}: use --resample {fps:g}"
     old, new = existing.stored.features, schema.written()
     if missing := [repr(name) for name in old if name not in new]:
         yield f"the new episodes lack {abridged(missing)}, which the dataset has: see --rename"

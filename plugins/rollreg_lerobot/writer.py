@@ -1,5 +1,6 @@
 """Writing the `lerobot` format."""
 
+import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from rollreg_lerobot.schema import Schema
 from rollreg_lerobot.scores import SCORE_KEYS, joinable_scores
 from rollreg_lerobot.timing import one_rate
 
+_SAME_RATE = 1e-3  # Rates that were measured from clocks differ by this share.
 _WORTH_A_VIDEO = 1 << 30  # Bytes of pixels.
 
 
@@ -119,6 +121,8 @@ class LeRobotWriter(rr.Writer):
     def _schema(self, data: rr.Dataset, existing: Contents | None) -> Schema:
         is_unknown = self._fps is None and "fps" not in data.meta
         fps = one_rate(data, existing.info.fps if existing and is_unknown else self._fps)
+        if existing and math.isclose(fps, existing.info.fps, rel_tol=_SAME_RATE):
+            fps = existing.info.fps
         features = existing.stored.features if existing else None
         is_v3 = self._version == "v3.0"
         return Schema(data, fps, self._task, self._cameras, is_v3=is_v3, existing=features)

@@ -102,6 +102,7 @@ def test_a_large_set_is_only_sampled_for_its_quantiles(out, monkeypatch):
         (evening(9), {"video": "h264"}, "leave out -w video"),
         (evening(9), {"version": "v2.1"}, "has the layout v3.0"),
         (evening(9).with_meta(fps=10), {}, "10"),
+        (evening(9).drop_meta("fps"), {"fps": 10}, "has 30 fps, and not 10"),
     ],
 )
 def test_what_does_not_fit_is_refused(out, data, options, refusal):

@@ -226,6 +226,14 @@ def test_groots_files_survive_a_conversion(groot, tmp_path):
     assert [e["annotation.human.goal.text"][0] for e in rr.open(out).episodes] == ["pull", "push"]
 
 
+def test_a_relabelled_task_replaces_the_annotation_that_repeated_it(groot, tmp_path):
+    for table in groot.glob("data/*/*"):
+        change_column(table, "annotation.human.goal", pq.read_table(table)["task_index"])
+    data = rr.open(groot).derive({"task": lambda episode: np.full(len(episode), "lift", object)})
+    rr.convert(data, out := tmp_path / "out", "lerobot", version="v2.1", verify=True)
+    assert (out / "meta/tasks.jsonl").read_text() == '{"task_index": 0, "task": "lift"}\n'
+
+
 def test_parts_whose_fields_are_not_written_are_reported(groot, tmp_path):
     report = rr.convert(rr.open(groot).select("action"), out := tmp_path / "out", "lerobot")
     assert rr.open(out).meta["modality"] == MODALITY | {"video": {}, "annotation": {}}

@@ -128,12 +128,11 @@ class PacketIndex:
 def _demux(stream: Any) -> Packets:
     """List a stream's packets by reading them all."""
     facts = array("q")
-    columns = len(Packets._fields)
     for packet in stream.container.demux(stream):
         if packet.size and None not in (packet.pts, packet.pos) and not packet.is_corrupt:
             shown = not packet.is_discard
             facts.extend((packet.pos, packet.size, packet.pts, packet.is_keyframe, shown))
-    offsets, sizes, ticks, keys, shown_flags = np.array(facts, np.int64).reshape(-1, columns).T
+    offsets, sizes, ticks, keys, shown_flags = np.array(facts, np.int64).reshape(-1, 5).T
     return Packets(offsets.copy(), sizes.copy(), ticks, keys > 0, shown_flags > 0)
 
 
