@@ -208,6 +208,14 @@ def test_a_sources_own_moments_are_kept_only_if_they_are_right(toy, tmp_path, er
     assert (mean[0] == stats["action"]["mean"][0]) == is_kept
 
 
+def test_a_real_sets_moments_are_kept_though_its_constant_joints_have_a_spread(real_data):
+    stated = json.loads((real_data / "lerobot-so101/meta/stats.json").read_text())
+    stats = as_lerobot(rr.open(real_data / "lerobot-so101").select("action", STATE)).meta.stats
+    assert [stats[n]["std"].tolist() for n in ("action", STATE)] == [
+        stated[n]["std"] for n in ("action", STATE)
+    ]
+
+
 def test_a_link_stores_no_password(tmp_path):
     said = cli("lerobot-link", "http://me:secret@127.0.0.1:9/set", tmp_path / "link", code=2).output
     assert "would have to store the password" in said

@@ -20,6 +20,7 @@ from rollreg_lerobot.timing import one_rate, timestamps
 TASK_INDEX = "task_index"
 
 _ROUNDING = 1e-4  # As a share of a dimension's scale.
+_NOISE = 0.005  # Summing squares in float32 gives a constant a spread of this share of its value.
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,9 @@ def _if_equal_but_for_rounding(stated: Any, exact: dict[str, Any]) -> dict[str, 
         )
     except (TypeError, KeyError, ValueError):
         return {}
-    scale = np.array(exact["std"]) + 0.01 * abs(ours).max(axis=0)
-    agree = theirs.shape == ours.shape and (abs(theirs - ours) <= _ROUNDING * scale).all()
-    return {key: stated[key] for key in MOMENTS} if agree else {}
+    if theirs.shape != ours.shape:
+        return {}
+    spread, magnitude = ours[MOMENTS.index("std")], abs(ours).max(axis=0)
+    allowed = np.broadcast_to(_ROUNDING * (spread + 0.1 * magnitude), ours.shape).copy()
+    allowed[MOMENTS.index("std")] = np.where(spread > 0, _ROUNDING * spread, _NOISE * magnitude)
+    return {key: stated[key] for key in MOMENTS} if (abs(theirs - ours) <= allowed).all() else {}
