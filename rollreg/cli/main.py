@@ -25,6 +25,7 @@ from rollreg.cli.output import tell
 from rollreg.errors import RollregError, UsageError
 from rollreg.formats.claims import Claim, Claims
 from rollreg.formats.registry import loaded_plugins
+from rollreg.sources.credentials import without_credentials
 from rollreg.support.names import suggestion
 from rollreg.support.text import printable
 
@@ -66,10 +67,12 @@ class _Commands(click.Group):
             except click.UsageError as error:
                 if advice := _advice_on_format_options(error):
                     raise click.UsageError(printable(advice), error.ctx) from None
-                if error.message.replace("\n", "").isprintable():
+                # It quotes the arguments, which may be private URLs or any file names.
+                shown = without_credentials(error.message)
+                if shown == error.message and shown.replace("\n", "").isprintable():
                     raise
-                # It quotes the arguments, which may be file names that a shell's * matched.
-                raise click.UsageError(printable(error.format_message()), error.ctx) from None
+                message = printable(without_credentials(error.format_message()))
+                raise click.UsageError(message, error.ctx) from None
             except BrokenPipeError:
                 raise  # click ends quietly, as `rollreg check | head` should.
             except (RollregError, OSError) as error:

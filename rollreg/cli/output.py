@@ -11,6 +11,7 @@ from typing import Any
 import click
 import numpy as np
 
+from rollreg.sources.credentials import without_credentials
 from rollreg.support.text import printable
 
 _STDOUT, _STDERR = 1, 2
@@ -23,8 +24,8 @@ def say(line: object = "") -> None:
 
 
 def tell(message: object) -> None:
-    """Print an error, a warning or a note, on stderr."""
-    click.echo("\n".join(map(printable, str(message).split("\n"))), err=True)
+    """Print an error, a warning or a note on stderr, without the credentials of any URL in it."""
+    click.echo("\n".join(map(printable, without_credentials(message).split("\n"))), err=True)
 
 
 def counted(count: int, noun: str) -> str:

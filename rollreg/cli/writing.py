@@ -37,9 +37,11 @@ writing_options = with_options(
     ),
     click.option("--verify", is_flag=True, help="Read the output back and compare it."),
     click.option(
-        "--recheck/--no-recheck",
-        default=True,
-        help="Before resuming, compute again what a plugin's code gave. It is on by default.",
+        "--no-recheck",
+        "recheck",
+        is_flag=True,
+        callback=lambda context, parameter, given: not given,
+        help="On a rerun, do not compute again the values that a plugin's code gave.",
     ),
     click.option("--dry-run", is_flag=True, help="Only print the size, and what cannot be held."),
     click.option(

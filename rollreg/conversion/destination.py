@@ -8,6 +8,7 @@ from pathlib import Path
 from rollreg.conversion import receipt
 from rollreg.errors import DataError, OutputError, UsageError, WrongTypeError
 from rollreg.formats.writer import Splits
+from rollreg.sources.credentials import without_credentials
 from rollreg.sources.locating import is_url
 from rollreg.sources.source import is_litter
 from rollreg.support.names import abridged
@@ -20,7 +21,8 @@ def resolve_destination(dest: str | os.PathLike[str]) -> Path:
             f"convert(data, dest, format) takes a path as dest, not {type(dest).__name__}"
         )
     if is_url(dest):
-        raise UsageError(f"cannot write to {dest}: convert to a local path, and upload that")
+        url = without_credentials(dest)
+        raise UsageError(f"cannot write to {url}: convert to a local path, and upload that")
     return Path(dest).expanduser().resolve()
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rollreg.columns.cache import MemoryCache
+from rollreg.conversion.checksums import verify_checksums
 from rollreg.conversion.parts import Task
 from rollreg.conversion.user_values import UserValues
 from rollreg.dataset.dataset import Dataset
@@ -22,7 +23,6 @@ from rollreg.support.durable import sync, sync_all
 
 FILES, _RECORD = "files", "part.json"
 _PART_CACHE = 32 << 20
-_ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _attempt(job: Job, task: Task, kept: list[int], draft: Path) -> tuple[Any, s
     if not kept:
         return None, ""
     part.dataset.view.table.require_readable(range(len(kept)))
-    _verify_checksums(part.dataset)
+    verify_checksums(part.dataset.view)
     values = _user_values(job, task, kept)
     return job.writer.write_part(replace(part, dataset=values.watched())), values.digest()
 
@@ -168,20 +168,6 @@ def _user_values(job: Job, task: Task, kept: list[int]) -> UserValues:
     return UserValues(
         task.dataset.subset(kept).with_context(**context), job.user_fields[task.split]
     )
-
-
-def _verify_checksums(dataset: Dataset) -> None:
-    """Raise a `DataError` for damage that reading would pass on, under the output's checksums."""
-    view = dataset.view
-    for episode in filter(len, dataset.episodes):
-        for start in range(0, len(episode), _ROWS_AT_ONCE):
-            rows = episode.rows(start, start + _ROWS_AT_ONCE)
-            for name, field in view.fields.items():
-                try:
-                    field.column.verify_checksums(rows)
-                except DataError as error:
-                    error.locate(episode=episode.id, field=name)
-                    raise
 
 
 def _is_sound(job: Job, task: Task, index: int, draft: Path, faults: FaultList) -> bool:

@@ -39,7 +39,8 @@ COMMANDS = {" ".join(words): command for words, command in every_command()}
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_and_option_has_help_and_is_in_the_manual(name):
-    pages = ["command-line", *["converting"] * (name in ("convert", "pool"))]
+    pages = ["command-line", *["converting"] * (name in ("convert", "pool", "lerobot-link"))]
+    pages += ["trainers"] * (name == "lerobot-link")
     manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     assert cli(*name.split(), "-h").stdout.startswith("Usage: ")
     assert f"rollreg {name}" in manual

@@ -130,6 +130,15 @@ def test_a_folder_within_a_dataset(tmp_path):
     assert "out (lerobot)?" in cli("info", tmp_path / "out" / "meta", code=1).stderr
 
 
+@pytest.mark.parametrize(
+    "line", ["info one URL", "convert one URL --to npz", "info one -o URL", "URL"]
+)
+def test_a_mistake_does_not_show_a_password(line):
+    output = cli(*line.replace("URL", "http://me:hunter2@127.0.0.1/x").split(), code=2).output
+    assert "127.0.0.1/x" in output
+    assert "hunter2" not in output
+
+
 def test_an_interrupt(monkeypatch):
     def interrupt(dataset):
         raise KeyboardInterrupt

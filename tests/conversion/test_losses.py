@@ -9,7 +9,7 @@ import pytest
 import rollreg as rr
 from rollreg.columns import ArrayColumn
 from rollreg.conversion.receipt import NAME, shareable
-from tests.helpers import cli, truncate
+from tests.helpers import cli, flip_bit, truncate
 
 
 def partly_read(source=None, **options):
@@ -96,6 +96,13 @@ def test_checksums_that_reading_skips_are_verified(place):
     with pytest.raises(rr.DataError, match=r"fails its CRC.*episode '1', field 'x'"):
         rr.convert(data, place / "out", "packed")
     assert rr.convert(data, place / "out", "packed", on_error="skip").skipped == 1
+
+
+def test_a_flipped_bit_in_a_packed_store_is_not_passed_on(place):
+    rr.convert(rr.from_episodes([{"x": np.zeros(500)}] * 3), place / "store", "packed")
+    flip_bit(place / "store/0-x.npy", 6000)
+    with pytest.raises(rr.DataError, match=r"0-x\.npy: corrupt"):
+        rr.convert(rr.open(place / "store"), place / "out", "npz")
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_it_reads_back_equal(data, format, tmp_path):
     copy = rr.open(dest).select(*expected.specs)
     assert_same(episodes(copy), episodes(expected))
     assert copy.specs == expected.specs
-    assert_same({key: copy.meta[key] for key in data.meta}, dict(data.meta))
+    assert_same({key: copy.meta[key] for key in expected.meta}, dict(expected.meta))
     for after, before in zip(copy.episodes, data.episodes, strict=True):
         assert after.id == before.id
         assert_same({key: after.meta[key] for key in before.meta}, dict(before.meta))
