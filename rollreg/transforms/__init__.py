@@ -8,13 +8,14 @@ from rollreg.support.randomness import uniform
 from rollreg.transforms.apply import Apply
 from rollreg.transforms.base import Transform
 from rollreg.transforms.color import ColorJitter
-from rollreg.transforms.geometry import CenterCrop, Flip, RandomCrop, RandomResizedCrop, Resize
+from rollreg.transforms.geometry import CenterCrop, Flip, RandomCrop
 from rollreg.transforms.normalize import Normalize
 from rollreg.transforms.pixels import NormalizePixels
 from rollreg.transforms.pool import Pool
 from rollreg.transforms.relative import Relative
 from rollreg.transforms.relative_pose import RelativePose
 from rollreg.transforms.reshape import Reshape
+from rollreg.transforms.resizing import RandomResizedCrop, Resize
 from rollreg.transforms.rotation import Rotation
 from rollreg.transforms.samples import SampleTransform, Window
 from rollreg.transforms.values import Binarize, Cast, Clip, PadTo

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,8 @@ from rollreg.errors import UsageError
 from rollreg.roles.vocabulary import ACTIONS, Meaning
 from rollreg.spec import Array, Rows, Spec
 from rollreg.support.randomness import Keys, derive_keys, fresh_seed
+
+T = TypeVar("T")
 
 
 class Transform(ABC):
@@ -142,6 +145,13 @@ def dataclass_options(transform: object) -> dict[str, Any]:
 def fresh_keys(steps: int, key_count: int) -> Keys:
     """Return keys for one unseeded draw, which all the steps share."""
     return np.tile(derive_keys(fresh_seed(), np.arange(key_count)), (steps, 1))
+
+
+def changed(transform: T, **attributes: Any) -> T:
+    """Return a copy of a frozen transform, of the same class, with some other attributes."""
+    result = copy.copy(transform)
+    vars(result).update(attributes)
+    return result
 
 
 def shifted(meaning: Meaning) -> Meaning:

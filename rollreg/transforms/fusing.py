@@ -12,9 +12,10 @@ from rollreg.kernels.stages import StageRunner
 from rollreg.spec import Array, Rows, Spec
 from rollreg.transforms.base import Transform
 from rollreg.transforms.color import ColorJitter, require_unit_range
-from rollreg.transforms.geometry import RandomCropping, RandomResizedCrop, Resize
+from rollreg.transforms.geometry import RandomCropping
 from rollreg.transforms.options import is_built_in
 from rollreg.transforms.reshape import Reshape
+from rollreg.transforms.resizing import RandomResizedCrop, Resize
 from rollreg.transforms.staged import StagedTransform, has_channels_first, keys_among
 
 _MOST_SHAPES_KEPT = 64

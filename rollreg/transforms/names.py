@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from rollreg.transforms.base import Transform
 from rollreg.transforms.color import ColorJitter
-from rollreg.transforms.geometry import CenterCrop, Flip, RandomCrop, RandomResizedCrop, Resize
+from rollreg.transforms.geometry import CenterCrop, Flip, RandomCrop
 from rollreg.transforms.normalize import Normalize
 from rollreg.transforms.pixels import NormalizePixels
 from rollreg.transforms.pool import Pool
 from rollreg.transforms.reshape import Reshape
+from rollreg.transforms.resizing import RandomResizedCrop, Resize
 from rollreg.transforms.rotation import Rotation
 from rollreg.transforms.values import Binarize, Cast, Clip, PadTo
 

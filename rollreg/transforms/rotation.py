@@ -111,6 +111,8 @@ class Rotation(Transform):
 
     def _start(self, step: Spec, names: Names) -> int:
         require_numbers(step)
+        if self.source == "matrix" and step.shape[-2:] == (3, 3):
+            raise UsageError(f"a matrix has to lie along the last axis: Reshape {step} to 9 first")
         return start_of(self.start, self.source, WIDTHS[self.source], width_of(step), names)
 
     def _converted(self, values: Array, source: str, target: str) -> Array:

@@ -6,6 +6,8 @@ import pytest
 
 from tests.helpers import ROOT, python
 
+pytestmark = pytest.mark.slow
+
 OF_KERNELS = "tests/kernels/test_parity.py"
 OF_STAGES = [  # One dtype of each, since the indices are the same for all.
     f"tests/kernels/test_stage_parity.py::test_{case}"
@@ -16,7 +18,14 @@ OF_STAGES = [  # One dtype of each, since the indices are the same for all.
         "color_jitter[uint8-1]",
         "pad_to[float32]",
         "clip[float32]",
+        "nearest[uint16]",
+        "binarize[float32]",
     )
+]
+OF_ACTIONS = [
+    "tests/transforms/test_rotations.py::test_every_conversion_agrees_with_scipy_and_the_twin",
+    "tests/transforms/test_rotations.py::test_composing_agrees_with_the_twin",
+    "tests/transforms/test_relative.py::test_the_kernel_gives_what_its_twin_gives",
 ]
 PARITY = """
 import sys, numpy as np, pytest, rollreg as rr
@@ -44,7 +53,7 @@ def run(tmp_path):
 
 def test_no_kernel_leaves_its_arrays(run):
     code = PARITY.format(proof=BOUNDS_ARE_CHECKED)
-    assert " passed" in run(code, OF_KERNELS, *OF_STAGES, NUMBA_BOUNDSCHECK="1")
+    assert " passed" in run(code, OF_KERNELS, *OF_STAGES, *OF_ACTIONS, NUMBA_BOUNDSCHECK="1")
 
 
 def test_halves_on_a_cpu_without_instructions_for_them(run):

@@ -29,7 +29,7 @@ def test_every_built_in_transform_that_takes_plain_options_has_a_name():
         if isinstance(kind, type) and issubclass(kind, rr.Transform)
     }
     assert of_steps.keys() - classes.keys() == {"Apply", "Transform"}
-    assert all(of_steps[name] is classes[name] for name in classes.keys() - {"Flip"})
+    assert all(of_steps[name] is classes[name] for name in classes)
 
 
 def test_options_reach_the_transform():

@@ -101,6 +101,7 @@ def test_new_dimensions_are_named_after_the_old():
         (lambda: Rotation("rot6d", "matrix"), "rot6d_rows.*rot6d_columns"),
         (lambda: Rotation("matrix", "eular_xyz"), "euler_xyz"),
         (lambda: Rotation("matrix", "rotvec")(np.zeros((1, 7))), "takes 9 dimensions"),
+        (lambda: Rotation("matrix", "rotvec").spec(rr.Spec((3, 3), "f4")), "Reshape"),
         (lambda: Rotation("quat_wxyz", "rotvec", start=3), "are a quat_xyzw"),
     ],
 )
