@@ -36,8 +36,6 @@ LAYERS = [
     "__main__",
 ]
 PUBLIC = ["", ".cli", ".codecs", ".columns", ".kernels", ".support", ".testing", ".transforms"]
-# What the built-in plugins share with the core, though other packages may not rely on it.
-BUILT_IN_ONLY = ("rollreg.formats.format.LastResortFormat.",)
 HEAVY = {
     "ml_dtypes",
     "numba",
@@ -80,8 +78,6 @@ def imports(node, typing=True):
 
 def is_public(name):
     """Whether each step of a dotted name is in `__all__`, as far as it goes through modules."""
-    if f"{name}.".startswith(BUILT_IN_ONLY):
-        return True
     if name.startswith("rollreg.formats."):  # A package, though `rollreg.formats` is a function.
         return False
     place, *steps = name.split(".")

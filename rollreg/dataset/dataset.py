@@ -106,7 +106,7 @@ class Dataset:
         recording: str | None = None,
         roles: Mapping[str, str | None] | None = None,
         alignment: Alignment | None = None,
-        has_terminals: bool = True,
+        has_terminals: bool | None = None,
         unread: Mapping[str, str] | None = None,
         unread_episodes: Mapping[str, str] | None = None,
         refusals: Iterable[Refusal] = (),
@@ -134,12 +134,19 @@ class Dataset:
             name: Field(column, Recipe("stored", name, step=column.spec))
             for name, column in columns.items()
         }
-        view = StepView({}, table, {}, has_terminals=has_terminals, gaps=gaps).with_fields(fields)
+        view = StepView({}, table, {}, gaps=gaps).with_fields(fields)
         view = replace(
             view,
             labels=view.labels.with_roles(as_dict("roles", roles), view.specs),
             has_named_recording=recording is not None,
         )
+        if (
+            has_terminals is None
+        ):  # A source that marks only its last steps has nothing more to say.
+            has_terminals = bool(
+                view.roles.having("terminal", "done") or not view.roles.one("last")
+            )
+        view = replace(view, has_terminals=has_terminals)
         view = view.with_meta(as_dict("meta", meta), view.specs, strict=False)
         self._state = State(view.with_alignment(alignment or guess_alignment(view.specs)))
 

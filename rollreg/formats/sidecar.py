@@ -174,9 +174,7 @@ class Sidecar:
         meaning = {
             "roles": {name: None if role in taken else role for name, role in own.items()} | roles,
             "alignment": self.alignment or options.get("alignment"),
-            "has_terminals": self.description.get(
-                "has_terminals", options.get("has_terminals", True)
-            ),
+            "has_terminals": self.description.get("has_terminals", options.get("has_terminals")),
         }
         lengths = self.lengths if lengths is None else lengths
         data = Dataset(columns, lengths, **(kept | options | meaning))

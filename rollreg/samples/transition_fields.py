@@ -111,7 +111,7 @@ def _terminals_without_a_flag(view: StepView) -> Array:
     if success := roles.one("success"):
         last_rows = (table.starts + table.lengths - 1)[has_steps]
         flags[has_steps] = view.fields[success].column.read(last_rows).reshape(-1) != 0
-    elif view.has_terminals and not roles.having("discount", "last"):
+    elif view.has_terminals and not roles.one("discount"):
         raise UsageError(
             f"cannot tell which of {', '.join(view.fields)} marks a terminal step: pass terminal=, "
             "or terminal=False if no episode ends in one"

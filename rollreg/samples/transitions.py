@@ -35,7 +35,7 @@ class _Horizon:
     """
 
     n: int
-    unused_rows: Rows
+    unused_rows: Array
     ends_in_terminal: Array
 
     def left(self, at: Located) -> Rows:
@@ -54,7 +54,7 @@ class _Horizon:
     def _terminal_steps(self) -> Rows:
         """For each episode, how many of its last steps are too near a terminal end to miss it."""
         reach = min(self.n, _LONGER_THAN_ANY_EPISODE)
-        return np.where(self.ends_in_terminal, self.unused_rows + reach, 0)
+        return np.where(self.ends_in_terminal, self.unused_rows.astype(np.int64) + reach, 0)
 
 
 def transitions(
@@ -68,7 +68,7 @@ def transitions(
     """Return the samples of `rollreg.transitions`, for a view that is cut at its ends."""
     twins = {name: view.roles.next_of(name) for name in chosen.observations.values()}
     _require_no_gaps(view, is_harmless=n == 1 and not stack and all(twins.values()))
-    unused_rows = np.ones(len(view.table), np.int64)
+    unused_rows = np.ones(len(view.table), np.int8)
     if view.alignment == "action":
         unused_rows[ends_in_terminal | all(twins.values())] = 0
     horizon = _Horizon(n, unused_rows, ends_in_terminal)
@@ -86,7 +86,8 @@ def transitions(
         made[f"action{suffix}"] = view.fields[name], later, _label(view, name, ACTIONS, "action")
     if chosen.reward:
         rewards = _rewards(view, chosen.reward, horizon, discount, delay)
-        made["reward"] = Field(rewards), None, Label("reward", True)
+        at_anchor = _AtAnchor() if isinstance(rewards, SummedRewards) else None
+        made["reward"] = Field(rewards), at_anchor, Label("reward", True)
     for suffix, name in chosen.observations.items():
         column, selector = _next_observations(view, name, twins[name], horizon, stack)
         label = replace(made[f"observation{suffix}"][2], role=f"{NEXT}observation{suffix}")
@@ -144,8 +145,9 @@ def _rewards(view: StepView, field: str, horizon: _Horizon, discount: float, del
     stored = view.fields[field].column
     if horizon.n == 1 and not delay and stored.spec == Spec((), np.float32):
         return stored
-    counts = np.maximum(view.table.lengths - horizon.unused_rows, 0)
-    return SummedRewards(stored, view.table.starts, counts, horizon.n, discount, delay)
+    counts = view.table.lengths - horizon.unused_rows
+    stops = (view.table.starts + counts)[counts > 0]
+    return SummedRewards(stored, stops, horizon.n, discount, delay)
 
 
 def _next_observations(
@@ -166,6 +168,15 @@ def _next_observations(
         return following, _NextObservation(horizon, None, 0)
     both = Chained(spec, [observations, following])
     return both, _NextObservation(horizon, stack, len(observations))
+
+
+class _AtAnchor(Selector):
+    """Chooses the anchor's row, of a column that has values only where a transition starts."""
+
+    rows_are_steps = False
+
+    def choose(self, at: Located) -> Chosen:
+        return Chosen(at.rows)
 
 
 class _NextObservation(Selector):

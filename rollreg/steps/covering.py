@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rollreg.columns.base import Column
+from rollreg.columns.composed import Composed
+from rollreg.columns.plan import ReadPlan
 from rollreg.columns.ranges import rows_of_spans
-from rollreg.columns.sinks import Block
+from rollreg.columns.sinks import Block, Buffer, Sink
 from rollreg.errors import UsageError
-from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, is_float
+from rollreg.support.randomness import Keys
 
 
 class Cover(NamedTuple):
@@ -42,7 +45,34 @@ class Cover(NamedTuple):
         return cls(np.minimum(firsts, rows), rows + 1 - firsts)
 
 
-class Reduced(Column):
+class Covering(Composed):
+    """A column in which each row is computed from a run of consecutive rows of one other."""
+
+    @abstractmethod
+    def _runs(self, rows: Rows) -> Cover:
+        """Return the run of each of these rows. None is empty."""
+
+    @abstractmethod
+    def _combine(self, rows: Rows, stored: Array, counts: Rows) -> Array:
+        """Return the values of these rows, from their runs of `counts` rows laid end to end."""
+
+    def _sources(self, rows: Rows) -> Iterable[tuple[Column, Rows]]:
+        return [(self._inputs[0], rows_of_spans(*self._runs(rows)))]
+
+    def route(self, plan: ReadPlan, rows: Rows, sink: Sink, keys: Keys | None) -> None:
+        (firsts, counts), (column,) = self._runs(rows), self._inputs
+        stored = rows_of_spans(firsts, counts)
+        buffer = Buffer(column.spec, len(stored))
+        plan.request(column, stored, buffer, None if keys is None else keys.repeat(counts))
+
+        def combine() -> None:
+            positions = np.arange(len(rows))
+            sink(Block(self._combine(rows, buffer.result(), counts), positions, positions), None)
+
+        plan.afterwards(self._depth, combine)
+
+
+class Reduced(Covering):
     """A column whose row i is the sum, the product or the largest of the rows that it covers.
 
     A row that covers none is 0, or for a product 1.
@@ -61,49 +91,35 @@ class Reduced(Column):
         operation: Literal["sum", "product", "any", "end"],
         held: Sequence[int] = (),
     ) -> None:
-        self._column, self._cover, self._operation, self._held = column, cover, operation, [*held]
-        self.spec, self.access = column.spec, column.access
-        if self.spec.kind == "text":
+        spec = column.spec
+        if spec.kind == "text":
             raise UsageError("cannot resample an action that is text: make it an action:target")
-        if operation == "sum" and not is_float(self.spec.dtype):  # A narrow integer would overflow.
-            self.spec = replace(self.spec, dtype=np.dtype(np.int64))
+        if operation == "sum" and not is_float(spec.dtype):  # A narrow integer would overflow.
+            spec = replace(spec, dtype=np.dtype(np.int64))
+        super().__init__(spec, [column])
+        self._cover, self._operation, self._held = cover, operation, list(held)
 
     def __len__(self) -> int:
         return len(self._cover.counts)
 
-    def _stored_rows(self, rows: Rows) -> Rows:
-        """Return the covered rows, and its own for a step that covers none."""
-        return rows_of_spans(self._cover.firsts[rows], np.maximum(self._cover.counts[rows], 1))
+    def _runs(self, rows: Rows) -> Cover:
+        return Cover(self._cover.firsts[rows], np.maximum(self._cover.counts[rows], 1))
 
-    def blocks(self, rows: Rows) -> Iterator[Block]:
-        counts, stored = self._cover.counts[rows], self._column.read(self._stored_rows(rows))
-        starts = np.maximum(counts, 1).cumsum() - np.maximum(counts, 1)
+    def _combine(self, rows: Rows, stored: Array, counts: Rows) -> Array:
+        starts = counts.cumsum() - counts
         if self._operation == "end":
             _require_no_reset(stored.reshape(-1) != 0, starts)
         combine = {"sum": np.add, "product": np.multiply}.get(self._operation, np.maximum)
         wide = stored.astype(np.float64 if is_float(stored.dtype) else np.int64)
-        values = combine.reduceat(wide, starts).astype(self.spec.dtype)
-        values[counts == 0] = self._operation == "product"
+        values: Array = combine.reduceat(wide, starts).astype(self.spec.dtype)
+        values[self._cover.counts[rows] == 0] = self._operation == "product"
         if self._held:
             held = (..., self._held) if self.spec.shape else ...
             values[held] = stored[starts][held]
-        yield Block(values, np.arange(len(rows)), np.arange(len(rows)))
-
-    def files(self, rows: Rows) -> Iterable[Source]:
-        return self._column.files(self._stored_rows(rows))
-
-    def check(self, rows: Rows, *, deep: bool) -> None:
-        self._column.check(self._stored_rows(rows), deep=deep)
-
-    def verify_checksums(self, rows: Rows) -> None:
-        self._column.verify_checksums(self._stored_rows(rows))
-
-    def decoded_with(self, row: int) -> None:
-        """Keep nothing: the stored rows' own unit of decoding has another numbering."""
+        return values
 
     def fingerprint(self, rows: Rows) -> object:
-        stored = self._column.fingerprint(self._stored_rows(rows))
-        return self._operation, self._held, self._cover.counts[rows], stored
+        return self._operation, self._held, self._cover.counts[rows], super().fingerprint(rows)
 
 
 def _require_no_reset(flags: Array, starts: Rows) -> None:

@@ -124,7 +124,7 @@ def test_every_alignment_gives_the_same_transitions(alignment, n):
     assert_same(rr.transitions(walk(4, alignment), n=n, stack=2)[:], wanted)
 
 
-def test_sums_of_rewards_reach_across_the_pages_that_they_are_kept_in():
+def test_sums_of_rewards_stop_at_the_last_transition():
     data = rr.from_episodes(
         [{"obs": np.zeros(n), "action": np.zeros(n), "reward": np.ones(n)} for n in (40_000, 3)]
     )

@@ -21,7 +21,7 @@ NAMINGS = [
     {"state": "obs/qpos", "camera": "obs/wrist", "action": "actions", "reward": "rewards"},
     {"state": "q", "camera": "eye", "action": "u", "reward": "r", "terminal": "crash", "done": "d"},
 ]
-ENDS = [["terminal", "timeout"], ["terminal"], ["done", "timeout"], ["discount"], ["success"]]
+ENDS = [["terminal", "timeout"], ["terminal"], ["done", "timeout"], ["discount"], ["success"], []]
 JOINTS = ["shoulder", "elbow", "grip"]
 
 
