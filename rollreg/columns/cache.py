@@ -90,5 +90,3 @@ os.register_at_fork(after_in_child=_empty_after_fork)
 
 PROCESS_CACHE = MemoryCache(768 << 20)
 """The process's `MemoryCache`, for what a column needs again soon, such as a file's index."""
-
-DecodedCache = MemoryCache

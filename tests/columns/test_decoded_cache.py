@@ -305,9 +305,14 @@ def test_a_shuffle_buffer_keeps_data_that_fits(folder, frames):
     assert decoded(folder) == EACH_ONCE
 
 
-def test_a_first_epoch_from_a_server_keeps_only_what_it_would_waste(folder, frames, monkeypatch):
+@pytest.mark.parametrize(
+    "cause", ["rollreg.Source.is_remote", "rollreg.columns.decoded.reading._LARGE_STORE"]
+)
+def test_single_rows_that_are_remote_or_only_copied_wait_for_a_second_epoch(
+    folder, frames, monkeypatch, cause
+):
     monkeypatch.setattr(counting.Frames, "decoded_with", rr.Column.decoded_with)
-    monkeypatch.setattr(rr.Source, "is_remote", True)
+    monkeypatch.setattr(cause, 1)
     loader = opened(folder).batches(8, shuffle=True)
     list(loader)
     assert not cache_entries()

@@ -28,7 +28,6 @@ class Demand:
         store: Where its rows are kept.
         missing: The positions of the rows that may be cached, but have not reached the sink.
         targets: The files to which decoded rows may be added, the preferred first.
-        keeps_single_rows: Whether a unit of only one row is added too.
     """
 
     def __init__(self, column: Column, store: Store, rows: Rows, sink: Sink) -> None:
@@ -38,7 +37,7 @@ class Demand:
         store.keys.recheck_at_times(column, rows)
         self.missing = np.flatnonzero(store.keys.usable(column, rows))
         self.targets: list[RowFile] = [store.file]
-        self.keeps_single_rows = True
+        self._keeps_single_rows = True
 
     def look_in(self, groups: Sequence[Lifetime]) -> None:
         """Hand on the rows that are kept for good, or for one of these groups of episodes."""
@@ -47,7 +46,7 @@ class Demand:
 
     def keep_only_for(self, group: Lifetime) -> None:
         """Keep decoded rows until a group of episodes is done. Single rows would gain nothing."""
-        self.targets, self.keeps_single_rows = self.store.files_for(group), False
+        self.targets, self._keeps_single_rows = self.store.files_for(group), False
 
     def target_for(self, size: int) -> RowFile | None:
         """Return the file that has reserved room for `size` more bytes, if any could."""
@@ -99,7 +98,7 @@ class Demand:
                 unit = self._unit_of(row)
             except Exception:  # Reading the row will meet it too, and report it.
                 continue
-            if len(unit) > 1 or (unit and self.keeps_single_rows):
+            if len(unit) > 1 or (unit and self._keeps_single_rows):
                 yield range(max(unit.start, stop), unit.stop)
                 stop = unit.stop
 

@@ -62,7 +62,7 @@ def fill(demands: Sequence[Demand], context: ReadContext) -> None:
 def _do_some(waiting: deque[_Job], claims: Claims, context: ReadContext) -> bool:
     """Do the first jobs that nobody else is doing. Return False if there was none."""
     units: dict[Demand, list[range]] = {}
-    taken, rows = [], 0
+    taken, claimed_rows = [], 0
     try:
         for _ in range(len(waiting)):
             job = waiting.popleft()
@@ -71,9 +71,10 @@ def _do_some(waiting: deque[_Job], claims: Claims, context: ReadContext) -> bool
                     waiting.append(job)
                     continue
                 taken.append((job.claim, job.claim + 1))
+                claimed_rows += len(job.unit)
             for demand in job.demands:
                 units.setdefault(demand, []).append(job.unit)
-            if (rows := rows + len(job.unit)) >= _ROWS_AT_ONCE:
+            if claimed_rows >= _ROWS_AT_ONCE:
                 break
         for demand, own in units.items():
             own.sort(key=lambda unit: unit.start)
@@ -84,7 +85,7 @@ def _do_some(waiting: deque[_Job], claims: Claims, context: ReadContext) -> bool
     for demand, own in units.items():
         if own:
             demand.serve(own)
-    return rows > 0
+    return bool(units)
 
 
 def _decode(units: Mapping[Demand, Sequence[range]], context: ReadContext) -> None:

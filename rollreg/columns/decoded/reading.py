@@ -12,7 +12,7 @@ from rollreg.columns.decoded.filling import fill
 from rollreg.columns.decoded.store import Store, store_of
 from rollreg.columns.decoded.usage import is_turned_off
 from rollreg.columns.merging import merged, without_repeats
-from rollreg.columns.sinks import Sink, Transforming
+from rollreg.columns.sinks import Buffer, Sink, Transforming
 from rollreg.columns.stored import StoredReads
 from rollreg.errors import OutputError
 from rollreg.sources.cache.entries import cache_folder
@@ -21,6 +21,7 @@ from rollreg.spec import Rows
 
 # With a shuffle buffer, data is kept for good only if that leaves room for the groups of others.
 _SHARE_FOR_WHOLE_DATASETS = 0.5
+_LARGE_STORE = 2 << 30
 
 
 class CachedReads(StoredReads):
@@ -68,11 +69,21 @@ class CachedReads(StoredReads):
             if not _fits_into_cache(sum(list(use.sizes.values()))):
                 for demand in lacking:
                     demand.keep_only_for(groups[-1])
-        for demand in lacking:
-            # That epoch is already writing its downloads to the disk, and wastes no decoding.
-            if use and use.is_first_epoch and demand.store.keys.is_remote:
-                demand.keeps_single_rows = False
+        if use and use.is_first_epoch:
+            lacking = [demand for demand in lacking if not self._can_wait(demand.store)]
         fill(lacking, self._context)
+
+    def _can_wait(self, store: Store) -> bool:
+        """Return whether rows are only worth keeping once a loader has begun a second epoch.
+
+        That is so where hardly any decoding is wasted, and writing would slow the epoch down:
+        beside downloads, or because it is gigabytes of rows that are otherwise only copied.
+        """
+        if store.keys.is_remote and store.unit_rows == 1:
+            return True
+        is_only_copied = all(isinstance(sink, Buffer) for _, sink in self._requests[store][1])
+        is_large = store.front is None and store.full_size > _LARGE_STORE
+        return is_only_copied and is_large and store.unit_rows <= 2
 
 
 def _fits_into_cache(size: int) -> bool:

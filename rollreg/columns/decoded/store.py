@@ -42,10 +42,12 @@ class Store:
         column: A stored column.
         provenance: Its provenance.
         keys: The keys of its rows.
+        unit_rows: How many rows a typical unit has.
         front: The transforms that the rows go through before they are kept, if any.
 
     Attributes:
         keys: As given.
+        unit_rows: As given.
         front: As given.
         compact: A column with the same rows in a smaller form, which is kept instead.
         back: What turns the steps of `compact` into those of the column.
@@ -57,10 +59,15 @@ class Store:
     """
 
     def __init__(
-        self, column: Column, provenance: Provenance, keys: RowKeys, front: Chain | None
+        self,
+        column: Column,
+        provenance: Provenance,
+        keys: RowKeys,
+        unit_rows: int,
+        front: Chain | None,
     ) -> None:
         load_kernels()
-        self.keys, self.front, self.speed = keys, front, DiskSpeed()
+        self.keys, self.unit_rows, self.front, self.speed = keys, unit_rows, front, DiskSpeed()
         self._spec, self._count = front.result if front else column.spec, len(column)
         self.compact, self.back = None, None
         if front is None and (compact := column.compact()):
@@ -182,20 +189,20 @@ def store_of(column: Column, front: Chain | None) -> Store | None:
         return None
     known, form = provenance.state, front and front.value
     if form not in known:
-        if "keys" not in known:
-            known.setdefault("keys", RowKeys(column, provenance) if _has_units(column) else None)
         store = None
-        if known["keys"] and row_size(front.result if front else column.spec):
-            store = Store(column, provenance, known["keys"], front)
+        if row_size(front.result if front else column.spec) and (unit_rows := _unit_rows(column)):
+            keys = known.get("keys") or known.setdefault("keys", RowKeys(column, provenance))
+            store = Store(column, provenance, keys, unit_rows, front)
         known.setdefault(form, store)
     found: Store | None = known[form]
     return found
 
 
-def _has_units(column: Column) -> bool:
-    """Return whether a column wants any rows cached, judging by a few."""
-    rows = 0, len(column) // 2, len(column) - 1
+def _unit_rows(column: Column) -> int:
+    """Return the length of a column's units, judging by a few rows, or 0 if it wants none kept."""
+    units = map(column.decoded_with, (len(column) // 2, 0, len(column) - 1))
     try:
-        return any(column.decoded_with(row) is not None for row in rows)
+        length = next((len(unit) for unit in units if unit is not None), 0)
     except Exception:  # Only some episodes may be damaged.
-        return True
+        return len(column)
+    return len(column) if length and column.access == "episode" else length
