@@ -114,7 +114,7 @@ class Checkpoint:
         return int(count.item())
 
     def _marked_ends(self) -> rr.Rows:
-        """Read the rows at which episodes end even without a terminal, as after a time-out."""
+        """Read the rows at which episodes end even without a terminal, as after a timeout."""
         file = self._file("episode_end_indices")
         if not file.exists():
             return np.empty(0, np.int64)

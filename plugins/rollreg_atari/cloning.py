@@ -79,7 +79,7 @@ def sample_sequences(
 
 
 def toy_batch(size: int, *, seed: int | None = None) -> tuple[rr.Array, rr.Array]:
-    """Make up samples as numpy arrays, as a smoke test for training code.
+    """Generate random samples as numpy arrays, as a smoke test for training code.
 
     Args:
         size: The number of samples.

@@ -55,7 +55,7 @@ def fetch_expert_traj_cnn(
 
 
 def get_test_dataset(size: int) -> tuple[Any, Any]:
-    """Make up `size` samples, as a smoke test for training code. `torch.manual_seed` repeats them.
+    """Generate `size` samples, as a smoke test for training code. `torch.manual_seed` fixes them.
 
     Returns:
         The tensors `torch.rand(size, 6)`, and each row's sum as int64.

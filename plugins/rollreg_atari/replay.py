@@ -119,7 +119,7 @@ def _open_run(
     run: str | None,
     unread_checkpoints: Mapping[str, str],
 ) -> Iterator[rr.Dataset]:
-    """Yield a dataset for each checkpoint. With `run`, its episodes say where they are from."""
+    """Yield a dataset for each checkpoint. With `run`, ids and metadata name both."""
     matches = (_ATTRIBUTE.fullmatch(file.name) for file in folder.iterdir())
     others = sorted({m[1] for m in matches if m and int(m[2]) in numbers} - _ROLES.keys())
     earlier = None

@@ -51,7 +51,7 @@ def _game(source: rr.Source, env: str | None) -> rr.Source:
 
 
 def is_sequences(source: rr.Source) -> bool:
-    """Return whether it has sequences. Away from their usual folder, one is opened to be sure."""
+    """Return whether it has sequences. Outside their usual folder, a file is opened to confirm."""
     if _folder_of_games(source) or source.parent.name == ROOT:
         return bool(_games(source))
     return source.has_entry(lambda file: _FILE_NAME.fullmatch(file.name)) and any(

@@ -62,30 +62,22 @@ def open_records(source: rr.Source, *, split: str | None = None) -> rr.Dataset:
     columns, file = group.columns(), files[0].parent / SIDECAR
     if not file.exists():
         return rr.Dataset(columns, group.lengths, ids=ids, roles=_ROLES, has_terminals=False)
-    sidecar = rr.Sidecar.load(file, FORMAT)
-    places, metas = _described(sidecar, ids, group.lengths)
-    return sidecar.dataset(
-        columns, group.lengths, ids=ids, episode_meta=metas, stored_at=places, roles=_ROLES
-    )
+    sidecar = _for_files(rr.Sidecar.load(file, FORMAT), ids, group.lengths)
+    return sidecar.dataset(columns, group.lengths, roles=_ROLES)
 
 
-def _described(
+def _for_files(
     sidecar: rr.Sidecar, ids: list[str], lengths: Sequence[int | rr.DataError]
-) -> tuple[list[int], list[Mapping[str, Any]]]:
-    """Return each file's `stored_at` and metadata. Files may have been added or deleted since."""
-    known = {id: position for position, id in enumerate(sidecar.ids)}
-    free = max(sidecar.stored_at, default=0) + max(sidecar.lengths, default=0)
-    places, metas = [], list[Mapping[str, Any]]()
+) -> rr.Sidecar:
+    """Return the sidecar of the files that are there now. One that was added overlaps no other."""
+    known = dict(zip(sidecar.ids, sidecar.description["episodes"], strict=True))
+    free, episodes = max(sidecar.stored_at, default=0) + max(sidecar.lengths, default=0), []
     for id, length in zip(ids, lengths, strict=True):
-        i, steps = known.get(id), 0 if isinstance(length, rr.DataError) else length
-        if i is not None and steps in (0, sidecar.lengths[i]):
-            places.append(sidecar.stored_at[i])
-            metas.append(sidecar.episode_meta[i])
-        else:
-            places.append(free)
-            metas.append({})
-            free += steps
-    return places, metas
+        entry, steps = known.get(id), 0 if isinstance(length, rr.DataError) else length
+        if entry is None or steps not in (0, entry["length"]):
+            entry, free = {"id": id, "length": steps, "stored_at": free, "meta": {}}, free + steps
+        episodes.append(entry)
+    return rr.Sidecar({**sidecar.description, "episodes": episodes}, sidecar.file)
 
 
 def check_records(source: rr.Source, *, split: str | None = None) -> Iterator[rr.Fault]:

@@ -89,17 +89,15 @@ def _open_own(root: rr.Source, sidecar: rr.Sidecar, mixed_columns: str) -> rr.Da
         void_dtype="bfloat16",
         known=sidecar.specs,
     )
-    ids, places = [], []
-    free = max(sidecar.stored_at, default=0) + max(sidecar.lengths, default=0)
+    free, episodes = max(sidecar.stored_at, default=0) + max(sidecar.lengths, default=0), []
     for entry in entries:
-        i = known.get(entry.id)
-        ids.append(entry.id if i is None else sidecar.ids[i])
-        places.append(free if i is None else sidecar.stored_at[i])
+        added = {"id": entry.id, "length": entry.steps, "stored_at": free, "meta": {}}
+        episodes.append(
+            sidecar.description["episodes"][known[entry.id]] if entry.id in known else added
+        )
         free += entry.steps
-    metas = [entry.meta for entry in entries]
-    return sidecar.dataset(
-        group.columns(), group.lengths, ids=ids, episode_meta=metas, stored_at=places
-    )
+    listed = rr.Sidecar({**sidecar.description, "episodes": episodes}, sidecar.file)
+    return listed.dataset(group.columns(), group.lengths, episode_meta=[e.meta for e in entries])
 
 
 def _scan(

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 import rollreg as rr
 from rollreg.support import toy_episodes
 from rollreg_rlds import info, reader, writer
@@ -9,6 +11,9 @@ from rollreg_rlds import info, reader, writer
 
 def _write_sample(folder: Path) -> None:
     episodes = toy_episodes()
+    for episode in episodes:
+        steps = np.arange(len(episode["reward"]))
+        episode |= {"is_first": steps == 0, "is_last": steps == steps[-1]}
     successes = [{"success": bool(episode["reward"][-1] > -0.03)} for episode in episodes]
     data = rr.from_episodes(
         episodes, episode_meta=successes, kinds={"depth": "image"}, roles={"action": "action:delta"}

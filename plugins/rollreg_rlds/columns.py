@@ -19,7 +19,7 @@ MASK = "{}_mask"
 
 
 class _Request(NamedTuple):
-    """The steps that are wanted of some fields, sorted, and where each stood in the request."""
+    """The sorted steps that are wanted of some fields, and their positions in the request."""
 
     fields: list[str]
     episodes: rr.Rows
@@ -94,7 +94,7 @@ class Fields(EpisodeGroup):
     def _find_shape(
         self, leaf: Leaf, records: Mapping[int, Record], pad: bool
     ) -> tuple[int | None, ...]:
-        """Return the shape of a field that the features leave open, and note how to read it."""
+        """Return the shape of a field with unknown dimensions, and record whether it is padded."""
         extents = {i: record.extents[leaf.name] for i, record in records.items()}
         if not extents:
             return leaf.row_shape
@@ -142,7 +142,7 @@ class Fields(EpisodeGroup):
         try:
             yield from self._blocks(wanted)
         except rr.DataError:
-            for _ in super().blocks(wanted):  # An episode at a time, it names the right shard.
+            for _ in super().blocks(wanted):  # Retry by episode, to name the right shard.
                 pass
             raise
 

@@ -21,7 +21,7 @@ class RecordBuilder:
     """Collects an episode's features, a run of items at a time. Close it afterwards.
 
     Args:
-        folder: Where the values of a long episode wait.
+        folder: Where a long episode spills to temporary files.
 
     Attributes:
         image_formats: The kinds of file that each image feature holds.

@@ -45,7 +45,7 @@ class Record(NamedTuple):
     Attributes:
         offset: Where it starts in its shard.
         size: Its bytes, with their framing.
-        checksum: Its last bytes, which tell it from another record in its place.
+        checksum: Its trailing CRC, which shows whether the record has been replaced.
         lists: A `StoredList` for each of `list_keys`, as the rows of an array.
         steps: Its length.
         meta: The features outside `steps`.

@@ -1,8 +1,8 @@
 """The file that holds the index of some shards, beside a split that rollreg wrote or in the cache.
 
 It has three parts. First come the tables of items, which are read only as episodes need them.
-Then comes the head, compressed JSON with the features and each shard's records. The footer has
-the head's size and CRC-32C, the format's version and a mark.
+Then comes the header, compressed JSON with the features and each shard's records. The footer has
+the header's size and CRC-32C, the format's version and a magic number.
 """
 
 import json
@@ -58,7 +58,7 @@ def join_indexes(paths: Iterable[Path], dest: Path) -> Path:
 
 
 class IndexFile:
-    """An index whose head has been read and verified.
+    """An index whose header has been read and verified.
 
     Attributes:
         file: Where it is.
@@ -95,7 +95,7 @@ class IndexFile:
 
 
 def _signatures(leaves: Iterable[Leaf]) -> list[str]:
-    """Return, for each feature, all of it that its index depends on."""
+    """Return each feature's properties that the index depends on."""
     return [
         json.dumps([leaf.key, leaf.dtype.name, leaf.shape, leaf.encoding, leaf.depth])
         for leaf in leaves
@@ -109,7 +109,7 @@ def _write_head(out: IO[bytes], head: dict[str, Any]) -> None:
 
 
 def _read_head(file: codecs.RangeReader) -> tuple[dict[str, Any], int]:
-    """Return the head, and the size of the tables before it."""
+    """Return the header, and the size of the tables before it."""
     end = file.size - _FOOTER.size
     size, checksum, version, mark = _FOOTER.unpack(file.read(end, _FOOTER.size))
     if mark != _MARK or size > end:

@@ -79,12 +79,13 @@ def open_rlds(
             meta=about | _feature_meta(leaves), roles=roles, alignment="final-state",
             has_terminals=has_terminals,
         )  # fmt: skip
+    if positions != list(range(len(own.ids))):
+        episodes = [own.description["episodes"][i] for i in positions]
+        own = rr.Sidecar({**own.description, "episodes": episodes}, own.file)
     return own.dataset(
         columns,
         group.lengths,
-        ids=[own.ids[i] for i in positions],
-        episode_meta=[meta | own.episode_meta[i] for meta, i in zip(metas, positions, strict=True)],
-        stored_at=[own.stored_at[i] for i in positions],
+        episode_meta=[meta | kept for meta, kept in zip(metas, own.episode_meta, strict=True)],
         roles=roles,
         # Version 1 kept no alignment. The writer never adds `is_terminal`, so RLDS was its source.
         alignment="final-state" if "is_terminal" in columns else "action",

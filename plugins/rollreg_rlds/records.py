@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +34,10 @@ class _Part(NamedTuple):
     checksum_after: int
 
 
-def _neighbourhoods(
+def _coalesced(
     places: Sequence[tuple[int, int]], positions: Iterable[int]
 ) -> Iterator[tuple[int, int, list[int]]]:
-    """Yield (start, stop, positions) for each run of ranges (start, size) that one read covers."""
+    """Yield (start, stop, positions) for each group of nearby (start, size) ranges: one read."""
     low, high, members = 0, 0, list[int]()
     for position in positions:
         start, size = places[position]
@@ -66,7 +66,7 @@ def _read_scattered(wanted: Sequence[tuple[rr.Source, int, int]]) -> list[memory
 
 
 class Records:
-    """The records of a split's sound episodes.
+    """The records of a split's undamaged episodes.
 
     Args:
         entries: Each episode's shard and record.
@@ -132,13 +132,13 @@ class Records:
     def _locate_parts(
         self, spans: rr.Rows, chosen: rr.Rows
     ) -> tuple[dict[int, memoryview], list[_Part]]:
-        """Return, of the chosen spans, the content of those that are mapped, and the others."""
+        """Map the chosen spans that are long lists, and return the ranges of the others."""
         mapped: dict[int, memoryview] = {}
         parts: list[_Part] = []
         if not len(chosen):
             return mapped, parts
         wanted = spans[:, chosen]
-        lists = map(StoredList._make, self._lists[wanted[0], wanted[1]].tolist())
+        lists = starmap(StoredList, self._lists[wanted[0], wanted[1]].tolist())
         tabled = wanted[:2, self.has_table[wanted[0], wanted[1]]].tolist()
         tables = self._tables(set(zip(*tabled, strict=True)))
         for span, (episode, key, first, stop), own in zip(
@@ -179,12 +179,12 @@ class Records:
             return _read_scattered(
                 [(contents[s], *at) for s, at in zip(shards, places, strict=True)]
             )
-        # Local ranges come a few to a shard, for which plain reads are the quickest.
+        # A local shard has only a few ranges, so plain reads are the quickest.
         found = [memoryview(b"")] * len(ranges)
         by_episode = sorted(range(len(ranges)), key=ranges.__getitem__)
         for shard, own in groupby(by_episode, shards.__getitem__):
             with shard.content().reader() as file:
-                for low, high, members in _neighbourhoods(places, own):
+                for low, high, members in _coalesced(places, own):
                     data = memoryview(file.read(low, high - low))
                     for position in members:
                         start, size = places[position]
@@ -215,7 +215,7 @@ class Records:
     def _tables(self, wanted: set[tuple[int, int]]) -> dict[tuple[int, int], rr.Array]:
         """Return the table of items of each (episode, key).
 
-        One that the index file cannot give, as after the cache was cleared, is made anew.
+        A table that the index file lacks, as after the cache was cleared, is rebuilt.
         """
         tables = {place: PROCESS_CACHE.find(self, place) for place in wanted}
         missing = [place for place, table in tables.items() if table is None]

@@ -45,14 +45,14 @@ class ShardFile:
 
 
 class ShardIndex(NamedTuple):
-    """A shard's episodes, and why any that should follow them cannot be found."""
+    """A shard's episodes, and the error that ended the scan early, if any."""
 
     shard: ShardFile
     records: Sequence[Record | rr.DataError] = ()
     cut_short: rr.DataError | None = None
 
 
-class _UnsoundError(Exception):
+class _DamagedShardError(Exception):
     """Keeps the index of a damaged shard out of the cache, which has no place for faults."""
 
     def __init__(self, index: ShardIndex) -> None:
@@ -101,7 +101,7 @@ def index_shard(
             found = ShardIndex(own, beside.records(number, leaves))
         else:
             found = _cached(file, leaves)
-    except _UnsoundError as error:
+    except _DamagedShardError as error:
         found = error.index
     except rr.DataError as error:
         found = ShardIndex(ShardFile(file), [], _without_frames(error))
@@ -129,7 +129,7 @@ def _cached(file: rr.Source, leaves: Sequence[Leaf]) -> ShardIndex:
             found = _scan(shard, leaves, out)
             sound = [record for record in found.records if isinstance(record, Record)]
             if found.cut_short or len(sound) < len(found.records):
-                raise _UnsoundError(found)
+                raise _DamagedShardError(found)
             index_file.finish_index(out, leaves, file.size, sound)
 
     features = hashlib.sha256(ascii(list(leaves)).encode()).hexdigest()[:16]
@@ -163,7 +163,7 @@ def whole_record(file: codecs.RangeReader, offset: int, size: int) -> memoryview
 
 
 def _without_frames(error: rr.DataError) -> rr.DataError:
-    """Return a fault of the data to keep, without its traceback, which holds the record."""
+    """Return a copy of a data error without its traceback, which keeps the record in memory."""
     if not is_data_fault(error):
         raise error
     return rr.DataError.of(*error.faults)

@@ -209,7 +209,7 @@ class RldsWriter(rr.Writer):
 
 @contextmanager
 def _naming(episode: rr.Episode) -> Iterator[None]:
-    """Name an episode in any `DataError` from the block."""
+    """Add the episode's id to any `DataError` from the block."""
     try:
         yield
     except rr.DataError as error:

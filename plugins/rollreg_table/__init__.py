@@ -16,6 +16,7 @@ def rollreg_formats() -> list[rr.Format]:
             sniff=listing.is_table,
             splits=listing.list_splits,
             open=reader.open_table,
+            check=reader.check_table,
             sample=sample.write_sample,
             priority=-3,
         )

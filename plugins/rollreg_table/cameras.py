@@ -25,13 +25,18 @@ class Footage(NamedTuple):
     files: Sequence[rr.Source]
     is_video: bool
 
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.path + self.files[0].suffix * self.is_video
+
 
 class Cameras(NamedTuple):
-    """Each camera's column, and the reason for all footage that is in none."""
+    """Each camera's column, the reason for footage that is in none, and that of lost episodes."""
 
     columns: dict[str, rr.Column]
     unread: dict[str, str]
-    unread_episodes: dict[str, str]
+    orphans: list[Footage]
 
 
 def find_footage(
@@ -64,16 +69,16 @@ def _series(
 
 def find_cameras(footage: Sequence[Footage], episodes: Sequence[Episode]) -> Cameras:
     """Return a camera for the footage that most of the episodes have, under one name."""
-    cameras = Cameras({}, {}, {})
+    cameras = Cameras({}, {}, [])
     by_name: dict[tuple[str, bool], dict[Owner, Footage]] = defaultdict(dict)
     readings = match_paths([own.path for own in footage], episodes)
     for own, reading in zip(footage, readings, strict=True):
-        if reading is None:
-            is_numbered = re.search("[0-9]", own.path)
-            lost = cameras.unread_episodes if is_numbered else cameras.unread
-            lost[_name(own)] = "it belongs to none of the tables"
+        if reading is None and re.search("[0-9]", own.path):
+            cameras.orphans.append(own)
+        elif reading is None:
+            cameras.unread[own.name] = "it belongs to none of the tables"
         elif by_name[reading.camera, own.is_video].setdefault(reading.owner, own) is not own:
-            cameras.unread[_name(own)] = "another file is the same camera of the same episode"
+            cameras.unread[own.name] = "another file is the same camera of the same episode"
     sound = [episode for episode in episodes if len(episode.rows)]
     for (name, is_video), owned in by_name.items():
         name = name or ("video" if is_video else "image")
@@ -86,10 +91,6 @@ def find_cameras(footage: Sequence[Footage], episodes: Sequence[Episode]) -> Cam
                 raise
             cameras.unread[name] = str(error)
     return cameras
-
-
-def _name(footage: Footage) -> str:
-    return footage.path + footage.files[0].suffix * footage.is_video
 
 
 def _column(
@@ -139,7 +140,7 @@ def _require_a_frame_for_each_row(pairs: Sequence[tuple[Footage, int]]) -> None:
     if not any(count == wanted for count, (_, wanted) in zip(counts, tried, strict=True)):
         if isinstance(counts[0], rr.DataError):
             raise counts[0]
-        raise rr.DataError(f"{_name(own)} has {counts[0]} frames for {rows} rows")
+        raise rr.DataError(f"{own.name} has {counts[0]} frames for {rows} rows")
 
 
 def _in_order(column: rr.Column, rows: rr.Rows) -> rr.Column:

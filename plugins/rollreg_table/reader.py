@@ -5,6 +5,7 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ import rollreg as rr
 from rollreg.codecs import is_data_fault
 from rollreg.columns import ArrayColumn, ImageFiles
 from rollreg.support import progress_bar
-from rollreg_table import clock
-from rollreg_table.cameras import find_cameras, find_footage
+from rollreg_table import clock, losses
+from rollreg_table.cameras import Footage, find_cameras, find_footage
 from rollreg_table.episodes import Episode, find_episodes, metadata_beside
 from rollreg_table.fields import make_fields
 from rollreg_table.image_paths import columns_of_paths, image_files
@@ -48,6 +49,35 @@ def open_table(
         header: The names of the columns, for CSV files that have no header.
         fps: The steps a second, for tables without a column of times in a known unit.
     """
+    return _read(source, split, tables, episode_column, join, ignore, header, fps)[0]
+
+
+def check_table(
+    source: rr.Source,
+    *,
+    split: str | None = None,
+    tables: str | None = None,
+    episode_column: str | None = None,
+    join: bool | None = None,
+    ignore: str | Sequence[str] | None = None,
+    header: str | Sequence[str] | None = None,
+) -> list[rr.Fault]:
+    """Return the signs that a table was cut short or deleted. Opening reports all other faults."""
+    with suppress(rr.DataError):
+        return _read(source, split, tables, episode_column, join, ignore, header, None)[1]
+    return []
+
+
+def _read(
+    source: rr.Source,
+    split: str | None,
+    tables: str | None,
+    episode_column: str | None,
+    join: bool | None,
+    ignore: str | Sequence[str] | None,
+    header: str | Sequence[str] | None,
+    fps: float | None,
+) -> tuple[rr.Dataset, list[rr.Fault]]:
     listing = list_files(source, split)
     every_sheet = _read_sheets(listing, tables, _names(ignore), _names(header))
     if not every_sheet:
@@ -67,19 +97,25 @@ def open_table(
     for name in cameras:
         own = [[files[e.sheet.path, name][row] for row in e.rows.tolist()] for e in sound]
         columns[name] = ImageFiles(own)
-    named = {file.parent for own in files.values() for file in own}
-    unnamed = [image for image in listing.images if image.parent not in named]
-    found = find_cameras(list(find_footage(listing.videos, unnamed, listing.root)), episodes)
+    by_path = {sheet.path: sheet for sheet in sheets}
+    named_by = {file: by_path[path] for (path, _), own in files.items() for file in own}
+    named: list[Footage] = []
+    unnamed: list[Footage] = []
+    for footage in find_footage(listing.videos, listing.images, listing.root):
+        (unnamed if named_by.keys().isdisjoint(footage.files) else named).append(footage)
+    found = find_cameras(unnamed, episodes)
     for name, column in found.columns.items():
         columns[f"{name}_frames" if name in columns else name] = column
     unread |= unread_fields | found.unread
     unread |= {f"files of {name}": "only PNG and JPEG files are read" for name in other_files}
-    lost |= {} if tables else found.unread_episodes
-    for sheet in (sheet for sheet in every_sheet if sheet.cut_row):
-        lost[f"end of {sheet.path}"] = f"the file ends within row {sheet.cut_row}"
+    signs = dict(losses.cut_rows(every_sheet))
+    if not tables and not split and len(sound) == len(episodes):  # Else others own those frames.
+        signs |= losses.unnamed_images(named, named_by)
+    if not tables:
+        signs |= losses.missing_tables(found.orphans, sheets, listing.root)
     times = clock.find_clock(arrays)
     rate = _rate(times, sound, fps)
-    return rr.Dataset(
+    data = rr.Dataset(
         columns,
         [episode.sheet.error or len(episode.rows) for episode in episodes],
         ids=[episode.id for episode in episodes],
@@ -87,8 +123,9 @@ def open_table(
         meta={key: value for key, value in (("fps", rate), ("names", names)) if value},
         roles=_clock_roles(arrays, times),
         unread=unread,
-        unread_episodes=lost,
-    ).cut_episodes()
+        unread_episodes=lost | {name: fault.message for name, fault in signs.items()},
+    )
+    return data.cut_episodes(), list(signs.values())
 
 
 def _names(option: str | Sequence[str] | None) -> list[str]:
@@ -149,7 +186,7 @@ def _gathered(name: str, episodes: Sequence[Episode]) -> rr.Array:
         arrays = [a[np.maximum.accumulate(np.arange(len(a)) * (a != ""))] for a in arrays]
     values = np.concatenate(arrays)
     if values.dtype == object:  # macOS spells an accent as two characters.
-        values.flat = [unicodedata.normalize("NFC", text) for text in values.flat]
+        values.flat[:] = [unicodedata.normalize("NFC", text) for text in values.flat]
     return values
 
 

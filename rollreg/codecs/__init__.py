@@ -1,6 +1,12 @@
 """Parsers and writers for the kinds of file that formats are built from.
 
-Each gives right data, or a `DataError` that names the file.
+Each gives right data, or a `DataError` that names the file. They cover:
+
+- numpy's files and pickles: `map_npy`, `list_npz`, `read_pickle`.
+- Text: `Table` for CSV, and `read_json`, with `to_json` to keep metadata without loss.
+- TFRecord: `walk_records`, `parse_example`, `ExampleWriter`.
+- Images and video: `decode_blocks`, `runs_to_write`, `PacketIndex`, `write_clips`.
+- Bytes: `RangeReader`, `fetch_ranges`, `gunzipped`, `cached_file`, and `blaming` for errors.
 """
 
 from rollreg.codecs.example import Feature, encode_example, parse_example

@@ -20,7 +20,7 @@ _WHOLE = "inflated"
 def is_gzipped(file: RangeReader) -> bool:
     """Return whether an open file starts as gzip does.
 
-    A TFRecord file whose first length happens to be gzip's mark is told apart by its checksum.
+    A TFRecord file whose first length equals gzip's magic number is told apart by its checksum.
     """
     head = file.read(0, 12) if file.size >= 18 else b""
     return head.startswith(GZIP_MARK) and not is_record_head(head)

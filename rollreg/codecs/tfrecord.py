@@ -84,10 +84,10 @@ def record_payload(record: Bytes, offset: int, file: object) -> memoryview:
 
 
 def frame_record(payload: Sequence[Bytes]) -> list[Bytes]:
-    """Return a record as pieces for `write_pieces`: its head, those of `payload`, and its CRC."""
+    """Return a record as pieces for `write_pieces`: its header, the payload, and its CRC."""
     checksum = 0
     for piece in payload:
-        # Taking the GIL back from another thread lasts longer than the CRC of a small piece.
+        # Reacquiring the GIL takes longer than the CRC of a small piece.
         checksum = crc32c(piece, checksum, len(piece) > _WORTH_RELEASING)
     size = sum(map(len, payload))
     head = _HEAD.pack(size, _masked(crc32c(size.to_bytes(8, "little"))))

@@ -130,5 +130,17 @@ def test_footage_that_fits_no_table_is_unread(root, videos):
     assert_steps(found, {"video": 0})
     assert found.unread == {
         "slow": "ep0_slow.mp4 has 4 frames for 11 rows",
-        "ep7.mp4": "it belongs to none of the tables",
+        "ep7.mp4": "stray: it belongs to none of the tables",
     }
+
+
+def test_frames_show_that_a_table_was_cut_between_rows_or_deleted(tmp_path):
+    write_images(tmp_path, "rgb/{t}.png", "ep{e}/rgb/{t}.png")
+    cut, deleted = tmp_path / "ep0/log.csv", tmp_path / "ep1/log.csv"
+    cut.write_text("".join(cut.read_text().splitlines(True)[:-2]))
+    deleted.unlink()
+    assert rr.open(tmp_path).unread == {
+        "rest of ep0/rgb": "no row names 2 of its images, such as 9.png",
+        "ep1/rgb": "missing: ep1/rgb has no table",
+    }
+    assert {fault.file for fault in rr.check(tmp_path)} == {str(cut), str(deleted)}

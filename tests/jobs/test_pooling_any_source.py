@@ -86,3 +86,16 @@ def test_data_without_tokens_is_refused(tmp_path):
         rr.convert(data, tmp_path / "out", "rollouts")
     with pytest.raises(rr.UsageError, match=r"which of state \(3,\)"):
         pooled(data)
+
+
+def test_a_recording_goes_straight_through_the_command(tmp_path):
+    expected = {}
+    with rr.Recorder(tmp_path / "runs") as recorder:
+        for steps in (3, 5):
+            arrays = features(steps, cameras=3)
+            for t in range(steps):
+                recorder.add({name: values[t] for name, values in arrays.items()})
+            expected[recorder.end_episode(success=steps > 3)] = plain_mean(arrays)
+    cli("pool", tmp_path / "runs", tmp_path / "out.npz")
+    assert_same(dict(np.load(tmp_path / "out.npz")), expected)
+    assert [e.meta["success"] for e in rr.open(tmp_path / "out.npz").episodes] == [False, True]
