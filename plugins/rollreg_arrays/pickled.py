@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 import rollreg as rr
-from rollreg.support import SPLIT_NAMES, natural_key, progress_bar, toy_episodes
+from rollreg.support import SPLIT_NAMES, progress_bar, toy_episodes
 from rollreg_arrays.unpacked_pickle import list_pickle
 
 _SUFFIXES = (".pkl", ".pickle", ".p", ".npy")
@@ -23,7 +23,7 @@ def is_pickle(source: rr.Source) -> bool:
     entries = list(islice((source / splits[0] if splits else source).iterdir(), _ENTRIES_SNIFFED))
     if any(entry.suffix.lower() in (".h5", ".hdf5", ".zarr") for entry in entries):
         return False  # Beside those, a pickle has statistics or settings.
-    files = sorted(islice((entry for entry in entries if _has_suffix(entry)), 100))
+    files = sorted(filter(_has_suffix, entries), key=lambda f: (not _is_numbered(f.stem), f.name))
     return any(map(_has_steps, filter(_is_pickled, files[:_FILES_SNIFFED])))
 
 
@@ -56,7 +56,11 @@ def _has_steps(file: rr.Source) -> bool:
         return True
     with suppress(rr.DataError):
         return any(rr.Roles.usual(path.split("/")[-1]) for path in list_pickle("", file).arrays)
-    return bool(natural_key(file.stem)[1:])  # Opening a numbered one will say what is wrong.
+    return _is_numbered(file.stem)  # Opening it will say what is wrong.
+
+
+def _is_numbered(name: str) -> bool:
+    return any(map(str.isdigit, name))
 
 
 def open_pickle(
@@ -99,8 +103,12 @@ def open_pickle(
             path = file.name if file == source else file.relative_to(source)
             trees.append(rr.Tree.listed(path.removesuffix(file.suffix), file, list_pickle, layout))
             advance(1)
+    # Settings that lie among numbered episodes often have classes, and so cannot be listed.
+    are_numbered = 2 * sum(_is_numbered(tree.id) for tree in trees) > len(trees)
+    others = {t.id: t for t in trees if are_numbered and t.error and not _is_numbered(t.id)}
     return rr.from_trees(
-        trees,
+        [tree for tree in trees if tree.id not in others],
+        unread={tree.file.name: str(tree.error) for tree in others.values()},
         layout=layout,
         steps_of=steps_of,
         episodes_by=episodes_by,

@@ -127,10 +127,12 @@ class Hdf5File:
             self._version.require_not_rewritten()
             whole = PROCESS_CACHE.get(self, array.path, lambda: self._read_with_h5py(array))
             yield Block(whole, rows, positions)
+        elif (np.diff(rows) == 1).all():
+            yield Block(self._read_with_h5py(array, rows[0], rows[-1] + 1), positions, positions)
         else:
-            distinct = np.unique(rows)
+            ordered = np.sort(rows)
             gap = 1 + _MIN_READ_BYTES // max(array.row_bytes, 1)
-            firsts = distinct[np.append(True, np.diff(distinct) > gap)]
+            firsts = ordered[np.append(True, np.diff(ordered) > gap)]
             for run, own in group_by(firsts.searchsorted(rows, "right") - 1):
                 data = self._read_with_h5py(array, firsts[run], rows[own].max() + 1)
                 yield Block(data, rows[own] - firsts[run], own)

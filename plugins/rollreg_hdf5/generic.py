@@ -113,7 +113,17 @@ def open_hdf5(
         max_episode_steps=max_episode_steps,
         fps=fps,
         for_many=for_many_episodes,
+        unread=_videos_beside(files[0], source),
     )
+
+
+def _videos_beside(file: rr.Source, source: rr.Source) -> dict[str, str]:
+    """Return the videos in an episode's own folder, where DROID's recorder puts its cameras."""
+    if file == source or finding.first_files(file.parent) != [file]:
+        return {}
+    videos = [*file.parent.glob("*.mp4"), *file.parent.glob("recordings/*/*")]
+    reason = "is a video beside an episode's HDF5 file, which this format does not read"
+    return {video.relative_to(file.parent): reason for video in videos}
 
 
 def _whole_file(id: str, source: rr.Source) -> rr.Tree:

@@ -10,12 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 import rollreg as rr
-from rollreg.codecs import stored_formats, to_json
+from rollreg.codecs import to_json
 from rollreg.support import abridged
 from rollreg_hdf5 import minari_spaces, writing
-from rollreg_hdf5.choosing import GUESSED_NOTE, ChosenFields, keys_of
+from rollreg_hdf5.choosing import GUESSED_NOTE, ChosenFields
 from rollreg_hdf5.library import import_h5py
 from rollreg_hdf5.minari import DATA, PREFIX, VERSIONED_NAME
+from rollreg_hdf5.minari_arrays import keeping_jpeg, plan_arrays, refusals_of
 from rollreg_hdf5.minari_arrow import METADATA
 from rollreg_hdf5.minari_spaces import SPACES
 from rollreg_hdf5.notes import ATTRIBUTE, dataset_note
@@ -73,7 +74,7 @@ class MinariWriter(rr.Writer):
         import_h5py()
         source = next(iter(splits.values()))
         data = self._steps(source.subset([]))
-        self._arrays = _keeping_jpeg(self._plan_arrays(data), data.specs, splits)
+        self._arrays = keeping_jpeg(plan_arrays(data, self._chosen), data.specs, splits)
         self._names = {}
         for array in (array for array in self._arrays if not array.converted):
             self._names[array.field] = array.path
@@ -93,7 +94,8 @@ class MinariWriter(rr.Writer):
             self._dataset_id = name if _DATASET_ID.fullmatch(name) else f"{name}-v0"
             if self._dataset_id != dest.name and None in splits:
                 notes.append(f"for Minari to list it, name its folder {self._dataset_id}")
-        refusals = self._refusals(data) or [r for d in splits.values() for r in self._misfits(d)]
+        refusals = refusals_of(data, has_constant_reward=self._constant_reward is not None)
+        refusals = refusals or [r for d in splits.values() for r in self._misfits(d)]
         refusals += writing.general_refusals(splits, data.specs, self._arrays)
         if versioned := [name for name in splits if name and VERSIONED_NAME.fullmatch(name)]:
             refusals.append(
@@ -126,56 +128,6 @@ class MinariWriter(rr.Writer):
                         {own: role}
                     )
         return steps
-
-    def _plan_arrays(self, data: rr.Dataset) -> list[PlannedArray]:
-        specs, roles = data.specs, data.roles
-        # Minari's own observations may include the instruction.
-        told = [f for f in roles.having("instruction") if top_level(f) == "observations"]
-        observed = [*roles.observations, *(field for field in told if roles.next_of(field))]
-        arrays = [
-            PlannedArray(f"observations/{key}".rstrip("/"), field, roles.next_of(field))
-            for field, key in keys_of(observed, self._chosen.observation).items()
-        ]
-        arrays += [
-            PlannedArray(f"actions/{key}".rstrip("/"), field)
-            for field, key in keys_of(roles.actions, self._chosen.action).items()
-        ]
-        for path, role in (
-            ("rewards", "reward"),
-            ("terminations", "terminal"),
-            ("truncations", "timeout"),
-        ):
-            if field := roles.one(role) or "":
-                as_scalar = rr.Spec((), specs[field].dtype) if specs[field].shape else None
-                arrays.append(PlannedArray(path, field, converted=as_scalar))
-        placed = {name for a in arrays if not a.converted for name in (a.field, a.final_row)}
-        twins = {field: writing.next_field(data, field) for field in specs if field not in placed}
-        return arrays + [
-            PlannedArray(f"infos/{field.removeprefix('infos/')}", field, twin)
-            for field, twin in twins.items()
-            if field not in twins.values()
-        ]
-
-    def _refusals(self, data: rr.Dataset) -> list[str]:
-        specs, roles = data.specs, data.roles
-        lacking = {
-            "observations: name them with observation=, or -w observation=FIELDS": (
-                not roles.observations
-            ),
-            "actions: name them with action=, or -w action=FIELDS": not roles.actions,
-            "rewards, one number a step: name them with reward=, or give every step the same with "
-            "-w reward=0": not roles.one("reward") and self._constant_reward is None,
-        }
-        refusals = [f"Minari needs {what}" for what, is_lacking in lacking.items() if is_lacking]
-        for field in (*roles.observations, *roles.actions):
-            spec = specs[field]
-            if spec.varies or spec.dtype.kind == "c" or (spec.kind == "text" and spec.shape):
-                refusals.append(
-                    f"no Gymnasium space holds {field!r}, which is {spec}: leave it out"
-                )
-            if (twin := roles.next_of(field)) and specs[twin] != spec:
-                refusals.append(f"{field!r} and {twin!r} are one array in Minari: map them alike")
-        return refusals
 
     def _misfits(self, source: rr.Dataset) -> list[str]:
         """Return why the episodes' ends do not give whole transitions. Bad episodes fail later."""
@@ -274,25 +226,6 @@ class MinariWriter(rr.Writer):
 
 def _has_whole_transitions(data: rr.Dataset) -> bool:
     return data.alignment == "action" and all(map(data.roles.next_of, data.roles.observations))
-
-
-def _keeping_jpeg(
-    arrays: list[PlannedArray], specs: Mapping[str, rr.Spec], splits: rr.Splits
-) -> list[PlannedArray]:
-    """Store the source's JPEG files as they are, if it has any.
-
-    Minari has one switch for every space that it takes for an image, so other frames then become
-    PNG files, which it opens alike. That works only for grey (H, W) and colour (H, W, 3).
-    """
-    images = [
-        array
-        for array in arrays
-        if top_level(array.path) in SPACES and minari_spaces.is_image(specs[array.field])
-    ]
-    as_files = all(specs[array.field].shape[2:] in ((), (3,)) for array in images) and any(
-        stored_formats(splits.values(), array.field) == {"jpeg"} for array in images
-    )
-    return [array._replace(encoded=as_files and array in images) for array in arrays]
 
 
 def _json_values(meta: Mapping[Any, Any]) -> dict[str, Any]:

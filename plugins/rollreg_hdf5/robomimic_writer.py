@@ -73,6 +73,11 @@ class RobomimicWriter(rr.Writer):
         notes = writing.renaming_notes(self._names)
         if self._chosen.guessed(source):
             notes.append(GUESSED_NOTE)
+        if data.alignment == "arrival":
+            notes.append(
+                "each row has the action that led to it, which rollreg reads rightly but "
+                "robomimic's trainer does not: for that, convert to minari first"
+            )
         if not any(top_level(array.path) == "next_obs" for array in self._arrays):
             notes.append("there is no next_obs, which RL methods need: -w next_obs=true makes it")
         if self._env_args is None and not isinstance(data.meta.get("env_args"), str):

@@ -257,8 +257,10 @@ def test_droids_nested_recordings(folder):
             write(folder / day / "trajectory.h5", recording(steps) | video), "a"
         ) as root:
             root.attrs["current_task"] = f"task {steps}"
+        (folder / day / "recordings/MP4").mkdir(parents=True)
+        (folder / day / "recordings/MP4/123.mp4").touch()
     data = rr.open(folder, fps=15)
-    assert list(data.unread) == ["observation/videos/123"]
+    assert list(data.unread) == ["observation/videos/123", "recordings/MP4/123.mp4"]
     assert (data.origin.format, data.meta["fps"]) == ("hdf5", 15)
     assert [episode.id for episode in data.episodes] == [f"{day}/trajectory" for day in days]
     assert_same(episodes(data), [recording(5), recording(6)])

@@ -111,6 +111,18 @@ def test_episodes_that_overlap_still_do(tmp_path, format):
     assert rr.open(out).episodes.stored_at.tolist() == starts
 
 
+@each_writer
+def test_bad_episodes_are_skipped(tmp_path, format):
+    (folder := tmp_path / "in").mkdir()
+    for number in range(8):
+        done = np.arange(2 if number == 5 else 3) == 2
+        np.savez(folder / f"{number}.npz", **steps(reward=np.ones(3), done=done))
+    (folder / "1.npz").write_bytes(b"")
+    report = rr.convert(rr.open(folder), tmp_path / "out", format, on_error="skip", verify=True)
+    assert {fault.episode for fault in report.faults} == {"1", "5"}
+    assert [episode.id for episode in rr.open(tmp_path / "out").episodes] == list("023467")
+
+
 def test_steps_that_were_left_out_still_stop_transitions(tmp_path):
     data = rr.from_episodes([steps(4)]).keep_steps(lambda episode: np.arange(4) != 1)
     rr.convert(data, tmp_path / "x.hdf5", "robomimic")

@@ -117,6 +117,12 @@ def test_no_code_runs(tmp_path):
         rr.open(dumped(tmp_path / "paths.pkl", [EPISODES[0] | {"env": Payload()}]))
 
 
+def test_settings_among_the_episodes_are_unread(recorded):
+    dumped(recorded / "args.pkl", Payload())
+    data = rr.open(recorded)
+    assert (len(data.episodes), list(data.unread)) == (3, ["args.pkl"])
+
+
 def nested(value, times):
     return nested([value] * 10, times - 1) if times else value
 

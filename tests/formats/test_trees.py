@@ -344,6 +344,16 @@ def test_arrays_that_are_no_fields_are_unread_and_stop_a_conversion(tmp_path):
 
 
 @each_kind
+def test_a_file_of_statistics_is_no_episode(tmp_path, kind):
+    for number, episode in enumerate(EPISODES):
+        save(kind, tmp_path / f"run{number}", episode)
+    stats = save(kind, tmp_path / "norms", {"action": np.ones((2, 2)), "obs_mean": np.ones(3)})
+    data = rr.open(tmp_path)
+    assert_same(episodes(data), EPISODES)
+    assert list(data.unread) == [stats.name]
+
+
+@each_kind
 def test_frames_with_their_channels_first_are_a_camera(tmp_path, kind):
     data = rr.open(
         save(kind, tmp_path / "run", steps(0, 2) | {"head": np.ones((2, 3, 20, 32), "u1")})

@@ -25,6 +25,7 @@ from rollreg.formats.trees.episodes import (
 from rollreg.formats.trees.fields import Recording, Use, choose_uses
 from rollreg.formats.trees.group import TreeGroup
 from rollreg.formats.trees.searching import Search, guessed_roles
+from rollreg.formats.trees.strays import without_strays
 from rollreg.formats.trees.tree import Tree, damaged_tree
 from rollreg.roles.vocabulary import NEXT, fits
 from rollreg.spec import Spec
@@ -78,6 +79,8 @@ def from_trees(
     """
     declared = dict(options.pop("roles", None) or {})
     search = Search(layout, steps_of, episodes_by, max_episode_steps, declared, for_many)
+    is_known = any(tree.steps is not None for tree in trees)
+    trees, strays = (trees, {}) if is_known else without_strays(trees)
     recordings = search.recordings(trees)
     roles = guessed_roles([recording.tree for recording in recordings], declared)
     uses, unread = choose_uses([r for r in recordings if not r.tree.damaged], roles)
@@ -110,7 +113,7 @@ def from_trees(
             for name, role in declared.items()
             if name in columns and fits(role or "", columns[name].spec)
         },
-        "unread": unread | dict(options.get("unread", {})),
+        "unread": unread | strays | dict(options.get("unread", {})),
         "refusals": [*options.get("refusals", ()), *_refusals(sound, episodes_by)],
     }
     sidecar = sidecar and with_entries(sidecar, recordings)
@@ -120,7 +123,7 @@ def from_trees(
         if sidecar
         else Dataset(columns, counts, **arguments)
     )
-    if "alignment" in options or any(tree.steps is not None for tree in trees):
+    if "alignment" in options or is_known:
         return data
     return data.with_roles({}, guess_alignment(sound, data.roles))
 

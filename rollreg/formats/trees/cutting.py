@@ -78,9 +78,10 @@ def find_cuts(
     """
     if chosen is not None and chosen not in tree.arrays:
         raise DataError("expected this array, which marks the episodes", tree.file, field=chosen)
-    indexes = find_indexes(tree, steps, None if roles.get(chosen or "") in _FLAGS else chosen)
+    unless_flag = None if roles.get(chosen or "") in _FLAGS else chosen
+    indexes, numbers = find_indexes(tree, steps, unless_flag), _numbers(tree, steps, unless_flag)
     scalars = {n: a for n, a in tree.arrays.items() if len(a) == steps and is_scalar(a.spec)}
-    if chosen is not None and chosen not in (*scalars, *indexes, *_numbers(tree, steps, chosen)):
+    if chosen is not None and chosen not in (*scalars, *indexes, *numbers):
         problem = f"expected a flag for each of {steps} steps, found {len(tree.arrays[chosen])}"
         raise DataError(f"{problem} of {tree.arrays[chosen].spec}", tree.file, field=chosen)
     ended, starts, marks = _flags(scalars, roles, chosen, steps)
@@ -88,7 +89,7 @@ def find_cuts(
         ended[:-1] &= ~ended[1:]
     flagged = np.union1d(np.flatnonzero(ended) + 1, starts)
     stored, ids = next(iter(indexes.values()), None), None
-    if stored is None and (numbers := _numbers(tree, steps, chosen)):
+    if stored is None and numbers:
         stored, ids = _bounds_of_numbers(tree, numbers[0])
     if stored is None and guess and not _inner(flagged, steps).size:
         indexes = dict(filter(None, [find_possible_index(tree, steps)]))
