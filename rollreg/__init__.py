@@ -56,7 +56,7 @@ from rollreg.transforms.base import Transform
 
 Pipeline.default_registry = api.default_registry
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Array",

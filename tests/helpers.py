@@ -15,7 +15,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PUBLIC_MODULES = (
     "rollreg", "rollreg.cli", "rollreg.codecs", "rollreg.columns", "rollreg.kernels",
     "rollreg.kernels.reference", "rollreg.support", "rollreg.testing", "rollreg.transforms",
-    "rollreg_atari", "rollreg_calvin", "rollreg_pong", "rollreg_pooling",
+    "rollreg_atari", "rollreg_calvin", "rollreg_pong", "rollreg_pooling", "rollreg.gym",
+    "rollreg_lerobot",
 )  # fmt: skip
 
 
