@@ -27,7 +27,7 @@ build_oldest() {
         --annotation-style line --no-header | grep 'via.*rollreg' > "$folder/oldest.txt"
     $uv pip install --python "$folder" --constraint "$folder/oldest.txt" --editable ".[$extras]" \
         hypothesis 'minari[hdf5]' 'moto[s3,server]' opencv-python-headless pytest pytest-timeout \
-        pytest-benchmark pytest-xdist tensorflow-datasets==4.9.9 'tensorflow-metadata<1.18'
+        pytest-benchmark pytest-xdist scipy tensorflow-datasets==4.9.9 'tensorflow-metadata<1.18'
     # The tests compare with Minari 0.5.4, which asks for Python 3.11 but runs under 3.10.
     $uv pip install --python "$folder" --python-version 3.11 --no-deps minari==0.5.4
 }

@@ -26,7 +26,7 @@ class Composed(Routing, Column):
     def __init__(self, spec: Spec, inputs: Sequence[Column]) -> None:
         self.spec, self._inputs = spec, inputs
         self.access = costliest(column.access for column in inputs)
-        self._depth: int = 1 + max(c._depth if isinstance(c, Composed) else 0 for c in inputs)
+        self.depth: int = 1 + max(c.depth if isinstance(c, Composed) else 0 for c in inputs)
         self._row_cost = sum(map(row_cost, inputs))
         self._random_stages = max(map(random_stages, inputs))
         self._runs_slow_transforms = any(map(runs_slow_transforms, inputs))

@@ -44,4 +44,4 @@ class Joined(Composed):
             data = np.concatenate([p[:, None] if p.ndim == 1 else p for p in parts], axis=-1)
             sink(Block(data, np.arange(len(rows)), np.arange(len(rows))), None)
 
-        plan.afterwards(self._depth, join)
+        plan.afterwards(self.depth, join)

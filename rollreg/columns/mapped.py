@@ -81,7 +81,7 @@ class _Mapped(Composed):
             _route_alone(plan, request)
         else:
             same_start = id(self._inputs[0]), id(self._stages[0])
-            plan.defer(same_start, self._depth, request, partial(_route_together, plan))
+            plan.defer(same_start, self.depth, request, partial(_route_together, plan))
 
     def _divided(self, count: int) -> tuple[Chain, Chain]:
         """Return the chain of the first `count` stages, and that of the others."""

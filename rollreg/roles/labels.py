@@ -51,6 +51,8 @@ class Label:
         role: The role that it claims. `Labels.roles` decides contested claims.
         is_declared: Whether a reader or the user gave that role, or said that it has none.
         names: The names of the dimensions along its last axis.
+        needs_names: Whether it lost its names in a mixture, of which some part has its dimensions
+            at other positions than the state has them.
         transforms: Those that it has been through.
         inherited: For a next observation, the transforms that it has from its twin.
         joins: The fields that it has side by side, if it was joined because their twins were.
@@ -60,6 +62,7 @@ class Label:
     role: str | None = None
     is_declared: bool = False
     names: tuple[str, ...] | None = None
+    needs_names: bool = False
     transforms: tuple[Any, ...] = ()
     inherited: tuple[object, ...] = ()
     joins: tuple[str, ...] = ()
@@ -98,6 +101,16 @@ class Labels:
     def names(self) -> dict[str, list[str]]:
         """The names of the dimensions of each field that has any."""
         return {field: list(label.names) for field, label in self.by_field.items() if label.names}
+
+    def pairs_only_by_name(self, field: str) -> bool:
+        """Return whether a state has some of a field's dimensions at other positions."""
+        names = self[field].names or ()
+        states = (self[state].names or () for state in self.roles.having("state"))
+        return self[field].needs_names or any(
+            name in other and other[position : position + 1] != (name,)
+            for other in states
+            for position, name in enumerate(names)
+        )
 
     def meaning(self, field: str) -> Meaning:
         """Return a field's meaning for a transform. A next observation has that of its twin."""
@@ -201,7 +214,12 @@ def common_labels(parts: Sequence[Labels]) -> Labels:
         first, role = owners[0][field], common_role([part.roles.get(field) for part in owners])
         is_open = all(part[field].role == role and not part[field].is_declared for part in owners)
         same_names = all(part[field].names == first.names for part in owners)
+        by_name = role in ACTIONS and any(part.pairs_only_by_name(field) for part in owners)
         labels[field] = replace(
-            first, role=role, is_declared=not is_open, names=first.names if same_names else None
+            first,
+            role=role,
+            is_declared=not is_open,
+            names=first.names if same_names else None,
+            needs_names=by_name and not (same_names and first.names),
         )
     return Labels(labels)

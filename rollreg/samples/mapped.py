@@ -30,6 +30,7 @@ from rollreg.support.names import require_known_fields
 from rollreg.support.portable import Portable
 from rollreg.support.randomness import derive_keys
 from rollreg.transforms.base import Transform
+from rollreg.transforms.relative import Relative
 from rollreg.transforms.samples import SampleTransform, Window
 
 _TRIAL_SIZE = 3  # With more than one sample, a function that loses the first axis shows it.
@@ -50,6 +51,7 @@ def map_samples(
     if isinstance(transform, SampleTransform):
         reads, writes = (_declared(transform, role) for role in ("reads", "writes"))
         require_known_fields(reads, samples.fields)
+        _require_pairable(transform, reads, labels)
         fields = {name: samples.fields[name] for name in reads}
         windows = {
             n: Window(f.step, f.offsets, labels.meaning(n), f.pad) for n, f in fields.items()
@@ -65,6 +67,16 @@ def map_samples(
         else:
             after = after.after(name, after_users_code(before.role), steps[name])
     return result, after.with_guesses([n for n in steps if n not in samples.fields], steps)
+
+
+def _require_pairable(transform: SampleTransform, reads: list[str], labels: Labels) -> None:
+    """Refuse to pair dimensions by position, where only their lost names paired them rightly."""
+    nameless = [name for name in reads if labels[name].needs_names and not labels[name].names]
+    if nameless and isinstance(transform, Relative):
+        raise UsageError(
+            f"in some part, {nameless[0]!r} has its dimensions in another order than the state, "
+            f"and their names differ: apply {transform!r} to each before joining them"
+        )
 
 
 def _declared(transform: SampleTransform, role: str) -> list[str]:

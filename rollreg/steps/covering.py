@@ -69,7 +69,7 @@ class Covering(Composed):
             positions = np.arange(len(rows))
             sink(Block(self._combine(rows, buffer.result(), counts), positions, positions), None)
 
-        plan.afterwards(self._depth, combine)
+        plan.afterwards(self.depth, combine)
 
 
 class Reduced(Covering):

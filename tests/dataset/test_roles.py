@@ -224,3 +224,11 @@ def test_every_action_is_in_a_transition_but_for_one_that_restates_another():
     data = steps("obs", "actions", "rel_actions", "grip", roles=roles)
     assert data.roles.actions == ["actions", "grip"]
     assert {"action/actions", "action/grip"} < set(rr.transitions(data, terminal=False).specs)
+
+
+def test_a_mixture_without_names_is_not_paired_by_position_where_that_is_wrong():
+    other, relative = arm(["a", "b", "c"]), Relative("action", to="state")
+    assert len(rr.mix({"a": arm(), "b": other}).map_samples(relative)) == 4
+    turned = other.select_dims({"action": ["c", "b", "a"]})
+    with pytest.raises(rr.UsageError, match="to each before joining"):
+        rr.mix({"a": arm(), "b": turned}).map_samples(relative)
