@@ -56,6 +56,7 @@ class UserValues(ColumnGroup):
         self._stops = dict(
             zip(table.starts.tolist(), (table.starts + table.lengths).tolist(), strict=True)
         )
+        self._starts = np.sort(table.starts)
         self._running: dict[tuple[str, int], _Checksum] = {}  # By field and next row.
         self._whole: dict[tuple[str, int, int], _Checksum] = {}  # By field, start and stop.
 
@@ -71,18 +72,18 @@ class UserValues(ColumnGroup):
 
     def digest(self) -> str:
         """Return the digest of all the values, reading those that the writer has not."""
-        checksums = []
-        for episode in filter(len, self._dataset.episodes if self.specs else ()):
-            start = int(episode.rows(0, 1)[0])
-            found = {
-                name: self._whole.get((name, start, start + len(episode))) for name in self.specs
+        table, checksums = self._dataset.view.table, []
+        spans = zip(table.starts.tolist(), (table.starts + table.lengths).tolist(), strict=True)
+        for position, (start, stop) in enumerate(spans if self.specs else ()):
+            missing = {
+                n: _Checksum(start) for n in self.specs if (n, start, stop) not in self._whole
             }
-            missing = {name: _Checksum(start) for name, known in found.items() if known is None}
-            for chunk in episode.chunks(missing) if missing else ():
+            for chunk in self._dataset.episodes[position].chunks(missing) if missing else ():
                 for name, steps in chunk.items():
                     missing[name].add(steps)
-            checksums += [(each.shape, each.value) for each in (found | missing).values() if each]
-        return digest(checksums) if self.specs else ""
+            found = (missing.get(name) or self._whole[name, start, stop] for name in self.specs)
+            checksums += [f"{each.shape} {each.value}" for each in found]
+        return digest(" ".join(checksums)) if self.specs else ""
 
     def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
         plan = ReadPlan(self._dataset.context)
@@ -96,8 +97,8 @@ class UserValues(ColumnGroup):
 
     def _hash(self, field: str, rows: Rows, steps: Array) -> None:
         """Add each run of consecutive rows that starts an episode, or continues one."""
-        starts = np.isin(rows[1:], self._dataset.view.table.starts)
-        breaks = np.flatnonzero((np.diff(rows) != 1) | starts) + 1
+        episodes = self._starts.searchsorted(rows, "right")
+        breaks = np.flatnonzero((rows[1:] != rows[:-1] + 1) | (episodes[1:] != episodes[:-1])) + 1
         for first, end in pairwise([0, *breaks.tolist(), len(rows)]):
             row = int(rows[first])
             checksum = (

@@ -46,7 +46,8 @@ def test_each_command_and_option_has_help_and_is_in_the_manual(name):
     assert f"rollreg {name}" in manual
     for option in (p for p in COMMANDS[name].params if isinstance(p, click.Option)):
         assert option.help
-        assert any(re.search(rf"[ `]{flag}\b", manual) for flag in option.opts), option.opts
+        flags = [*option.opts, *option.secondary_opts]
+        assert any(re.search(rf"[ `]{flag}\b", manual) for flag in flags), flags
 
 
 def test_version():
@@ -133,6 +134,7 @@ def test_sample_prints_only_the_path_to_open(format):
     assert rr.open(path).origin.format == format
 
 
+@pytest.mark.slow
 def test_new_plugin_writes_a_package_whose_tests_pass(tmp_path):
     assert "pip install -e" in cli("new-plugin", "my-lab").stdout
     package = tmp_path / "rollreg-my-lab"

@@ -25,6 +25,8 @@ from tests.conversion.cases import (
 )
 from tests.helpers import cli, contents, flip_bit, sample, truncate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def processes():
@@ -186,6 +188,16 @@ def test_dask_runs_a_lambda(source, place, cluster):
     with cluster.get_client() as client:
         rr.convert(data, place, "npz", executor=client.get_executor(pure=False), verify=True)
     assert rr.convert(data, place, "npz").written == 0
+
+
+def test_workers_recheck_a_users_values(source, place, processes):
+    def convert(factor):
+        data = rr.open(source).derive({"scaled": lambda episode: episode["action"] * factor})
+        return rr.convert(data, place / "out", "packed", executor=processes)
+
+    assert (convert(2).written, convert(2).written) == (EPISODES, 0)
+    with pytest.raises(rr.OutputError, match="other values"):
+        convert(3)
 
 
 def test_a_bad_scheduler_address_is_a_message(source, place):

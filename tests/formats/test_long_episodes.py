@@ -25,6 +25,7 @@ class FreshFiles(Files):
 
 
 @pytest.mark.parametrize("format", ["packed", "rlds"])
+@pytest.mark.slow
 def test_the_frames_are_never_all_in_memory(tmp_path, format):
     files = [encode_jpeg(frame) for frame in noise(2, 256, 256, 3)] * (STEPS // 2)
     data = rr.Dataset({"image": FreshFiles(files), "time": ArrayColumn(np.arange(STEPS))})

@@ -65,6 +65,7 @@ def test_the_command_drops_metadata_that_only_one_split_has(tmp_path):
 
 
 @pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.slow
 def test_none_of_many_splits_is_lost(format, tmp_path):
     data = rr.from_episodes([{"x": np.ones(1)}], meta={"fps": 10})
     rr.convert(splits := {f"task_{n:03d}": data for n in range(103)}, tmp_path / "out", format)
@@ -80,6 +81,7 @@ for source in sys.argv[1:]:
 
 
 @pytest.mark.parametrize("format", ["robomimic", "rlds"])
+@pytest.mark.slow
 def test_reading_ten_times_the_episodes_takes_no_more_memory(format, tmp_path):
     actions, sources = np.random.default_rng(0).random((20, 6000)), []  # About 1 MB.
     for count in (6, 60):

@@ -56,6 +56,13 @@ def test_the_command_keeps_the_return_and_the_end(tmp_path):
     }
 
 
+def test_names_of_dimensions_stay():
+    names = {"state": ["elbow"], "reward": ["score"]}
+    column = np.array(STATE)[:, None]
+    data = rr.from_episodes([{"state": column, "reward": column}], meta={"names": names})
+    assert trim_idle(data).meta["names"] == names
+
+
 def test_without_a_state_or_an_action_it_asks_for_one():
     with pytest.raises(rr.UsageError, match="--role"):
         trim_idle(rr.from_episodes([{"x": STATE}]))

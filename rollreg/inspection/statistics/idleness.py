@@ -11,6 +11,7 @@ import numpy as np
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, UsageError
 from rollreg.inspection.statistics.groups import FieldGroups, group_fields
+from rollreg.roles.dimensions import names_in
 from rollreg.roles.vocabulary import ENDS, Alignment
 from rollreg.sources.blame import is_data_fault
 from rollreg.spec import Array, Batch
@@ -105,7 +106,9 @@ def trim_idle(data: Dataset) -> Dataset:
     }
     if folded:
         functions = {name: partial(_folded, active, name, role) for name, role in folded.items()}
+        names = names_in(data.meta)  # `derive` drops those of the fields that it replaces.
         data = data.derive(functions).with_roles(folded)
+        data = data.with_meta(names=names) if names else data
     return data.keep_steps(active)
 
 
