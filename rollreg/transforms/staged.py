@@ -1,9 +1,7 @@
 """Transforms that are one prepared kernel, so that several can share a pass over the data."""
 
-import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Sequence
 
 from rollreg.kernels.stages import Stage, StageRunner
 from rollreg.roles.vocabulary import Meaning
@@ -17,12 +15,6 @@ _MOST_CHANNELS_OF_AN_IMAGE = 16
 
 class StagedTransform(Transform):
     """A transform that can prepare its kernel for steps of a given shape and dtype."""
-
-    def __init_subclass__(cls) -> None:
-        """Let a random transform's subclass define `apply` without the keys. It draws afresh."""
-        own = vars(cls).get("apply")
-        if cls.key_count == 1 and own and not _takes_keys(own):  # type: ignore[comparison-overlap]
-            cls.apply = wraps(own)(lambda *arguments: own(*arguments[:5]))  # type: ignore[method-assign]
 
     def _spec(self, step: Spec, channels_first: bool) -> Spec:
         """Do what `spec` does, given where the channels are. Only transforms of images differ."""
@@ -44,11 +36,6 @@ class StagedTransform(Transform):
         step = Spec(data.shape[1:], data.dtype)
         channels_first = has_channels_first(step)
         return StageRunner(step.fixed_shape, [self._stage(step, channels_first)])
-
-
-def _takes_keys(apply: Callable[..., None]) -> bool:
-    parameters = inspect.signature(apply).parameters.values()
-    return len(parameters) > 5 or any(each.kind == each.VAR_POSITIONAL for each in parameters)
 
 
 def keys_among(others: Sequence[Array], steps: int, key_count: int) -> Keys | None:

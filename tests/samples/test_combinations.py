@@ -113,7 +113,7 @@ def test_a_random_function_draws_for_each_copy_of_a_step():
 
 def test_a_subclass_of_a_random_transform_runs_its_own_code():
     class Blank(RandomCrop):
-        def apply(self, data, take, out, put):
+        def apply(self, data, take, out, put, *others):
             out[put] = 7
 
     frames = rr.from_episodes([{"image": np.zeros((1, 4, 4, 3), "u1")}])
