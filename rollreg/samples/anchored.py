@@ -37,7 +37,7 @@ class Anchors(NamedTuple):
     """
 
     before: int = 0
-    after: int | Rows = 0
+    after: int | Array = 0
     stride: int = 1
 
     def counts(self, lengths: Rows) -> Rows:

@@ -114,7 +114,9 @@ def transitions(
 def _label(view: StepView, field: str, family: tuple[str, ...], default: str) -> Label:
     """Return a field's label as an observation or an action, whatever role it had."""
     label, role = view.labels[field], view.roles.get(field)
-    return Label(role if role in family else default, True, label.names, label.transforms)
+    return Label(
+        role if role in family else default, True, label.names, transforms=label.transforms
+    )
 
 
 def _with_shared_draws(

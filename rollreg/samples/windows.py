@@ -88,7 +88,7 @@ def windows(
         if source != name:  # A goal or a next step is no second reward, say.
             label, role = view.labels[source], view.labels.meaning(source).role
             role = None if role and is_exclusive(role) else role
-            labels[name] = Label(role, True, label.names, label.transforms)
+            labels[name] = Label(role, True, label.names, transforms=label.transforms)
         added |= _companion(name, selector, view)
     if clashes := sorted(added.keys() & {*view.fields, *fields}):
         cause = "padding" if clashes[0].endswith("_valid") else "a goal"

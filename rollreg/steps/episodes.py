@@ -12,6 +12,7 @@ from rollreg.columns.base import Column
 from rollreg.columns.composed import random_stages
 from rollreg.columns.context import ReadContext
 from rollreg.columns.stored_media import video_frames_of
+from rollreg.columns.video_column import StoredFrames
 from rollreg.errors import (
     DataError,
     FaultList,
@@ -162,7 +163,7 @@ class Episode:
         """Return the files in which the episode's steps of a field are stored."""
         return list(dict.fromkeys(self.column(field).files(self.rows())))
 
-    def video_frames(self, field: str) -> list[object] | None:
+    def video_frames(self, field: str) -> list[StoredFrames] | None:
         """Return where a field's steps lie in video files, so that a writer can copy them.
 
         Returns:
