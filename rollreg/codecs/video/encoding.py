@@ -140,7 +140,7 @@ _NAMED = {
 # Each key frame repeats its parameter sets, under an id that no ordinary video uses. So these
 # frames can lie between copied ones in one file.
 _SELF_CONTAINED_H264 = {"qp": "0", "x264-params": "repeat-headers=1:sps-id=31"}
-# Every frame is a key frame, since the SVT-AV1 of PyAV 15 keeps only those exactly.
+# In AV1 and HEVC every frame is a key frame: PyAV 15's encoders keep only those exactly.
 _LOSSLESS_AV1 = {"g": "1", "preset": "10", "svtav1-params": "lp=1:lossless=1"}
 _LOSSLESS_X265 = "lossless=1:bframes=0:open-gop=0:pools=none:frame-threads=1:log-level=none"
 # For each codec: the pixel formats that it keeps exactly, its encoder, and the options for that.
@@ -154,7 +154,7 @@ _LOSSLESS = {
     "hevc": (
         {"yuv420p", "yuv444p", "gray12le"},
         "libx265",
-        {"preset": "veryfast", "x265-params": _LOSSLESS_X265},
+        {"g": "1", "preset": "veryfast", "x265-params": _LOSSLESS_X265},
     ),
 }
 
