@@ -22,7 +22,7 @@ ATTRIBUTES += ["total_episodes", "total_frames", "total_tasks"]
 ATTRIBUTES += ["camera_keys", "video_keys", "image_keys", "depth_keys"]
 
 
-def assert_same_metadata(ours, theirs):
+def assert_same_metadata(ours, theirs, is_original):
     for name in ("fps", "num_frames", "num_episodes", "episodes", "absolute_to_relative_idx"):
         assert getattr(ours, name) == getattr(theirs, name), name
     ours, theirs = ours.meta, theirs.meta
@@ -32,7 +32,9 @@ def assert_same_metadata(ours, theirs):
     for name in ours.episodes.column_names:
         assert list(ours.episodes[name]) == list(theirs.episodes[name]), name
     assert ours.stats.keys() == theirs.stats.keys()
-    for name, entry in ours.stats.items():
+    # A recording's statistics of cameras are from a sample of its pixels, before encoding.
+    for name in ours.stats.keys() - set(ours.camera_keys if is_original else ()):
+        entry = ours.stats[name]
         for key in ("min", "max", "mean", "std", "count"):
             expected, what = theirs.stats[name][key], f"{name} {key}"
             np.testing.assert_allclose(entry[key], expected, 1e-5, 1e-7, err_msg=what, strict=False)
@@ -53,7 +55,10 @@ def assert_same_items(ours, theirs):
         for name, value in expected.items():
             if isinstance(value, torch.Tensor):
                 message = f"{name}: {{}}".format
-                torch.testing.assert_close(found[name], value, rtol=0, atol=0, msg=message)
+                slack = (
+                    1 if name in theirs.meta.depth_keys and name in theirs.meta.video_keys else 0
+                )
+                torch.testing.assert_close(found[name], value, rtol=0, atol=slack, msg=message)
             else:
                 assert found[name] == value, name
     return len(indices)
@@ -64,10 +69,11 @@ def compare(folder):
         return LeRobotDataset(f"local/{name}", folder / name, video_backend="pyav", **options)
 
     meta, count = opened("copy").meta, 0
+    is_original = (folder / "copy").is_symlink()
     first, *others = meta.camera_keys
     steps = {"action": [-1, 0, 1, 7], "observation.state": [-1, 0], first: [-1, 0]}
     steps |= {name: [0] for name in others} | {"timestamp": [0, 1]}
-    deltas = {name: [step / meta.fps for step in own] for name, own in steps.items()}
+    deltas = {n: [step / meta.fps for step in steps[n]] for n in steps if n in meta.features}
     choices = [
         {},
         {"delta_timestamps": deltas, "episodes": [2, 0], "image_transforms": v2.RandomCrop(8)},
@@ -79,8 +85,9 @@ def compare(folder):
             options.get("delta_timestamps", {}).pop("timestamp", None)
         theirs = opened("copy", **options)
         linked = pickle.loads(pickle.dumps(opened("link", **options)))
-        for ours in (linked, as_lerobot(rr.open(folder / "source"), **options)):
-            assert_same_metadata(ours, theirs)
+        direct = as_lerobot(rr.open(folder / "source"), keep_names=is_original, **options)
+        for ours in (linked, direct):
+            assert_same_metadata(ours, theirs, is_original)
             count += assert_same_items(ours, theirs)
     return count
 

@@ -183,7 +183,7 @@ class ItemReader:
         if kind in ("image", "video"):
             return self._frames(name, values)
         if kind == "language":
-            return list(map(json.loads, values))
+            return list(map(_annotations, values))
         leading = values.shape[: 2 if name in self._offsets else 1]
         stored = as_stored(values.reshape(-1, *values.shape[len(leading) :]))
         stored = stored.reshape(*leading, *stored.shape[1:])
@@ -229,6 +229,15 @@ def _offsets(
             f"delta_timestamps of {name!r} must be multiples of 1/{rate} s: {times}"
         )
     return exact.round().astype(np.int64)
+
+
+def _annotations(text: str) -> list[dict[str, Any]]:
+    """Return a step's language annotations. Each tool call is JSON in its turn."""
+    rows = json.loads(text)
+    for row in rows:
+        if row.get("tool_calls"):
+            row["tool_calls"] = list(map(json.loads, row["tool_calls"]))
+    return list(rows)
 
 
 def _tensor(values: rr.Array) -> Any:
