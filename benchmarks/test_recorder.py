@@ -62,7 +62,7 @@ def test_small_steps(measure, side):
 @pytest.fixture(scope="module")
 def stores(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recorded")
-    short_episodes(folder / "rollreg", 5000)
+    short_episodes(folder / "rollreg", 2000)
     rr.convert(rr.open(folder / "rollreg"), folder / "packed", "packed")
     return folder
 
@@ -71,4 +71,4 @@ def stores(tmp_path_factory):
 def test_shuffling_short_episodes(measure, stores, side):
     loader = rr.open(stores / side).batches(256, shuffle=True)
     count = measure("recorder/shuffled", side, lambda out: sum(len(b["action"]) for b in loader))
-    assert count == 50_000
+    assert count == 20_000

@@ -147,7 +147,7 @@ class Plugin:
 
 
 def _printing_to_stderr() -> AbstractContextManager[object]:
-    """Return a context that keeps a plugin's greetings out of the program's own output."""
+    """Return a context that keeps what a plugin prints out of the program's standard output."""
     # A thread that began while another had redirected it would restore the wrong stream.
     return nullcontext() if sys.stdout is sys.stderr else redirect_stdout(sys.stderr)
 

@@ -1,6 +1,7 @@
 """Detecting a source's format from its files."""
 
 import errno
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
@@ -121,14 +122,17 @@ def _nearby(source: Source, formats: Mapping[str, Format]) -> str:
     """Return a sentence that points to data one level down or up, which is a common mistake."""
     if source.is_remote:  # Each look would be a request.
         return ""
-    found = []
+    found: list[tuple[Source, str]] = []
     with suppress(DataError, MachineError):  # A folder that cannot be listed has no hint to give.
         below = sorted(islice(source.iterdir(), _NEIGHBOURS_TRIED))
-        found = [f"{p} ({names[0]})" for p in below if (names := _fitting_names(p, formats))]
-    if not found:
-        above = _fitting_names(source.parent, formats)
-        found = [f"{source.parent} ({n})" for n in above if _includes(formats[n], source)][:1]
-    return f" Did you mean {abridged(found, 3)}?" if found else ""
+        found = [(place, names[0]) for place in below if (names := _fitting_names(place, formats))]
+    best = max((formats[name].priority for _, name in found), default=-math.inf)
+    for name in _fitting_names(source.parent, formats):
+        if formats[name].priority > best and _includes(formats[name], source):
+            found = [(source.parent, name)]
+            break
+    hints = [f"{place} ({name})" for place, name in found]
+    return f" Did you mean {abridged(hints, 3)}?" if hints else ""
 
 
 def _includes(format: Format, source: Source) -> bool:

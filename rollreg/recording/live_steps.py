@@ -21,10 +21,11 @@ Row: TypeAlias = bytes | Array
 _LARGE = 1 << 18
 _LEAVES = frozenset([np.ndarray, float, int, bool, str, *np.sctypeDict.values()])
 # Python's own numbers are packed faster than numpy makes arrays of them.
-_PACKERS = {
+_PACKERS: dict[np.dtype[Any], tuple[type, Callable[[Any], bytes]]] = {
     np.dtype(float): (float, struct.Struct("d").pack),
     np.dtype(bool): (bool, struct.Struct("?").pack),
 }
+_NO_PACKER: tuple[None, Callable[[Any], bytes]] = None, bytes
 _FRACTIONAL_ROLES = ("reward", "discount", "time")
 
 
@@ -92,7 +93,7 @@ class StepCopier:
                 return text_row(value)
             return text_row(_fitted(name, value, spec)[()])
 
-        python_type, pack = _PACKERS.get(dtype, (None, bytes)) if not shape else (None, bytes)
+        python_type, pack = _PACKERS.get(dtype, _NO_PACKER) if not shape else _NO_PACKER
 
         def small(value: Any) -> Row:
             if type(value) is python_type:

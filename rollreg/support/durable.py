@@ -36,7 +36,7 @@ def sync_all(paths: Iterable[Path]) -> None:
 
 @contextmanager
 def syncing_meanwhile(folder: Path) -> Iterator[None]:
-    """Keep the disk busy with a folder's large files as they grow, so a later `sync` is short."""
+    """Sync a folder's large files in the background as they grow, so a later `sync` is short."""
     done = threading.Event()
 
     def follow() -> None:

@@ -20,7 +20,7 @@ class Recycler:
     it would otherwise be freed. So a batch that the user holds is never overwritten.
 
     Args:
-        spare: How many pieces of memory may lie idle.
+        spare: How many unused buffers to keep.
         largest: The bytes above which an array is not recycled.
     """
 
@@ -36,7 +36,7 @@ class Recycler:
         if memory is None:
             padded = np.empty(size + _ALIGNMENT, np.uint8)
             memory = padded[-padded.ctypes.data % _ALIGNMENT :][:size]
-        # Its base is not an array, so numpy makes every later view refer to this one.
+        # Its base is a memoryview, so every later view keeps this array alive through `.base`.
         lease = np.frombuffer(memory.data, np.uint8, size)
         weakref.finalize(lease, _give_back, weakref.ref(self), memory).atexit = False
         return lease.view(dtype).reshape(shape)

@@ -1,7 +1,8 @@
 """Running many tasks that share one large value, on threads or on any executor.
 
 A dataset's index grows with its episodes, and so does the number of tasks. Sending the index with
-each task would cost the square, so each worker process gets it once and keeps it.
+each task would cost the square, so each worker process gets it once and keeps it. An executor's
+initialiser cannot do that here, since the user has made the executor before the value exists.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ _received: deque[tuple[str, Any]] = deque(maxlen=2)
 
 
 class Shared(Generic[T]):
-    """A value for `map_tasks` that is left behind when a task is pickled.
+    """A value for `map_tasks` that is sent once to each worker, and not with every task.
 
     Args:
         value: What all the tasks need. It may hold lambdas, and what a notebook defines.

@@ -1,4 +1,4 @@
-"""Who is fetching which blocks of a download, so that nobody else fetches them too.
+"""Claims on the blocks that are being fetched or decoded, so that nobody else repeats the work.
 
 Every block of every download has a number in one shared range. Between processes, a claim is a
 lock on those bytes of one empty file, which ends with its process. Such locks do not keep the
@@ -69,7 +69,7 @@ def claims_in(cache: Path) -> Claims:
         return _open(cache)
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     global _opening
     _opening = threading.Lock()
     _open.cache_clear()
@@ -77,4 +77,4 @@ def _start_afresh() -> None:
 
 _open = lru_cache(maxsize=1)(Claims)
 _opening = threading.Lock()
-os.register_at_fork(after_in_child=_start_afresh)  # A child inherits no locks, and no threads.
+os.register_at_fork(after_in_child=_reset_after_fork)  # A child inherits no locks, and no threads.

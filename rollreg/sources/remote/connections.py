@@ -1,7 +1,8 @@
 """Many small HTTP requests at once, from one thread, over connections that stay open.
 
 Each request is sent on a connection of its own before the first answer is read, so they wait for
-the server together. That takes far less CPU time than an event loop or a pool of threads.
+the server together. That takes far less CPU time than s3fs does. obstore is as fast, but hangs in
+a forked worker once its parent has used it.
 
 Only the one usual response is understood: the range that was asked for, with its length. Parsing
 its headers with `http.client` would cost more than all the rest. After any other response the

@@ -131,7 +131,7 @@ class Download(RangeReader):
                 ahead = [self._read_ahead(copy, *runs[0])] if in_order else _holes(copy, lacking)
                 wanted = self._in_pieces(ahead)
                 size = self._make_room(copy, wanted)
-                # If making room cost this very copy, what arrives should go into its successor.
+                # If making room evicted this copy, what arrives has to go into a new one.
                 if copy.is_evicted and (successor := self._open_copy()):
                     copy = stack.enter_context(closing(successor))
                     wanted = self._in_pieces(lacking)

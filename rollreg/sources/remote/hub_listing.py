@@ -90,7 +90,7 @@ def list_on_hub(api: Any, repository: Repository, commit: str, path: str) -> dic
         entered = {posixpath.dirname(entry.path) for entry in entries}
         return [e.path for e in entries if e.path not in files and e.path not in entered]
 
-    # Git has no empty folders, so this takes one turn, unless a mirror ignores `recursive`.
+    # Git has no empty folders, so this takes one iteration, unless a mirror ignores `recursive`.
     folders = add(api.get_paths_info(repository.name, [path], **at_commit)) if path else [""]
     while folders:
         folder = folders.pop() or None

@@ -62,7 +62,7 @@ class PartialCopy:
 
     def close(self) -> None:
         """Close its files."""
-        # A thread that outlives an interrupted fetch must not write to a number that is reused.
+        # A thread that outlives an interrupted fetch must not write to a reused descriptor.
         descriptors = self.descriptor, self._checksums
         self.descriptor = self._checksums = -1
         for descriptor in descriptors:
@@ -118,7 +118,7 @@ class PartialCopy:
         self._write(self._checksums, array("I", _checksums(data)).tobytes(), first * _CHECKSUM)
 
     def finish(self) -> None:
-        """Give the copy its final name, if every block is there and nobody else has done so."""
+        """Rename the copy to the finished file, if it has every block and nobody else has."""
         blocks = self.blocks
         if blocks and not (self._recorded[blocks - 1] and all(self._recorded[:blocks])):
             return
@@ -134,7 +134,7 @@ class PartialCopy:
         while done < len(data):
             try:
                 done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
-            except OSError:  # It may run within a request, and must not pass for the server's.
+            except OSError:  # Within a request, this must not be retried as the server's fault.
                 with writing_to_cache(self._whole):
                     raise
 
