@@ -41,7 +41,7 @@ class Session:
         backlog: int,
     ) -> None:
         self._name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
-        self._folder, self._fields, self._qualities = recording / self._name, fields, qualities
+        self._folder, self._layout, self._qualities = recording / self._name, fields, qualities
         self._thread = ThreadPoolExecutor(1, "rollreg-recorder")
         self._waiting: deque[Future[None]] = deque()
         self._backlog = backlog
@@ -87,11 +87,11 @@ class Session:
     def _current_segment(self) -> SegmentWriter:
         if self._segment is None:
             self._segments, self._final_rows = self._segments + 1, 0
-            self._segment = SegmentWriter(self._folder / str(self._segments - 1), self._fields)
+            self._segment = SegmentWriter(self._folder / str(self._segments - 1), self._layout)
         return self._segment
 
     def _append(self, steps: Sequence[Sequence[Row]]) -> None:
-        for name, rows in zip(self._fields, zip(*steps, strict=True), strict=False):
+        for name, rows in zip(self._layout, zip(*steps, strict=True), strict=False):
             self._current_segment().append(name, self._encoded(name, rows))
         self._length += len(steps)
 
