@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rollreg.columns.base import Column
 from rollreg.columns.rearranged import Chained, Renumbered
-from rollreg.columns.video_column import StoredFrames, VideoColumn
+from rollreg.columns.video_column import StoredFrames, VideoColumn, shows_its_videos
 from rollreg.spec import Rows
 
 
@@ -15,7 +15,7 @@ def video_frames_of(column: Column, rows: Rows) -> list[StoredFrames] | None:
         None if the rows are not video, or if a transform has changed their values.
     """
     if isinstance(column, VideoColumn):
-        return column.video_frames(rows)
+        return column.video_frames(rows) if shows_its_videos(column) else None
     if not isinstance(column, Renumbered | Chained):
         return None
     described: list[StoredFrames] = []

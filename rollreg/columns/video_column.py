@@ -44,7 +44,8 @@ class StoredFrames(NamedTuple):
 class VideoColumn(Column):
     """A base for cameras whose steps are frames of videos. A subclass defines `frames` and `files`.
 
-    It decodes any frames without playing the file, and lets writers copy them undecoded.
+    It decodes any frames without playing the file, and lets writers copy them undecoded. To change
+    the pixels, override `blocks` alone: the videos are then never copied in place of the steps.
 
     Args:
         spec: What the frames have to be: RGB as uint8 (H, W, 3), or the samples of a video with
@@ -114,7 +115,8 @@ class VideoColumn(Column):
 
     def compact(self) -> tuple[Column, Transform] | None:
         """Return the frames as their YUV planes, and the transform from those to steps."""
-        if type(self).pixels is VideoColumn.pixels and self.spec.dtype == np.uint8 and len(self):
+        is_plain = type(self).pixels is VideoColumn.pixels and shows_its_videos(self)
+        if is_plain and self.spec.dtype == np.uint8 and len(self):
             with FaultList().catch():
                 video, _ = self.frames(self.episodes.range_of(0)[0], np.zeros(1, np.int64))
                 if planes.can_pack(video.format):
@@ -132,6 +134,15 @@ class VideoColumn(Column):
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
         runs = zip(owners[starts].tolist(), np.split(steps, starts[1:]), strict=False)
         return [StoredFrames(*self.frames(number, own), self, number, own) for number, own in runs]
+
+
+def shows_its_videos(camera: VideoColumn) -> bool:
+    """Return whether a camera's steps are the frames that its `video_frames` names.
+
+    A subclass with its own `blocks` may change them, unless it defines `video_frames` as well.
+    """
+    kinds = (vars(kind) for kind in type(camera).__mro__)
+    return "video_frames" in next(own for own in kinds if "blocks" in own or "video_frames" in own)
 
 
 def _frame_blocks(

@@ -323,12 +323,13 @@ def test_single_rows_that_are_remote_or_only_copied_wait_for_a_second_epoch(
 def test_the_code_version_follows_a_packages_files_and_no_script_has_one(tmp_path, monkeypatch):
     (tmp_path / "decoder.py").write_text("SCALE = 1")
     monkeypatch.setitem(sys.modules, "upgraded", SimpleNamespace(__path__=[str(tmp_path)]))
-    version = versions.code_version.__wrapped__
-    before = version("upgraded")
-    assert version("upgraded") == before
+    monkeypatch.setattr(versions, "_IMPORTED_NS", time.time_ns() + 10**12)
+    before = versions.code_version("upgraded", 1)
+    assert before is not None
+    assert versions.code_version("upgraded", 2) == before
     (tmp_path / "decoder.py").write_text("SCALE = 10")
-    assert version("upgraded") != before
-    assert version("__main__") is None
+    assert versions.code_version("upgraded", 3) not in (before, None)
+    assert versions.code_version("__main__", 4) is None
 
 
 def test_an_option_that_is_no_plain_data_keeps_the_rows_to_one_dataset(folder, frames):

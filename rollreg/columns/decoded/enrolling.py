@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -25,12 +26,15 @@ def note_dataset(columns: Mapping[str, Column], lengths: Rows) -> None:
 
 
 def note_opening(
-    columns: Mapping[str, Column], source: Source, opener: Callable[..., object], settings: object
+    columns: Mapping[str, Column],
+    source: Source,
+    opener: Callable[..., object],
+    settings: tuple[str, Mapping[str, object]],
 ) -> None:
     """Let every process that opens a source in the same way share its decoded rows.
 
     That is not done where a user's function has a say in the values, since nothing identifies what
-    it does: a `load` or `derive` function, an option, or a format that is a closure.
+    it does: a `load` or `derive` function, an option, or a format whose `open` has state.
 
     Args:
         columns: The fields of the dataset that was opened.
@@ -38,16 +42,28 @@ def note_opening(
         opener: The format's `open`.
         settings: The format's name and its options.
     """
-    if not is_plain_data(settings) or getattr(opener, "__closure__", True):
+    if not is_plain_data(settings) or not _is_known_by_name(opener, settings[1]):
         return
     package, opening = opener.__module__.partition(".")[0], None
+    identity = settings, opener.__module__, opener.__qualname__
     for name, column, _ in _decoded_columns(columns):
         if column.provenance and not _runs_a_function(column):
             opening = opening or Opening(
-                source, digest(settings), package, local_status(source), time.time_ns()
+                source, digest(identity), package, local_status(source), time.time_ns()
             )
             known = replace(column.provenance, name=name, opening=opening, state={})
             vars(column)["provenance"] = known
+
+
+def _is_known_by_name(opener: Callable[..., object], options: Mapping[str, object]) -> bool:
+    """Return whether it is a module's plain function, given only the source and the options."""
+    if not inspect.isfunction(opener) or opener.__closure__ or "<" in opener.__qualname__:
+        return False
+    try:
+        inspect.signature(opener).bind("source", **options)
+    except TypeError:  # A `functools.partial` has given it more arguments.
+        return False
+    return True
 
 
 def _decoded_columns(columns: Mapping[str, Column]) -> Iterator[tuple[str, Column, bool]]:

@@ -104,7 +104,9 @@ def _decode(units: Mapping[Demand, Sequence[range]], context: ReadContext) -> No
             decoding = time.monotonic() - start - sum(w.seconds for w in writers.values())
             for demand, writer in writers.items():
                 demand.store.speed.note_decoding(decoding, len(units[demand]))
-                if demand.store.keys.recheck(demand.column, writer.rows):
+                keys, column = demand.store.keys, demand.column
+                # Another thread may have excluded the rows, and then they have no keys.
+                if keys.usable(column, writer.rows).all() and keys.recheck(column, writer.rows):
                     writer.commit()
     except Exception as error:
         for demand, own in units.items():

@@ -119,7 +119,7 @@ def _shared_identity(column: Column, provenance: Provenance) -> str | None:
         return None
     kind = type(column._reader()[0])
     packages = provenance.opening.package, kind.__module__.partition(".")[0]
-    versions = list(map(code_version, packages))
+    versions = [code_version(package, provenance.opening.time_ns) for package in packages]
     if None in versions:
         return None
     return digest(provenance.opening.settings, kind, versions, column.decoder_version())

@@ -23,7 +23,7 @@ class Opening:
 
     Attributes:
         source: What was opened.
-        settings: A hash of the format's name and its options.
+        settings: A hash of the format's name, its options and the name of its `open`.
         package: The name of the top-level package or module that defines the format.
         status: That of the file or folder at that place, if it is local.
         time_ns: When it was opened.

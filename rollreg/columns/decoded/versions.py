@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 
@@ -14,23 +15,45 @@ from rollreg.support.digest import digest
 
 _DECODERS = ("av", "numpy", "pillow", "simplejpeg")  # What `rollreg.codecs` gets pixels from.
 _PLUGIN_GROUP = "rollreg"
+_IMPORTED_NS = time.time_ns()
+
+
+@lru_cache(maxsize=16)
+def code_version(package: str, opened_ns: int) -> str | None:
+    """Return a hash that changes when a package, rollreg or a decoder is upgraded or edited.
+
+    Args:
+        package: The name of a top-level package or module.
+        opened_ns: When a source was opened. Each opening looks at a plugin's files again, since
+            the plugin may have been reloaded.
+
+    Returns:
+        None if the files do not say what the code does: for a script or a notebook, whose behaviour
+        may depend on how it was started, and for code that was edited while this process ran.
+    """
+    core = _core_version()
+    if package == "rollreg" or core is None:
+        return core
+    own = _package_version(package)
+    return own and digest(own, _plugin_version(package), core)
 
 
 @cache
-def code_version(package: str) -> str | None:
-    """Return a hash that changes when a package, rollreg or a decoder is upgraded or edited.
+def _core_version() -> str | None:
+    own = _package_version("rollreg")
+    return own and digest(own, list(map(_installed_version, _DECODERS)))
 
-    Returns:
-        None for a script or a notebook, whose behaviour may depend on how it was started.
-    """
+
+def _package_version(package: str) -> str | None:
     module = sys.modules.get(package)
     places = getattr(module, "__path__", None) or [getattr(module, "__file__", None)]
     if package in ("__main__", "__mp_main__") or None in places:
         return None
-    own = [_file_versions(Path(place)) for place in places], getattr(module, "__version__", None)
-    if package == "rollreg":
-        return digest(own, list(map(_installed_version, _DECODERS)))
-    return digest(own, _plugin_version(package), code_version("rollreg"))
+    files = [file for place in places for file in _file_versions(Path(str(place)))]
+    now = time.time_ns()
+    if any(_IMPORTED_NS < modified_ns <= now for _, _, modified_ns in files):
+        return None
+    return digest(files, getattr(module, "__version__", None))
 
 
 def _file_versions(place: Path) -> list[tuple[str, int, int]]:
@@ -52,6 +75,7 @@ def _installed_version(distribution: str) -> str | None:
     return None
 
 
+@cache
 def _plugin_version(package: str) -> str | None:
     """Return the version of the distribution whose plugin is in a package."""
     with suppress(metadata.PackageNotFoundError):  # A search of all distributions takes 0.1 s.
