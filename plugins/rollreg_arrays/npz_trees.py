@@ -42,6 +42,8 @@ class NpzLister:
             for name, member in list_npz(archive).items():
                 dtype = member.header.dtype
                 if dtype.kind not in "biufcUS" and dtype != _OPAQUE_HALF:
+                    if not dtype.hasobject:  # Such a dtype may come of one flipped bit.
+                        member.verify(archive)
                     unread[name] = "is pickled" if dtype.hasobject else f"has the dtype {dtype}"
                 elif member.header.shape:
                     spec = self._spec(name, member, archive)
