@@ -83,15 +83,19 @@ def _apply_call(
         state = _relabelled(state, twin, names=labels.meaning(twin).names)
         went_first = len(labels[twin].transforms) > len(labels[name].transforms)
         if twin in named:
-            state = _relabelled(state, twin, inherited=())
+            state = _relabelled(state, twin, inherited=(), inherited_as_stored=())
         elif not went_first and twin not in not_inheriting:
             heirs[name] = twin
     for request in requests:
         for name in request.fields:
             inherited = list(state.labels[name].inherited)
+            as_stored = list(state.labels[name].inherited_as_stored)
             if request.transform in inherited:
                 inherited.remove(request.transform)
                 state = _relabelled(state, name, inherited=tuple(inherited))
+            elif request.transform in as_stored:
+                as_stored.remove(request.transform)
+                state = _relabelled(state, name, inherited_as_stored=tuple(as_stored))
             else:
                 state = _apply(state, name, request)
         twins = tuple(heirs[name] for name in request.fields if name in heirs)

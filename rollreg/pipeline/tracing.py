@@ -257,10 +257,10 @@ class _Tracer:
             n for n, node in fields.items() if not (node.needs_later or self.is_optional(n, node))
         ]
         reads = {name: fields[name] for name in (live if samples.reads is None else samples.reads)}
-        result = {}
+        result, written = {}, samples.written_fields()
         for name, field in samples.fields.items():
             before = fields.get(name)
-            is_kept = name not in (samples.changed if samples.writes is None else samples.writes)
+            is_kept = name not in written
             if before is not None and is_kept and not (problem and samples.writes is None):
                 result[name] = before
                 continue

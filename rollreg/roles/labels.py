@@ -55,6 +55,7 @@ class Label:
             at other positions than the state has them.
         transforms: Those that it has been through.
         inherited: For a next observation, the transforms that it has from its twin.
+        inherited_as_stored: Those that it had from its twin before it became a transition's.
         joins: The fields that it has side by side, if it was joined because their twins were.
         crops: The random crops that it has been through.
     """
@@ -65,6 +66,7 @@ class Label:
     needs_names: bool = False
     transforms: tuple[Any, ...] = ()
     inherited: tuple[object, ...] = ()
+    inherited_as_stored: tuple[object, ...] = ()
     joins: tuple[str, ...] = ()
     crops: tuple[Crop, ...] = ()
 
@@ -90,6 +92,11 @@ class Labels:
             if label.role and not (is_exclusive(label.role) and rivals > 1):
                 roles[field] = "action:target" if self._names_joints(label) else label.role
         return Roles(roles)
+
+    def claimants(self, role: str) -> list[str]:
+        """Return the field that has an exclusive role or, if it is contested, all that claim it."""
+        claims = [field for field, label in self.by_field.items() if label.role == role]
+        return self.roles.having(role) or claims
 
     def _names_joints(self, label: Label) -> bool:
         if label.role != "action" or label.is_declared or not label.names:

@@ -130,6 +130,29 @@ class MappedSamples(Wrapping):
         }
         self._set_parent(parent)
 
+    def written_fields(self) -> set[str]:
+        """Return the fields that the function replaces, or writes into.
+
+        Comparing values misses a write that leaves the first sample as it is, such as scaling
+        zeros. So the function is tried again, with the other fields read-only.
+        """
+        if self.writes is not None:
+            return set(self.writes)
+        others = [name for name in self.fields if name not in self.changed]
+        if not others or not self._writes_into(others):
+            return self.changed
+        return self.changed | {name for name in others if self._writes_into([name])}
+
+    def _writes_into(self, names: list[str]) -> bool:
+        batch = _trial_batch(self.parent)
+        for name in names:
+            batch[name].flags.writeable = False
+        try:
+            self._call(batch, _TRIAL_SIZE, ReadContext(seed=0))
+        except Exception:  # It ran on writable arrays. Each library has its own error for these.
+            return True
+        return False
+
     def _set_parent(self, parent: Samples) -> None:
         kept = {} if self.writes is None else parent.fields
         super().__init__(parent, {**kept, **self._written})

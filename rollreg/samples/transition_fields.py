@@ -15,7 +15,7 @@ from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import require_role
 from rollreg.spec import Array
 from rollreg.steps.cutting import cut_after
-from rollreg.steps.ends import ends_and_terminals
+from rollreg.steps.ends import ends_and_terminals, raised_steps
 from rollreg.steps.table import ENDS_IN_TERMINAL
 from rollreg.steps.view import StepView
 from rollreg.support.names import require_known_fields, unknown_name
@@ -78,11 +78,12 @@ def _by_suffix(view: StepView, what: str, given: FieldNames, usual: list[str]) -
 
 
 def cut_at_ends(view: StepView, terminal: Choice) -> tuple[StepView, Array]:
-    """Start a new episode after each raised end. Return the view, and which end in a terminal."""
+    """Cut after each end and before each `first`. Return the view, and which end in a terminal."""
     if isinstance(terminal, str):
         view = _with_terminal(view, terminal)
     ends, terminals = ends_and_terminals(view)
-    view = cut_after(view, ends)
+    before_firsts = raised_steps(view, view.roles.one("first")) - 1
+    view = cut_after(view, np.union1d(ends, before_firsts))
     table = view.table
     is_terminal = np.isin(Ranges(table.lengths).bounds[1:] - 1, terminals) & (table.lengths > 0)
     if terminal is False:
@@ -96,7 +97,8 @@ def _with_terminal(view: StepView, field: str) -> StepView:
     """Return the view in which only this field says whether an end is a terminal."""
     require_known_fields([field], view.fields)
     role = view.roles.get(field)
-    rivals = dict.fromkeys(view.roles.having("terminal", "done", "discount"))
+    claims = (view.labels.claimants(each) for each in ("terminal", "done", "discount"))
+    rivals = {name: None for names in claims for name in names}
     roles = rivals | {field: role if role in ("done", "success") else "terminal"}
     return replace(view, labels=view.labels.with_roles(roles, view.specs))
 
@@ -108,6 +110,10 @@ def _terminals_without_a_flag(view: StepView) -> Array:
     if len(table) and all(ENDS_IN_TERMINAL in meta for meta in table.metas):
         flags[:] = [bool(meta[ENDS_IN_TERMINAL]) for meta in table.metas]
         return flags & has_steps
+    if rivals := view.labels.claimants("terminal") or view.labels.claimants("done"):
+        raise UsageError(
+            f"cannot tell which of {', '.join(rivals)} marks a terminal step: pass terminal="
+        )
     if success := roles.one("success"):
         last_rows = (table.starts + table.lengths - 1)[has_steps]
         flags[has_steps] = view.fields[success].column.read(last_rows).reshape(-1) != 0

@@ -91,6 +91,8 @@ def transitions(
     for suffix, name in chosen.observations.items():
         column, selector = _next_observations(view, name, twins[name], horizon, stack)
         label = replace(made[f"observation{suffix}"][2], role=f"{NEXT}observation{suffix}")
+        if twin := twins[name]:
+            label = replace(label, inherited_as_stored=view.labels[twin].inherited)
         made[f"next_observation{suffix}"] = Field(column), selector, label
     longest = min(n, int(view.table.lengths.max(initial=1)))
     discounts = np.append(0, discount ** np.arange(1, longest + 1)).astype(np.float32)

@@ -38,10 +38,16 @@ def raised_steps(view: StepView, field: str | None, *, if_zero: bool = False) ->
 def ends_and_terminals(view: StepView) -> tuple[Rows, Rows]:
     """Return the steps at which an episode ends, and those at which it ends in a terminal."""
     roles = view.roles
-    terminals, timeouts, dones = (raised_steps(view, roles.one(role)) for role in ENDS)
+    terminals, timeouts, dones = (_raised_by_any(view, role) for role in ENDS)
     if not roles.one("terminal"):
         terminals = np.setdiff1d(dones, timeouts) if roles.one("done") else _zero_discounts(view)
     return np.unique(np.concatenate([terminals, timeouts, dones])), terminals
+
+
+def _raised_by_any(view: StepView, role: str) -> Rows:
+    """Return the steps at which an end is raised, also by fields that contend for its role."""
+    raised = [raised_steps(view, field) for field in view.labels.claimants(role)]
+    return np.unique(np.concatenate([NO_STEPS, *raised]))
 
 
 def _zero_discounts(view: StepView) -> Rows:

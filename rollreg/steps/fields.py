@@ -16,9 +16,10 @@ class Recipe(NamedTuple):
     A conversion tells views apart by it, and a pipeline repeats it on live steps.
 
     Attributes:
-        operation: "stored" and "derived" fields have no inputs. "adjusted" is a field whose
-            values `resample` or `keep_steps` had to change, such as summed rewards. "made" is one
-            that rollreg adds, such as a window's `_valid`.
+        operation: "stored" and "derived" fields have no inputs, but for a replaced copy of the
+            instruction. "adjusted" is a field whose values `resample` or `keep_steps` had to
+            change, such as summed rewards. "made" is one that rollreg adds, such as a window's
+            `_valid`.
         argument: The name under which it was stored or derived; for "map", the `Transform`;
             for "constant", the value of every step; for "concat", the options with which each
             part was opened.

@@ -35,14 +35,20 @@ def with_copies_replaced(before: StepView, after: StepView) -> StepView:
         if field is after.fields[other] and _is_stored_text(field) and texts.table.lengths.any():
             inputs = replace(texts, fields={**texts.fields, "copy": field})
             column = DerivedColumn(inputs, other, _ReplacedCopy(usual_role(other) == "instruction"))
-            fields[other] = Field(column, Recipe("derived", other, step=_TEXT))
+            fields[other] = Field(column, Recipe("derived", other, (field.recipe,), _TEXT))
     metas = (_replaced_meta(Episode(texts, i, _FIXED_DRAWS)) for i in range(len(texts.table)))
     return replace(after, fields=fields, table=after.table.with_metas(metas))
 
 
 def _is_stored_text(field: Field) -> bool:
-    """Return whether a field is text as its source has it. What the user derived is no copy."""
-    return field.column.spec == _TEXT and not field.recipe.changes()
+    """Return whether a field is stored text, or a copy that has been replaced before.
+
+    What the user derived or mapped is no copy.
+    """
+    return field.column.spec == _TEXT and not any(
+        part.operation == "map" or (part.operation == "derived" and not part.inputs)
+        for part in field.recipe.walk()
+    )
 
 
 @dataclass(frozen=True)

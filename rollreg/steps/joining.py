@@ -40,7 +40,9 @@ def _joined(view: StepView, names: Sequence[str], into: str) -> StepView:
     recipe = Recipe("join", None, tuple(part.recipe for part in parts), column.spec)
     result = rest.with_fields({into: Field(column, recipe)})
     label = replace(result.labels[into], names=_joined_names(view, names, column.spec))
-    if role := _joined_role(view, names, column.spec):
+    role = _joined_role(view, names, column.spec)
+    # The name of an action makes it one, as after `rename`. Such are a leader arm's joints.
+    if role and (role in ACTIONS or label.role != "action"):
         label = replace(label, role=role, is_declared=role != "action")
     return replace(result, labels=result.labels.updated({into: label}))
 

@@ -116,7 +116,9 @@ def _resampled(
     transitions = preceding if view.alignment == "arrival" else following
     flags = following if view.alignment == "action" else preceding
     fields = dict(result.fields)
-    for name, role in view.roles.items():
+    outcomes = ("reward", "discount", "success", *ENDS)  # Also of fields that contend for one.
+    claimed = {name: role for role in outcomes for name in view.labels.claimants(role)}
+    for name, role in {**claimed, **view.roles}.items():
         field, column = view.fields[name], view.fields[name].column
         if role == "reward" or name in held:
             column = Reduced(column, transitions, "sum", held.get(name, ()))

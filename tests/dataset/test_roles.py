@@ -232,3 +232,50 @@ def test_a_mixture_without_names_is_not_paired_by_position_where_that_is_wrong()
     turned = other.select_dims({"action": ["c", "b", "a"]})
     with pytest.raises(rr.UsageError, match="to each before joining"):
         rr.mix({"a": arm(), "b": turned}).map_samples(relative)
+
+
+def test_a_copy_of_the_instruction_follows_every_replacement():
+    data = rr.from_episodes([{"task": ["a", "a"], "annotation.text": ["a", "a"]}])
+    twice = data.derive({"task": lambda _: "b"}).derive({"task": lambda _: "c"})
+    assert twice[:]["annotation.text"].tolist() == ["c", "c"]
+
+
+def test_states_joined_under_the_name_of_an_action_are_one():
+    data = steps("left/qpos", "right/qpos")
+    assert data.concat_fields(list(data.specs), "action").roles == {"action": "action"}
+    assert data.concat_fields(list(data.specs), "both").roles == {"both": "state"}
+
+
+def test_fields_that_contend_for_the_timeout_still_mark_one():
+    flags = dict.fromkeys(["done", "timeouts", "truncated"], (0, 1))
+    data = rr.from_episodes([{"obs": [1, 2], "next_obs": [2, 3], "action": [0, 1], **flags}])
+    assert rr.transitions(data)[:]["terminal"].tolist() == [False, False]
+
+
+def test_success_does_not_stand_in_for_a_contested_terminal():
+    flags = {"terminals": [0, 1], "terminated": [0, 1], "success": [0, 0]}
+    data = rr.from_episodes([{"obs": [1, 2], "action": [0, 1], **flags}])
+    with pytest.raises(rr.UsageError, match="which of terminals, terminated marks"):
+        rr.transitions(data)
+    assert rr.transitions(data, terminal="terminated")[:]["terminal"].tolist() == [False, True]
+
+
+def test_resampling_keeps_contested_rewards_and_ends():
+    rows = {name: [0, 1] for name in ("reward", "rewards", "dones", "dones_float")}
+    step = rr.from_episodes([rows], meta={"fps": 10}).resample(5)[0]
+    assert step == dict.fromkeys(rows, 1)
+
+
+def test_a_transform_inherited_before_transitions_does_not_act_twice():
+    rows, halve = {"obs": [4.0], "next_obs": [8.0], "action": [0], "done": [1]}, Normalize(0, 2)
+    pairs = rr.transitions(rr.from_episodes([rows]).map({"obs": halve}))
+    assert pairs.map({"next_observation": halve})[0]["next_observation"] == 4
+    both = pairs.map({"observation": halve, "next_observation": halve})[0]
+    assert (both["observation"], both["next_observation"]) == (1, 2)
+
+
+def test_no_transition_crosses_a_start_that_is_marked_within_an_episode():
+    marks = {"is_first": [1, 0, 1, 0], "is_terminal": [0] * 4}
+    rows = {"obs": [1, 2, 3, 4], "action": [0] * 4, **marks}
+    batch = rr.transitions(rr.from_episodes([rows]))[:]
+    assert (batch["observation"].tolist(), batch["next_observation"].tolist()) == ([1, 3], [2, 4])

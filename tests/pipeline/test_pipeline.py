@@ -228,3 +228,14 @@ def test_it_pickles_with_its_history():
     assert_same(
         pickle.loads(pickle.dumps(pipeline)).observe(live(1))["state"], EPISODE["state"][:2]
     )
+
+
+def test_a_write_in_place_is_repeated_though_it_leaves_the_first_sample_alone():
+    def double(batch):
+        batch["state"] *= 2
+        return batch
+
+    data = rr.from_episodes([{"state": [[0.0], [1.0]], "action": [[0.0], [1.0]]}])
+    pipeline = data.map_samples(double).pipeline()
+    assert pipeline.observe({"state": [3.0]})["state"].tolist() == [6.0]
+    assert pipeline.act([3.0]).tolist() == [3.0]
