@@ -10,7 +10,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ import rollreg as rr
 from rollreg.codecs import Bytes, FileVersion
 from rollreg.columns import PROCESS_CACHE, Block, group_by
 from rollreg_hdf5.global_heap import HeapCheckingStream
-from rollreg_hdf5.library import blaming, import_h5py, load_filters
+from rollreg_hdf5.library import blaming, import_h5py, load_filters, without_garbage_collection
 from rollreg_hdf5.listing import TEXT, Group, StoredArray, cached_listing, python_value
 
 # A dataset may have more files than a process can have descriptors, or even memory maps.
@@ -101,7 +101,8 @@ class Hdf5File:
         else:
             self._version.require_unchanged(now=True)
         try:
-            with blaming(self.source):
+            guard = without_garbage_collection if self.source.is_remote else nullcontext
+            with guard(), blaming(self.source):
                 if handle is None:
                     handle = self._handle = _Handle(self.source)
                     if oldest := _make_room(_open_files, _MAX_OPEN_FILES, self):

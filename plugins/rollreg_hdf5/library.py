@@ -1,5 +1,6 @@
 """Calling h5py, and telling its complaints about a file from failures of the machine."""
 
+import gc
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -51,6 +52,23 @@ def blaming(file: rr.Source, problem: str = "cannot be read as HDF5") -> Iterato
             raise rr.DataError(f"{problem}: {cause}", file) from error
         with codecs.blaming(file, problem):
             raise
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Hold h5py's lock, and keep Python's collector from running meanwhile.
+
+    h5py holds its lock while it waits for a remote file, which another thread fetches. If that
+    thread collected an h5py object, it would wait for the lock, and both would hang.
+    """
+    with import_h5py()._objects.phil:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def load_filters(filters: Iterable[int], file: rr.Source) -> None:

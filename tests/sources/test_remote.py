@@ -1,6 +1,7 @@
 """Zips, S3 and the Hub."""
 
 import functools
+import gc
 import pickle
 import socket
 import time
@@ -19,6 +20,7 @@ from rollreg.sources.remote import download
 from rollreg.sources.remote.hub import HubTree
 from rollreg.sources.remote.tree import RemoteTree
 from rollreg.testing import assert_same
+from rollreg_hdf5.file import Hdf5File
 from tests.helpers import cli, contents, episodes, python, sample
 from tests.sources.servers import PAGE, S3, Hub, assert_no_byte_came_twice, serving
 
@@ -382,3 +384,13 @@ def test_a_store_without_conditional_reads_is_checked_afterwards(tmp_path, is_li
     memory.pipe(name, NOISE[::-1])
     with pytest.raises(rr.FetchError, match="has changed on the server"):
         file.read_bytes()
+
+
+@pytest.mark.parametrize("server", [Hub], ids=["hf"], indirect=True)
+def test_no_thread_collects_garbage_while_h5py_waits_for_a_server(server, samples):
+    """A thread that freed an h5py object would wait for the lock that the reader holds."""
+    folder, inner, _ = samples("robomimic")
+    file = Hdf5File(rr.locate(server.upload(contents(folder)) + f"/{inner}"))
+    with file.opened() as root:
+        assert ("data" in root, gc.isenabled()) == (True, False)
+    assert gc.isenabled()
