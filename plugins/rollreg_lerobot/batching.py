@@ -33,7 +33,7 @@ class Group(NamedTuple):
         if not fields:
             chunks: Iterator[dict[str, rr.Array]] = iter([{}])
         elif len(self.episodes) > 1:
-            chunks = iter([data.select(*fields)[self.start : self.start + total]])
+            chunks = iter([self._read_whole(data.select(*fields), total)])
         else:
             chunks = data.episodes[self.episodes.start].chunks(fields)
         for chunk in chunks:
@@ -43,6 +43,14 @@ class Group(NamedTuple):
                 own = {name: values[start:stop] for name, values in chunk.items()}
                 yield own, range(done + start, done + stop)
             done += length
+
+    def _read_whole(self, data: rr.Dataset, total: int) -> dict[str, rr.Array]:
+        try:
+            return data[self.start : self.start + total]
+        except rr.DataError:
+            for position in self.episodes:  # Read alone, the damaged episode is named in the error.
+                data.episodes[position].read()
+            raise
 
     def pieces(self, steps: range) -> list[tuple[int, range, slice]]:
         """Return each episode in a batch: its position, its own steps, and its rows there."""

@@ -48,7 +48,8 @@ def test_skipping_writes_the_rest_and_lists_each_cause(target, source, place):
     assert "truncated" in report.faults[0].message
     assert "CRC" in report.faults[1].message
     written = rr.open(place / target.name)
-    assert list(map(len, written.episodes)) == [3 + n % 3 for n in (2, 3, 5, 6, 7)]
+    shortest = 2 if target.format == "minari" else 3  # Minari holds only whole transitions.
+    assert list(map(len, written.episodes)) == [shortest + n % 3 for n in (2, 3, 5, 6, 7)]
     assert rr.check(place / target.name, deep=True) == []
 
 
