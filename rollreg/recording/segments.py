@@ -113,6 +113,8 @@ class Segment:
             stops = self.final_rows + 1 if final else self.starts + self.lengths
             file, present = self._rows_present(name, final, int(stops.max(initial=0)))
             if (is_cut := stops > present).any():
+                if file.exists():
+                    file.reader().close()  # Opening it names the cause if it is a Git LFS pointer.
                 problem = f"truncated or missing: it has {present} of {stops.max()} rows"
                 pairs = list(zip(self.entries, is_cut.tolist(), strict=True))
                 self.damaged |= {e.id: DataError(problem, file, field=name) for e, c in pairs if c}
