@@ -133,7 +133,7 @@ def averaged(path):
     names = [name for name, spec in steps.specs.items() if spec.kind != "text"]
     steps = steps.map(dict.fromkeys(names, Reshape(-1))).map(dict.fromkeys(names, Pool()))
     steps = steps.concat_fields(names, into="x").map({"x": Pool()}).select("x").subset([0])
-    return steps.split(4 / len(steps), by="step")[0]
+    return steps.split(4 / len(steps), by="step")[0].with_meta(fps=1).with_roles(alignment="action")
 
 dataset = rr.concat(map(averaged, sys.argv[2:])).windows({"x": [-1, 0]}, pad="edge")
 wanted = list(dataset.batches(4))
@@ -181,7 +181,7 @@ from tests.dataset.pipelines import random_pipeline, recordings
 steps = recordings(0).with_meta(fps=2).resample(1).derive({"action": len, "done": lambda e: False})
 transitions = rr.transitions(steps.rename({"state": "obs"}), stack=2)
 transitions = transitions.rename({"action": "choice"}).map_samples(lambda batch: batch)
-goals = random_pipeline().rename({"dataset": "lab"})
+goals = random_pipeline(48).rename({"dataset": "lab"})
 view = rr.mix({"goals": goals, "rl": transitions}, fill="zero")
 first, second = torch.utils.data.DataLoader(
     view, batch_sampler=[range(len(view))] * 2, num_workers=2, multiprocessing_context=sys.argv[1]
