@@ -18,7 +18,8 @@ test-quick: .venv/test-installed
 
 test-oldest: .venv/test-installed
 	tests/environments.sh oldest
-	.venv-oldest/bin/pytest $(IN_PARALLEL) $(OLDEST_TESTS) $(PYTEST_FLAGS)
+	.venv-oldest/bin/pytest $(IN_PARALLEL) $(OLDEST_TESTS) $(PYTEST_FLAGS) \
+		-k 'not slow or test_contract or test_lossless or test_video or test_colour'
 
 test-interop: .venv/test-installed
 	tests/environments.sh oldest lerobot-v3 lerobot-v2

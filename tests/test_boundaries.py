@@ -226,6 +226,7 @@ def test_the_cores_imports_run_one_way():
     TopologicalSorter(graph).prepare()  # Raises for a cycle within a layer.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -240,6 +241,7 @@ def test_listing_the_formats_imports_nothing_heavy(code):
     assert not HEAVY & set(loaded.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["npz", "packed", "rlds", "lerobot"])
 def test_a_process_that_has_not_met_bfloat16_reads_it(tmp_path, format):
     values = np.array([[1.5, -2], [3, 4]]).astype("bfloat16")

@@ -46,6 +46,7 @@ def places(faults, root):
     return {(os.path.relpath(f.file, root), f.episode, f.field) for f in faults}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", READABLE)
 @pytest.mark.parametrize(
     "damage", [truncate, lambda path: truncate(path, 0), os.unlink], ids=["cut", "empty", "lost"]
@@ -179,6 +180,7 @@ def test_a_sound_source_exits_0_and_a_missing_one_1(samples, tmp_path):
     assert "no such file" in cli("check", tmp_path / "absent", code=1).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "format", ["npz", "rollouts", "calvin", "dqn-replay", "calvin-tfrecord", "rlds"]
 )
@@ -237,6 +239,7 @@ print(sorted(outcomes))
 """
 
 
+@pytest.mark.slow
 def test_no_kernel_reads_out_of_bounds_when_shapes_lie(tmp_path, monkeypatch):
     """These files have sound checksums, so they get as far as the kernels."""
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")

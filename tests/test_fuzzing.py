@@ -9,6 +9,8 @@ import rollreg as rr
 from tests import fuzzing
 from tests.helpers import ROOT, python
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_format_survives_a_few_trials():
     report = python("from tests.fuzzing import main; main()", "--trials=6", cwd=ROOT)

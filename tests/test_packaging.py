@@ -3,6 +3,8 @@
 import configparser
 import re
 
+import pytest
+
 from tests.helpers import ROOT, cli
 
 config = configparser.ConfigParser()
@@ -37,6 +39,7 @@ def test_every_extra_that_an_error_names_exists():
     assert {"torch", "lerobot", "hdf5"} <= named <= set(config["options.extras_require"])
 
 
+@pytest.mark.slow
 def test_the_demo_runs_every_job_and_leaves_nothing_behind(cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     output = cli("demo").stdout

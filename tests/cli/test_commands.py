@@ -37,6 +37,7 @@ def every_command(group=main, words=()):
 COMMANDS = {" ".join(words): command for words, command in every_command()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_and_option_has_help_and_is_in_the_manual(name):
     pages = ["command-line", *["converting"] * (name in ("convert", "pool", "lerobot-link"))]

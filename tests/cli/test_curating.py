@@ -133,6 +133,7 @@ def test_a_number_that_is_one_episodes_id_and_anothers_index_is_refused():
     assert list(numbers(converted("curated", "--drop-episodes=episode_index:2"))) == ["0", "2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", ["2", "a\nb", "\x1b[2J", " x, y ", "#1", "@a"])
 def test_what_marked_prints_drops_only_the_marked_episode(odd):
     episodes = [
@@ -182,6 +183,7 @@ def test_a_damaged_episode_is_dropped_by_its_id_but_not_by_a_task():
     assert list(numbers(converted("monday", "--drop-episodes=b"))) == ["a", "c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -38,6 +38,7 @@ def method(values):
     )
 
 
+@pytest.mark.slow
 @given(features)
 def test_it_agrees_with_protobuf_both_ways(message, given):
     theirs = message.FromString(b"".join(codecs.encode_example(given)))

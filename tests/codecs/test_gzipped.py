@@ -63,6 +63,7 @@ def test_a_header_with_a_file_name(fresh):
     assert identical(read(fresh(stream.getvalue())), {"x": ARRAY})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last", [None, 3])
 def test_one_flipped_bit_never_passes_for_data(fresh, last):
     expected = {"x": ARRAY[-(last or 10) :]}
@@ -82,6 +83,7 @@ def test_a_truncated_file_is_refused_and_not_cached(fresh, cache):
     assert {file.name for file in cache.glob("*/*")} <= {"lock", "about.json"}
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(mutations(GZIPPED))
 def test_any_damage_gives_the_right_data_or_an_error(fresh, data):
@@ -94,6 +96,7 @@ def test_a_sound_gzip_of_a_truncated_array_is_refused(fresh):
         read(fresh(gzip.compress(npy_bytes(ARRAY)[:-1])))
 
 
+@pytest.mark.slow
 class TestLimits:
     READ = "rr.columns.GzippedNpyColumn(path).read([0])"
 

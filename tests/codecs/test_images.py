@@ -151,6 +151,7 @@ def test_a_bad_image_is_refused(data, problem):
         codecs.decode_images([JPEG, data], RGB.shape, "u1", "shard")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "shape"),
     [(with_header(8000, 8000), RGB.shape), (PNG, (80000, 80000, 3))],
@@ -162,6 +163,7 @@ def test_a_wrong_size_allocates_nothing(tmp_path, data, shape):
     assert "expected an image of" in refusal
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(mutations(PNG))
 def test_a_damaged_png_is_right_or_refused(data):

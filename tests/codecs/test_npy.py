@@ -83,6 +83,7 @@ def test_an_impossible_header_is_refused(tmp_path, descr, shape):
         NpyColumn(rr.locate(path)).read([0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "cause"),
     [

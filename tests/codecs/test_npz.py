@@ -109,6 +109,7 @@ def test_any_rows_of_a_member_of_many_blocks(path, method, order, dtype, shape):
         assert identical(dataset.take(rows), {"x": array[rows]})
 
 
+@pytest.mark.slow
 @each_reader
 @each_method
 @pytest.mark.parametrize("zip64", [False, True])
@@ -133,6 +134,7 @@ def test_a_flipped_bit_in_a_large_member_is_found_by_any_read(path, method, shar
             dataset.take(rows)
 
 
+@pytest.mark.slow
 @each_reader
 @each_method
 def test_a_truncated_archive_never_passes_for_data(path, read, method):

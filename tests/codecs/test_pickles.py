@@ -76,6 +76,7 @@ class Vast:
         return *np.empty(0).__reduce__()[:2], self.state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [

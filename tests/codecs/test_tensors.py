@@ -14,6 +14,7 @@ def serialised(array):
     return codecs.tensor_prefix(array.shape, array.dtype) + array.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(), (1,), (0, 3), (2, 200)])
 def test_it_agrees_with_tensorflow(dtype, shape):

@@ -57,6 +57,7 @@ def test_the_records_before_a_cut_are_found(tmp_path):
             next(offsets)
 
 
+@pytest.mark.slow
 def test_a_length_with_a_right_checksum_allocates_nothing(tmp_path):
     class Huge(bytes):
         def __len__(self):

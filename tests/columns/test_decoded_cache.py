@@ -68,6 +68,7 @@ VIEWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 3])
 @pytest.mark.parametrize("view", VIEWS)
 def test_the_values_stay_and_nothing_is_decoded_again(folder, frames, view, workers):
@@ -235,6 +236,7 @@ def test_processes_decode_a_unit_once(folder, frames, monkeypatch, method, count
     assert len(cache_entries()) == (not by_hand)
 
 
+@pytest.mark.slow
 def test_what_a_function_gave_lasts_as_long_as_its_dataset():
     calls = []
 

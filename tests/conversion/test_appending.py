@@ -112,6 +112,7 @@ def test_a_stopped_run_leaves_the_old_set_and_resumes(place):
     assert (report.written, report.resumed, numbers()) == (2, 2, list(range(6)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_kill_at_any_rename_loses_nothing(place, monkeypatch, can_exchange):
     """From the moment on, nothing is renamed or deleted, as if the process were gone."""

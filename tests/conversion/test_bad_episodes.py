@@ -23,6 +23,7 @@ def corrupt_pixels(path):
     flip_bit(path, path.read_bytes().index(b"rgb_static.npy") + 2000)
 
 
+@pytest.mark.slow
 @each_target
 @pytest.mark.parametrize("damage", [truncate, corrupt_pixels])
 def test_an_error_names_the_file_and_mending_it_resumes(target, source, place, tmp_path, damage):
@@ -35,6 +36,7 @@ def test_an_error_names_the_file_and_mending_it_resumes(target, source, place, t
     assert contents(place) == target.clean_run(source, tmp_path / "clean")
 
 
+@pytest.mark.slow
 @each_target
 def test_skipping_writes_the_rest_and_lists_each_cause(target, source, place):
     truncate(source / "0000000.npz")

@@ -26,6 +26,8 @@ from tests.conversion.cases import (
 )
 from tests.helpers import contents
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def warm():
@@ -74,7 +76,6 @@ class Trials:
 
 
 @each_target
-@pytest.mark.slow
 def test_sigkill_at_50_points(warm, target, tmp_path):
     trials, kept = Trials(warm, target, tmp_path, "--workers=1"), set()
     for moment in trials.moments(50):
@@ -85,7 +86,6 @@ def test_sigkill_at_50_points(warm, target, tmp_path):
 
 
 @pytest.mark.parametrize("target", [FOLDER, SINGLE_FILE], ids=["folder", "file"])
-@pytest.mark.slow
 def test_sigkill_at_every_step_of_replacing_output(warm, target, tmp_path):
     trials, kept = Trials(warm, target, tmp_path, "--workers=0", "--overwrite"), EPISODES
     for moment in reversed(range(trials.events)):
@@ -96,7 +96,6 @@ def test_sigkill_at_every_step_of_replacing_output(warm, target, tmp_path):
     assert kept == EPISODES - EPISODES // PARTS
 
 
-@pytest.mark.slow
 def test_an_empty_folder_made_between_the_two_renames_costs_nothing(warm, tmp_path):
     trials = Trials(warm, FOLDER, tmp_path, "--workers=0", "--overwrite")
     places = (trials.disturbed(mishaps.kill, n)[0] for n in reversed(range(trials.events)))
@@ -108,7 +107,6 @@ def test_an_empty_folder_made_between_the_two_renames_costs_nothing(warm, tmp_pa
 
 @each_target
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.slow
 def test_ctrl_c(warm, target, tmp_path, workers):
     trials = Trials(warm, target, tmp_path, f"--workers={workers}", "--overwrite")
     for moment in trials.moments(6):
@@ -122,7 +120,6 @@ def test_ctrl_c(warm, target, tmp_path, workers):
 
 
 @each_target
-@pytest.mark.slow
 def test_a_full_disk(warm, target, tmp_path):
     trials = Trials(warm, target, tmp_path, "--workers=2", "--overwrite", "--on-error=skip")
     largest = max(map(len, trials.clean.values()))
@@ -191,7 +188,6 @@ APPENDABLE = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("target", APPENDABLE.values(), ids=list(APPENDABLE))
 def test_a_kill_while_appending_leaves_the_old_set_or_the_new(warm, target, tmp_path):
     def attempt(mishap, moment):

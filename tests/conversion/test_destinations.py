@@ -20,6 +20,7 @@ from tests.conversion.cases import (
 from tests.helpers import cli, contents, sample, truncate
 
 
+@pytest.mark.slow
 @each_target
 def test_output_is_replaced_only_when_asked_and_only_by_whole_output(
     target, source, place, tmp_path

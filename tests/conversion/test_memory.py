@@ -6,6 +6,8 @@ import pytest
 from tests.conversion.cases import TARGETS, Target, each_target
 from tests.helpers import python_holding_no_spare_memory
 
+pytestmark = pytest.mark.slow
+
 _PEAKS = """
 import pathlib, pickle, sys
 target, root = pickle.loads(bytes.fromhex(sys.argv[1])), pathlib.Path(sys.argv[2])
@@ -38,7 +40,6 @@ def sources(tmp_path_factory):
 
 
 @each_target
-@pytest.mark.slow
 def test_ten_times_the_episodes_take_no_more_memory(target, sources, place):
     peaks = python_holding_no_spare_memory(_PEAKS, pickle.dumps(target).hex(), sources, place)
     few, many = map(int, peaks.split())
@@ -73,7 +74,6 @@ for name, target in pickle.loads(bytes.fromhex(sys.argv[1])).items():
 """
 
 
-@pytest.mark.slow
 def test_a_long_episode_is_never_held_whole(place):
     targets = TARGETS | {"deflated": Target("npz", options={"compress": True})}
     peaks = python_holding_no_spare_memory(_LONG_PEAKS, pickle.dumps(targets).hex(), place)

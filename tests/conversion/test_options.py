@@ -18,6 +18,7 @@ from tests.damage import identical
 from tests.helpers import cli, contents, flip_bit, sample, truncate
 
 
+@pytest.mark.slow
 class TestVerify:
     @pytest.mark.parametrize(
         ("misread", "cause"),

@@ -25,6 +25,7 @@ def scaled(values):
     return values * SETTINGS["scale"]
 
 
+@pytest.mark.slow
 @each_target
 def test_a_resumed_run_reads_only_what_is_missing(target, source, place, tmp_path):
     interrupt(target.convert, source, place, after=4)
@@ -37,6 +38,7 @@ def test_a_resumed_run_reads_only_what_is_missing(target, source, place, tmp_pat
     assert report.size == sum(len(v) for k, v in contents(place).items() if ".rollreg" not in k)
 
 
+@pytest.mark.slow
 @each_target
 def test_a_finished_conversion_is_a_no_op(target, source, place):
     first, before = target.convert(source, place), identities(place)
@@ -46,6 +48,7 @@ def test_a_finished_conversion_is_a_no_op(target, source, place):
     assert names(place) == [target.name]
 
 
+@pytest.mark.slow
 @each_target
 def test_several_splits(target, source, place, tmp_path):
     data = rr.open(source).select(*(target.fields or rr.open(source).specs))
@@ -77,6 +80,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES.values(), ids=list(CHANGES))
 @pytest.mark.parametrize("finished", [False, True], ids=["unfinished", "finished"])
 def test_changed_input_is_refused_until_it_is_overwritten(
@@ -136,6 +140,7 @@ def test_using_a_transform_does_not_change_it(source, place):
     assert rr.convert(view(), place, "packed").written == 0
 
 
+@pytest.mark.slow
 def test_another_process_knows_the_same_input(source, place, monkeypatch):
     program = """if True:
         import sys, rollreg as rr

@@ -86,6 +86,7 @@ def _source(tmp_path, monkeypatch):
     edit(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", VIEWS.values(), ids=list(VIEWS))
 def test_an_edit_is_refused_and_no_edit_resumes(view):
     def assert_refused():
@@ -105,6 +106,7 @@ def test_an_edit_is_refused_and_no_edit_resumes(view):
     assert rr.convert(view(), "place/out", "packed", overwrite=True, verify=True).written == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episode", "0257")
 def test_one_label_in_a_file_or_a_list_is_noticed(episode):
     def from_file(each):

@@ -228,6 +228,7 @@ def assert_samples(draw, dataset, wanted):
         assert_same(list(dataset.batches(16)), batches)
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(data=st.data())
 def test_views_of_steps(stores, data):
@@ -240,6 +241,7 @@ def test_views_of_steps(stores, data):
     assert_samples(data.draw, dataset, model.samples(episodes))
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(data=st.data(), stride=st.integers(1, 4), pad=st.sampled_from(["drop", "edge", "zero"]))
 def test_views_of_windows(stores, data, stride, pad):
@@ -269,6 +271,9 @@ def test_views_of_windows(stores, data, stride, pad):
         kept = some(draw, names(windows))
         new = renaming(draw, windows.select(*kept))
         windows = windows.select(*kept).rename(new)
+        masks = [name for name in kept if name in requests and pad != "drop"]
+        kept += [f"{name}_valid" for name in masks]  # A window's mask follows its field.
+        new = {f"{name}_valid": f"{new.get(name, name)}_valid" for name in masks} | new
         wanted = [{new.get(name, name): sample[name] for name in kept} for sample in wanted]
     assert_samples(draw, windows, wanted)
     if wanted and not any(spec.varies for spec in windows.specs.values()):

@@ -29,6 +29,7 @@ def dataset(request, tmp_path_factory):
     return chosen.select(*(name for name, spec in chosen.specs.items() if not spec.varies))
 
 
+@pytest.mark.slow
 def test_shuffled_windows(dataset):
     stride = max(1, len(dataset) // 24)
     requests = {name: (name, [-2, 0, 1 + i % 3]) for i, name in enumerate(dataset.specs)}
@@ -42,6 +43,7 @@ def test_shuffled_windows(dataset):
         assert_same(batch, model.stacked([wanted[i] for i in order["n"]]))
 
 
+@pytest.mark.slow
 def test_statistics(dataset):
     dataset = dataset.split(min(1, 30 / len(dataset)), by="step")[0]
     for name, found in rr.stats(dataset).items():
@@ -52,6 +54,7 @@ def test_statistics(dataset):
         assert_same([found.mean, found.std], [values.mean(0), values.std(0)], rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["packed", "npz", "rlds", "lerobot", "replay-buffer"])
 def test_a_whole_policy_pipeline_runs_on_what_a_writer_stores(format, tmp_path):
     def prepared(demos):

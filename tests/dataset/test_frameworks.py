@@ -19,6 +19,8 @@ from tests.dataset.pipelines import random_pipeline
 from tests.dataset.test_loader import WIDE, loader_threads, numbers
 from tests.helpers import ROOT, python, sample
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def dataset():

@@ -89,6 +89,7 @@ def test_an_older_iteration_does_not_move_the_position():
     assert (loader.epoch, loader.state_dict()["batch"]) == (5, 0)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 4), st.integers(0, 4), st.sampled_from([0, 3]), st.booleans())
 def test_a_state_resumes_with_the_remaining_batches(first, second, workers, sets_epoch):
     def make(seed):
@@ -233,6 +234,7 @@ def test_reused_memory_does_not_show_in_padding():
         assert_same(batch, windows[start : start + 8])
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_over_ten_epochs():
     loader, used = numbers(100, WIDE).batches(8, shuffle=True, workers=0), []
     tracemalloc.start()

@@ -24,6 +24,7 @@ def flat(batches):
     return list(chain(*order(batches)))
 
 
+@pytest.mark.slow
 @given(st.integers(1, 12), st.integers(1, 5), st.integers(1, 6), st.integers(1, 3))
 def test_steps_run_on_through_the_passes_that_epochs_would_have(total, size, steps, ranks):
     data = numbers(total)
@@ -110,6 +111,7 @@ def test_draws_do_not_depend_on_workers_ranks_or_the_batch_size(options):
         assert any((a["image"] != b["image"]).any() for a, b in zip(other, wanted, strict=True))
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.sampled_from(OPTIONS), st.integers(0, 5))
 def test_a_random_mixture_resumes_exactly(options, taken):

@@ -37,6 +37,7 @@ def datasets(draw):
     return rr.concat(dataset.split(draw(st.floats(0, 1)), by="step")[::-1])
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(datasets(), st.floats(0, 1), st.booleans(), st.integers(0, 9))
 def test_by_step_meets_the_fraction_and_no_window_leaks(dataset, fraction, shuffle, seed):
@@ -51,6 +52,7 @@ def test_by_step_meets_the_fraction_and_no_window_leaks(dataset, fraction, shuff
         assert set(np.diff(windows).flat) <= {0, 1}
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(datasets(), st.floats(0.01, 0.99), st.booleans(), st.integers(0, 9))
 def test_by_episode_keeps_episodes_whole_and_overlaps_together(dataset, fraction, shuffle, seed):

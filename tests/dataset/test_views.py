@@ -55,6 +55,7 @@ def test_a_read_that_threads_share_keeps_its_order(load):
     assert_same(big.take(order)["x"], steps[order])
 
 
+@pytest.mark.slow
 def test_a_view_reads_nothing():
     loads = []
 

@@ -8,6 +8,7 @@ from rollreg.testing import FormatContract
 from tests.helpers import cli, sample
 
 
+@pytest.mark.slow
 class TestBuiltInFormats(FormatContract):
     @pytest.fixture(scope="class", params=list(rr.formats()))
     @classmethod

@@ -136,6 +136,7 @@ def test_a_large_deflated_array_is_inflated_into_the_cache(tmp_path, cache, monk
     assert cache.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["stored", "deflated"])
 def test_a_flipped_bit_gives_the_right_values_or_an_error(tmp_path, method):
     path = tmp_path / "a.npz"

@@ -222,6 +222,7 @@ def send_first_step(data, connection):
     connection.send(data[0])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_fork_while_another_thread_reads(tmp_path):
     data = rr.open(write_demos(tmp_path / "demos.hdf5", compression="gzip"))

@@ -25,6 +25,7 @@ print(*(int(sum(b[name].sum() for b in data.batches(64, shuffle=True))) for name
 """
 
 
+@pytest.mark.slow
 def test_more_files_than_descriptors(tmp_path):
     for number in range(100):
         with h5py.File(tmp_path / f"{number}.h5", "w") as root:
@@ -121,6 +122,7 @@ for source in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_one_long_episode_is_converted_in_flat_memory(tmp_path):
     sources = []
     for steps in (320, 960):  # A step is 256 kB.

@@ -100,6 +100,7 @@ def written(request, tmp_path_factory):
     return root / "made-v0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["hdf5-jpeg", "hdf5-raw", "arrow-jpeg"], indirect=True)
 class TestContractOnWhatMinariWrote(FormatContract):
     @pytest.fixture
@@ -107,6 +108,7 @@ class TestContractOnWhatMinariWrote(FormatContract):
         return written
 
 
+@pytest.mark.slow
 def test_it_reads_what_minari_reads(written):
     data = rr.open(written)
     assert_same(episodes(data), read_by_minari(written))
@@ -116,6 +118,7 @@ def test_it_reads_what_minari_reads(written):
         assert rr.open(inner).specs == data.specs
 
 
+@pytest.mark.slow
 def test_jpeg_files_pass_through_a_conversion(written, tmp_path):
     data = rr.open(written)
     rr.convert(data, tmp_path / "out", "rlds", verify=True)
@@ -124,6 +127,7 @@ def test_jpeg_files_pass_through_a_conversion(written, tmp_path):
     assert [bytes(file) in stored for file in files] == [data.meta["jpeg_encoding"]] * 3
 
 
+@pytest.mark.slow
 def test_minari_reads_a_copy_as_it_reads_the_original(written, tmp_path):
     rr.convert(data := rr.open(written), tmp_path / "copy-v0", "minari", verify=True)
     assert_same(read_by_minari(tmp_path / "copy-v0"), read_by_minari(written))

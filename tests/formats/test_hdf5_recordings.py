@@ -72,6 +72,7 @@ def test_aloha_cameras_however_they_are_stored(folder, storage):
     assert (swapped.episodes[1].encoded(CAMERAS[0]), swapped.meta["fps"]) == (None, 30)
 
 
+@pytest.mark.slow
 class TestContractOnRawAloha(FormatContract):
     @pytest.fixture
     def source(self, folder):
@@ -189,6 +190,7 @@ def test_real_maniskill_trajectories(real_data):
     assert dict(data.meta) == about
 
 
+@pytest.mark.slow
 def test_maniskill_to_rlds_loads_in_tfds(folder, tmp_path):
     tfds = import_tfds()
     sample("maniskill", folder)

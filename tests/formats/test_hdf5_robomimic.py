@@ -176,6 +176,7 @@ def test_the_truncated_file(real_data, tmp_path):
     assert "the file is truncated" in cli("info", path, code=1).stderr.splitlines()[0]
 
 
+@pytest.mark.slow
 def test_isaac_labs_initial_state_is_metadata(real_data, tmp_path):
     data = rr.open(path := real_data / "isaac-lab/generated_dataset_small.hdf5")
     rr.convert(data, tmp_path / "copy.hdf5", "robomimic", verify=True)
@@ -185,6 +186,7 @@ def test_isaac_labs_initial_state_is_metadata(real_data, tmp_path):
             assert_same(data.episodes[3].meta[name], root[f"data/demo_3/{name}"][:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["packed", "npz", "rlds", "lerobot"])
 @pytest.mark.parametrize(
     "name",

@@ -50,6 +50,7 @@ def statistics(root):
     return json.loads((root / "meta/stats.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("video", [None, "h264"])
 def test_evenings_give_what_one_conversion_would(tmp_path, out, version, video):
     evenings = [evening(0), evening(6, 3, "pull"), evening(15, 1)]
@@ -93,6 +94,7 @@ def test_a_large_set_is_only_sampled_for_its_quantiles(out, monkeypatch):
     assert abs(entry["q50"][0] - 164.5) < 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "options", "refusal"),
     [

@@ -52,6 +52,7 @@ def videos(root):
     return sorted(root.rglob("*.mp4"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ENCODINGS.values(), ids=ENCODINGS)
 def test_episodes_are_joined_and_parted_again(tmp_path, out, options):
     data = rr.open(write_dataset(tmp_path / "source", lengths=(15, 1, 26), **options))
@@ -116,6 +117,7 @@ def test_pieces_of_one_episode_share_its_frames(long_groups, out):
     assert [len(played(video)) for video in videos(out)] == [40]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "version"), list(product(ENCODINGS, ["v3.0", "v2.1"])))
 def test_any_edit_stays_video_with_every_pixel(tmp_path, out, name, version):
     data = rr.open(write_dataset(tmp_path / "source", lengths=(15, 15), **ENCODINGS[name]))

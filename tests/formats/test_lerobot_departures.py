@@ -244,6 +244,7 @@ def bar_numbers(frames):
     return ((frames[:, 16, 4::8, 0] > 127) @ (1 << np.arange(10))).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*never finished")
 @pytest.mark.parametrize(
     ("name", "lengths"),
@@ -278,6 +279,7 @@ def test_the_set_with_a_dropped_frame(real_data):
     assert [fault.episode for fault in rr.check(folder)] == ["0"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*has no videos")
 @pytest.mark.parametrize(("name", "steps"), [("lerobot-groot", 2096), ("lerobot-so101", 1782)])
 def test_real_recordings_are_copied_with_equal_values(real_data, tmp_path, name, steps):

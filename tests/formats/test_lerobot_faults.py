@@ -62,6 +62,7 @@ ONE_EPISODE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "damage", "cause"), ONE_EPISODE.values(), ids=ONE_EPISODE)
 def test_a_bad_file_spoils_only_its_episode(root, original, tmp_path, name, damage, cause):
     damage(root / name)
@@ -178,6 +179,7 @@ def test_check_finds_wrong_numbers_in_the_list_of_episodes(root, tmp_path):
     assert (fault.episode, "are 4 and 14" in fault.message) == ("1", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [TABLE, VIDEO])
 def test_no_flipped_bit_gives_another_kind_of_error(root, name):
     content, errors = (root / name).read_bytes(), 0
@@ -198,6 +200,7 @@ def written(tmp_path):
     return tmp_path / "out"
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_in_a_written_table_is_never_read_as_data(written):
     expected, errors = rr.open(written)[:], 0
     (table,) = written.glob("data/*/*")

@@ -114,6 +114,7 @@ def test_a_curated_set_has_lerobots_numbers_as_its_ids(root, out):
     assert [(e.id, e.meta.get("source_id")) for e in episodes] == [("0", None), ("1", "2")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [None, ["pan", "grip"]])
 def test_groots_parts_follow_their_dimensions_or_are_dropped(root, out, names):
     set_names(root, names)

@@ -1,8 +1,11 @@
 """Writing LeRobot takes no more memory for more episodes, or for longer ones."""
 
+import pytest
+
 from tests.helpers import python
 
 
+@pytest.mark.slow
 def test_ten_times_the_episodes_take_no_more_memory(tmp_path):
     """The larger source has 200 MB of values, which are written, read and written again."""
     code = """
@@ -20,6 +23,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
     assert many - few < 60_000  # kB
 
 
+@pytest.mark.slow
 def test_a_long_episode_takes_no_more_memory_than_a_short_one(tmp_path):
     """The longer one has a million steps, and 256 MB of values."""
     code = """

@@ -83,6 +83,7 @@ def test_the_real_video_equals_decoding_it_in_order(real_data):
     assert {(fault.field, fault.message[:7]) for fault in faults} == {(G1_CAMERA, "missing")}
 
 
+@pytest.mark.slow
 class TestVideoContract(FormatContract):
     @pytest.fixture(scope="class", params=["v2.1", "v3.0"])
     @classmethod
@@ -269,6 +270,7 @@ def test_a_column_that_is_not_declared_is_left_out_with_a_warning(tmp_path):
         assert "odd" not in rr.open(tmp_path).specs
 
 
+@pytest.mark.slow
 def test_it_needs_no_torch_and_loads_its_libraries_late(tmp_path):
     code = """
 import json, sys, rollreg as rr

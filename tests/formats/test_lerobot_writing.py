@@ -54,6 +54,7 @@ def any_bits(rng, shape, dtype):
     return values.view(dtype)[..., 0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Their squares overflow.
 def test_every_dtype_and_shape_reads_back_bit_for_bit(out, version):
     rng = np.random.default_rng(0)
@@ -98,6 +99,7 @@ def test_only_what_every_lerobot_reads_rightly_is_an_image(out, version):
     assert rr.open(out).select(*fields).specs == source.specs
 
 
+@pytest.mark.slow
 def test_ids_metadata_and_shared_steps_are_kept(tmp_path, out, version):
     metas = [{"goal": np.float32([1, 2]), "ok": True}, {"nested": {"a": (1, b"x")}}]
     data = rr.from_episodes(toy_episodes(2), ids=["a/b", "é"], episode_meta=metas, meta={"lab": 7})
@@ -122,6 +124,7 @@ def test_encoded_images_pass_through(tmp_path, out, version):
     assert [image["bytes"] for image in pq.read_table(out / "data")["jpeg"].to_pylist()] == files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("video", ["lossless", "h264", "av1"])
 def test_video_has_each_frame_in_its_place(tmp_path, out, version, video):
     data = [{"camera": numbered_frames(range(a, b))} for a, b in [(0, 7), (7, 8), (8, 20)]]
@@ -170,6 +173,7 @@ def listed_episodes(out, version):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_pieces")
 def test_counters_run_through_all_parts(out, version):
     data = toy_episodes(11, size=16)
@@ -188,6 +192,7 @@ def test_counters_run_through_all_parts(out, version):
     assert rr.check(out, deep=True) == []
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_pieces")
 def test_statistics_equal_numpys(out, version):
     data, rng = toy_episodes(9, size=16), np.random.default_rng(0)
@@ -335,6 +340,7 @@ def test_lerobot_to_lerobot_keeps_names_and_counts_anew(tmp_path, out, version):
     assert any("counted anew" in note for note in report.notes)
 
 
+@pytest.mark.slow
 def test_the_real_recording_converts_to_equal_values(real_data, out):
     source = rr.open(real_data / "lerobot-g1")
     source = source.select(*(name for name, spec in source.specs.items() if spec.kind != "image"))
@@ -344,6 +350,7 @@ def test_the_real_recording_converts_to_equal_values(real_data, out):
         assert read_info(out)[key] == read_info(real_data / "lerobot-g1")[key]
 
 
+@pytest.mark.slow
 def test_each_split_is_a_dataset_of_its_own(tmp_path, out, version):
     train, val = rr.from_episodes(toy_episodes()).split(0.7)
     write({"train": train, "val": val}, out, version=version)
@@ -403,6 +410,7 @@ def test_bad_options(out, options, message):
         write([{"x": TWO}], out, **options)
 
 
+@pytest.mark.slow
 def test_processes_and_a_resumed_run_give_the_same_bytes(tmp_path, out):
     data = rr.open(write_dataset(tmp_path / "source", lengths=(3, 4, 5, 2, 6)))
     options = {"fps": 30, "version": "v2.1", "video": "h264"}
@@ -419,6 +427,7 @@ def test_processes_and_a_resumed_run_give_the_same_bytes(tmp_path, out):
     assert contents(tmp_path / "again") == contents(out)
 
 
+@pytest.mark.slow
 def test_encoding_av1_leaves_the_callers_priority_alone(out):
     """SVT-AV1 switches its caller to real-time scheduling where it may, which is under root."""
     code = """

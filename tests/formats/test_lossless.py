@@ -18,6 +18,7 @@ def data(request, tmp_path_factory):
     return rr.open(source, request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", WRITERS)
 def test_it_reads_back_equal(data, format, tmp_path):
     dest = tmp_path / "out"

@@ -125,6 +125,7 @@ def check_copy(data, format, dest):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", WRITERS)
 def test_a_copy_means_what_its_source_does(format, tmp_path):
     taken = 0

@@ -44,6 +44,7 @@ def test_numpy_reads_a_single_file(tmp_path, monkeypatch, compress, zip64_from):
         assert identical(archive, arrays)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["folder", "file.npz"])
 @pytest.mark.parametrize("dtype", [*DTYPES, object], ids=lambda dtype: np.dtype(dtype).name)
 def test_every_dtype_and_all_metadata_survive(tmp_path, name, dtype):

@@ -53,6 +53,7 @@ def store(original, tmp_path):
     return shutil.copytree(original, tmp_path / "store")
 
 
+@pytest.mark.slow
 class TestContractOnVersion2(FormatContract):
     @pytest.fixture
     def source(self, original):
@@ -179,6 +180,7 @@ def test_a_short_file_is_named(store, name):
         rr.open(store)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*ENCODED, "packed.json"])
 @settings(max_examples=40)
 @given(st.data())

@@ -87,6 +87,7 @@ def test_a_dict_for_each_step(recorded):
     assert rr.splits(recorded.parent) == ["train"]
 
 
+@pytest.mark.slow
 class TestContractOnSteps(FormatContract):
     @pytest.fixture
     def source(self, recorded):
@@ -127,6 +128,7 @@ def nested(value, times):
     return nested([value] * 10, times - 1) if times else value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [

@@ -33,6 +33,7 @@ def fetched(server):
     return sum(len(span) for spans in server.downloads.values() for span in spans)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", STORES)
 def test_a_batch_fetches_its_own_rows_and_a_second_epoch_nothing(server, tmp_path, store):
     format, options = STORES[store]

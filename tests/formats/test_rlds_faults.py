@@ -68,6 +68,7 @@ def assert_only_these_are_bad(folder, bad, problem):
     assert [(f.file, f.episode) for f in faults] == [(str(folder / SHARD), str(n)) for n in bad]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "bad", "problem"),
     [
@@ -176,6 +177,7 @@ def test_bad_json_is_refused(folder, file, change, problem):
         rr.open(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", ["action", "depth", "image", "state", None])
 def test_a_huge_claim_allocates_nothing(folder, field):
     def enlarge(tree):
@@ -206,6 +208,7 @@ def read_or_refuse(folder):
     return None
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(st.data())
 def test_a_damaged_shard_is_right_or_refused(folder, original, data):
@@ -214,6 +217,7 @@ def test_a_damaged_shard_is_right_or_refused(folder, original, data):
         assert_same(found, episodes(rr.open(original)))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.data())
 def test_a_damaged_record_with_valid_checksums_harms_no_other(folder, original, data):
@@ -251,6 +255,7 @@ ODD = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dataset_info.json", "features.json", "rollreg-rlds.json"])
 @settings(max_examples=80)
 @given(st.data())

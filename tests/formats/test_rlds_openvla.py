@@ -38,6 +38,7 @@ def as_the_pipeline_reads(data_dir, name, split="train"):
     return list(episodes.map(flatten).as_numpy_iterator())
 
 
+@pytest.mark.slow
 def test_every_kind_of_field_reaches_the_pipeline_as_numbers_or_an_image(tmp_path):
     import tensorflow as tf
 

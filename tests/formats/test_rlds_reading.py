@@ -33,6 +33,7 @@ def test_the_mixed_set_equals_what_tfds_read(real_data, split, count):
     assert_same(found | texts, expected)
 
 
+@pytest.mark.slow
 def test_bridge_equals_what_tfds_reads(real_data):
     assert rr.splits(real_data / "rlds-bridge") == ["train", "val"]
     data = rr.open(real_data / "rlds-bridge", split="train")
@@ -44,6 +45,7 @@ def test_bridge_equals_what_tfds_reads(real_data):
     assert rr.check(folder, deep=True) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["packed", "npz", "rlds", "lerobot"])
 @pytest.mark.parametrize("name", ["rlds-bridge", "written-by-oracles/rlds_mixed"])
 def test_real_sets_convert_and_read_back_equal(real_data, tmp_path, name, format):
@@ -138,6 +140,7 @@ def dense(tmp_path_factory):
     return tfds_oracle.write(tmp_path_factory.mktemp("dense"), features, examples), arrays
 
 
+@pytest.mark.slow
 class TestContractOnWhatTfdsWrote(FormatContract):
     @pytest.fixture
     def source(self, dense):
@@ -301,6 +304,7 @@ def test_large_records_are_read_a_few_steps_at_a_time(tmp_path):
         assert_same(data.take(rows), plain.take(rows % len(plain)))
 
 
+@pytest.mark.slow
 def test_it_needs_neither_tensorflow_nor_numba(tmp_path):
     code = """
 import sys, rollreg as rr

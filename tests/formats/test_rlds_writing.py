@@ -36,6 +36,7 @@ def one(**fields):
     return rr.from_episodes([fields])
 
 
+@pytest.mark.slow
 def test_tfds_loads_calvin(tmp_path):
     data = rr.open(sample("calvin", tmp_path / "in")).subset(range(5))
     metas = assert_tfds_reads(written(data, tmp_path / "calvin"), data)
@@ -56,6 +57,7 @@ def test_tfds_loads_real_calvin_frames(real_data, tmp_path):
     assert_tfds_reads(written(data, tmp_path / "calvin"), data)
 
 
+@pytest.mark.slow
 def test_tfds_loads_bridge_with_its_jpeg_files_untouched(real_data, tmp_path):
     cli("convert", real_data / "rlds-bridge", tmp_path / "my_copy", "--to", "rlds", "--verify")
     cameras = [f"image_{number}" for number in range(4)]
@@ -78,6 +80,7 @@ def test_tfds_loads_bridge_with_its_jpeg_files_untouched(real_data, tmp_path):
     assert len(list(builder.as_dataset(split="train[:20%]"))) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shapes",
     [[(), ()], [(2, 3)] * 2, [(300,)] * 2, [(0,), (0,)], [(2, 3), (4, 3)], [(1, 2), (3, 4)]],
@@ -235,6 +238,7 @@ def test_a_split_that_changes_its_name_is_reported(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_bytes_do_not_depend_on_who_writes_them(tmp_path):
     data = rr.open(sample("rlds", tmp_path / "in"))
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:

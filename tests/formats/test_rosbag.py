@@ -130,6 +130,7 @@ def loose_files(folder, kind, spans, stem="take"):
     return folder / "files"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ros1", "mcap", "mcap message", "sqlite3", "sqlite3 file"])
 def test_parts_without_metadata_are_one_episode(tmp_path, kind):
     folder = loose_files(tmp_path, kind, np.arange(0, 3300, 100.0).reshape(11, 3))
@@ -238,6 +239,7 @@ def test_an_mcap_chunk_is_checked_against_its_crc(tmp_path):
         rr.open(file)[:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ros1", "ros1 lz4", "mcap", "sqlite3"])
 def test_damaged_bytes_give_values_or_a_data_error(tmp_path, kind):
     path = write_bag(tmp_path / "run", counting("/x", range(0, 400, 50)), kind)
@@ -257,6 +259,7 @@ def test_a_huge_length_is_refused_under_a_cap(tmp_path):
     assert "run.bag: truncated, damaged" in refusal_under_a_memory_cap("rr.open(path)", path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ros1", "mcap", "sqlite3"])
 def test_no_descriptor_stays_open_and_a_lack_of_them_is_no_fault(tmp_path, kind):
     path = write_bag(tmp_path / "run", recording(), kind)

@@ -41,6 +41,7 @@ def in_bursts(times, period, size=6):
     return (count // size + 1) * size * period + count % size * 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ros1", "mcap"])
 @pytest.mark.parametrize("fps", [7.5, 30, 50])
 @pytest.mark.parametrize("delayed", [jittered, in_bursts])

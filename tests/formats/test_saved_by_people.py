@@ -121,6 +121,7 @@ def test_a_stream_in_fortran_order_and_big_endian(tmp_path):
     assert identical(batch(), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "format", [name for name, f in rr.formats().items() if f.sample and f.open]
 )

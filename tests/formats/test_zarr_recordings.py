@@ -56,6 +56,7 @@ def test_each_step_shows_the_frame_of_its_time(tmp_path, video_fps, frames):
         assert [frames_shown(episode)[:4] for episode in data.episodes] == [frames] * 3
 
 
+@pytest.mark.slow
 class TestContractWithVideos(FormatContract):
     @pytest.fixture(scope="class")
     @classmethod

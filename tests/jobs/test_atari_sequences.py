@@ -41,6 +41,7 @@ def item(arrays):
     return arrays["obs"].transpose(0, 3, 1, 2).astype("f4") / 255, arrays["actions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_each_file_is_an_episode_and_an_item_in_natural_order(root, split):
     wanted = stored(root, split)
@@ -58,6 +59,7 @@ def test_it_works_in_torchs_loader(synthetic, monkeypatch):
     assert_same(batch, list(map(np.stack, wanted)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flatten", [False, True])
 def test_sampling_follows_pythons_global_generator(root, flatten, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)

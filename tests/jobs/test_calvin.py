@@ -52,6 +52,7 @@ def split(tmp_path, sources):
     return shutil.copytree(sources["root"] / "training", tmp_path / "training")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("kind", ["root", "zip", "stored"])
 def test_both_splits_are_read_and_written(tmp_path, sources, kind, view):
@@ -81,6 +82,7 @@ def test_the_bytes_depend_on_nothing_but_the_data(tmp_path, sources, split):
     assert a == b
 
 
+@pytest.mark.slow
 def test_it_imports_no_tensorflow(tmp_path, split):
     code = "import sys, rollreg_calvin as c; c.write_tfrecords(*sys.argv[1:]); print(*sys.modules)"
     assert "tensorflow" not in python(code, split, tmp_path / "out").split()

@@ -11,6 +11,8 @@ from rollreg_calvin import write_tfrecords
 from tests.helpers import episodes, flip_bit, truncate
 from tests.jobs import calvin_data as data
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tf():

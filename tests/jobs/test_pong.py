@@ -211,6 +211,7 @@ def test_it_says_how_many_batches_are_full(root, capsys):
     assert capsys.readouterr() == ("", "2 full batches of 4 clips\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-1,1", "z"])
 def test_a_tensor_never_leaves_its_device(root, mode):
     """The meta device has no values, so copying from it to the CPU fails."""

@@ -206,6 +206,7 @@ def test_main_does_what_the_script_did_each_time(tmp_path, capsys):
         assert_pooled(out, episodes)
 
 
+@pytest.mark.slow
 def test_the_package_runs_as_the_script(tmp_path):
     def run(root):
         command = [sys.executable, "-m", "rollreg_pooling", root, "features.npz"]

@@ -22,6 +22,7 @@ def test_the_table_has_every_kernel():
     assert set(KERNELS) == set(reference.__all__) == set(kernels.__all__) - {"kernel", "Moments"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "variant"), CASES)
 def test_parity(name, variant):
     arguments, _, tolerance = KERNELS[name]

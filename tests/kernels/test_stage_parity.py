@@ -138,6 +138,7 @@ def test_random_resized_crop(dtype, tolerance, data, options):
     check(data.draw, resizing.random_resized_crop(frames, *options), steps, twin, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bool", "uint16", "float64"])
 @examples
 @given(st.data(), sizes, fits, scales, ratios)
@@ -163,6 +164,7 @@ def test_color_jitter(dtype, tolerance, data, ranges):
     check(data.draw, color.color_jitter(frames, ranges), steps, twin, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bool", BF2, F4, "int64"])
 @examples
 @given(st.data(), shapes.filter(bool), st.sampled_from([0, 1, 25]))
@@ -178,6 +180,7 @@ CASTS = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "target"), CASTS)
 @settings(max_examples=15)
 @given(st.data(), shapes)
@@ -188,6 +191,7 @@ def test_cast(source, target, data, shape):
     check(data.draw, stage, steps, lambda taken, keys: twins.cast(taken, target))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint16", "int64", F4, F2, BF2])
 @settings(max_examples=25)
 @given(st.data(), shapes)
@@ -201,6 +205,7 @@ def test_clip(dtype, data, shape):
     check(data.draw, values.clip(shape, low, high), steps, lambda x, keys: twins.clip(x, low, high))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", F4, F2, BF2])
 @settings(max_examples=15)
 @given(st.data(), shapes.filter(lambda shape: shape and shape[-1]), st.sampled_from([0, 0.1, 100]))

@@ -72,6 +72,7 @@ def chained(steps, rng, images):
     return steps.rename(pick({}, {"image": "camera", "state": "proprio"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_observe_gives_trainings_sample_and_act_the_stored_actions(seed, tmp_path):
     episodes = [recorded(np.random.default_rng([seed, number])) for number in range(2)]

@@ -95,6 +95,7 @@ def test_depth_has_one_scale_for_the_episode_and_holes_are_black():
     assert not colours[1, 0, :2].any()
 
 
+@pytest.mark.slow
 def test_normalised_pixels_with_channels_first_keep_their_colours():
     frames = flat_frames((255, 0, 0), (0, 0, 255))
     dataset = episode(x=frames).map({"x": NormalizePixels(0.5, 0.5, channels_first=True)})
@@ -193,6 +194,7 @@ def test_only_an_earlier_preview_is_replaced_unasked(store, tmp_path, name):
     assert len(out.read_bytes()) < len(whole)
 
 
+@pytest.mark.slow
 def test_it_needs_no_display_plotting_library_or_system_font(store, tmp_path):
     code = """
 import sys

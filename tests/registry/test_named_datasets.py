@@ -230,6 +230,7 @@ def test_a_linked_file_stays_a_link_with_its_mode(tmp_path):
     assert shared.stat().st_mode & 0o777 == 0o660
 
 
+@pytest.mark.slow
 def test_edits_from_several_processes_are_all_kept():
     code = """
 import sys, rollreg as rr

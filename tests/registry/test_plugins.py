@@ -45,6 +45,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "cause"), BROKEN.values(), ids=BROKEN)
 def test_a_broken_plugin_is_named_and_harms_nobody(install, tmp_path, code, cause):
     install("a-broken-one", code, entry="broken")

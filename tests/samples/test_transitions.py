@@ -51,6 +51,7 @@ def plain_transitions(steps, n, discount, stack):
         }
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     ends=st.lists(st.tuples(st.integers(0, 6), st.booleans()), min_size=1, max_size=4),

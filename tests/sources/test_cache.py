@@ -86,12 +86,14 @@ def exit_codes(function, *argument_lists):
     return [process.exitcode for process in processes]
 
 
+@pytest.mark.slow
 def test_each_file_is_made_once_among_threads_and_processes(source, tmp_path):
     arguments = source, tmp_path / "log", SPAWN.Barrier(3)
     assert exit_codes(fetch_on_threads, *[arguments] * 3) == [0, 0, 0]
     assert sorted((tmp_path / "log").read_text().split()) == list("01234567")
 
 
+@pytest.mark.slow
 def test_threads_of_two_processes_may_wait_for_each_other(tmp_path):
     a, b, barrier = tmp_path / "a", tmp_path / "b", SPAWN.Barrier(2)
     assert exit_codes(hold_one_and_want_the_other, (a, b, barrier), (b, a, barrier)) == [0, 0]
@@ -104,6 +106,7 @@ def test_a_killed_maker_neither_blocks_nor_leaves_half_a_file(source, cache):
     assert b"half" not in contents(cache).values()
 
 
+@pytest.mark.slow
 def test_clearing_never_breaks_a_file_that_is_being_made(source, tmp_path):
     def build(draft):
         slowly(draft)
@@ -197,6 +200,7 @@ except rr.OutputError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_read_only_home_package_and_source(tmp_path):
     root, unset = tmp_path / "read-only", ("ROLLREG_", "XDG_", "NUMBA_")
     shutil.copytree(

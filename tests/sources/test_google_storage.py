@@ -9,6 +9,8 @@ from rollreg.testing import assert_same
 from tests.helpers import cli, contents, episodes, sample
 from tests.sources.servers import GoogleStorage, assert_no_byte_came_twice, serving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

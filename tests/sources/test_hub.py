@@ -14,6 +14,8 @@ from rollreg.testing import assert_same
 from tests.helpers import contents, episodes, sample
 from tests.sources.servers import PAGE, Hub, serving
 
+pytestmark = pytest.mark.slow
+
 FILES = {f"videos/{number // 3}/{number}.bin": b"%d" % number for number in range(9)}
 
 

@@ -23,6 +23,7 @@ def read_everything(path, format):
     return list(map(episodes, opened.values() if isinstance(opened, dict) else [opened]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*rollreg-.*index. is a Git LFS pointer")
 @pytest.mark.parametrize("format", rr.formats())
 def test_every_format_says_so(tmp_path, format):

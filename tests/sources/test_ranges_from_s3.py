@@ -21,6 +21,8 @@ from rollreg.sources.remote.retries import requested_pause
 from tests.helpers import python
 from tests.sources.servers import S3, assert_no_byte_came_twice, serving
 
+pytestmark = pytest.mark.slow
+
 NOISE = np.random.default_rng(0).bytes(200 * BLOCK + 5)
 APART = [10 * BLOCK + 7, 150 * BLOCK, 60 * BLOCK - 3, 100 * BLOCK]
 

@@ -24,6 +24,8 @@ from rollreg_hdf5.file import Hdf5File
 from tests.helpers import cli, contents, episodes, python, sample
 from tests.sources.servers import PAGE, S3, Hub, assert_no_byte_came_twice, serving
 
+pytestmark = pytest.mark.slow
+
 BLOCK = 1 << 16
 NOISE = np.random.default_rng(0).bytes(40 * BLOCK + 5)
 

@@ -96,6 +96,7 @@ def test_an_npz_within_a_zip_within_a_zip(fresh, method, inner):
     assert identical(rr.open(f"{fresh(nested)}/in.zip/d").episodes[0].read(), arrays)
 
 
+@pytest.mark.slow
 def test_more_members_than_the_end_record_can_count(fresh, cache):
     path = fresh(zip_bytes({f"d/{n}": b"%d" % n for n in range(66_000)}))
     folder = rr.locate(path) / "d"
@@ -117,6 +118,7 @@ def test_a_replaced_archive_is_read_afresh(tmp_path):
         assert everything(rewrite(tmp_path / "data.zip", zip_bytes(files))) == files
 
 
+@pytest.mark.slow
 @each_method
 @pytest.mark.parametrize("zip64", [False, True])
 def test_one_flipped_bit_never_passes_for_data(fresh, method, zip64):
@@ -127,6 +129,7 @@ def test_one_flipped_bit_never_passes_for_data(fresh, method, zip64):
     assert np.mean(refused) > 0.4
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     st.one_of(
@@ -145,6 +148,7 @@ def test_any_damage_gives_the_right_data_or_an_error(fresh, data):
     assert listed.items() <= FILES.items()
 
 
+@pytest.mark.slow
 class TestLimits:
     READ = "(path / 'x').read_bytes()"
 

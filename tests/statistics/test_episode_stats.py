@@ -102,6 +102,7 @@ def test_an_unreadable_episode_is_a_row_with_its_cause():
     assert "a.npz: torn" in bad["marks"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [

@@ -91,6 +91,7 @@ def fields(draw, dtype):
     return np.split(values.astype(dtype), np.cumsum(lengths)[:-1])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*NaN or infinite")
 @pytest.mark.parametrize("dtype", DTYPES)
 @settings(max_examples=15)
@@ -132,6 +133,7 @@ def images_of_two_sizes(count):
     return rr.from_episodes([repeated((200, 200, 3), count), repeated((8, 8, 3), 1)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [vectors, reduced_images, images_of_two_sizes])
 def test_memory_does_not_grow_with_the_data(monkeypatch, make):
     def peak(dataset):

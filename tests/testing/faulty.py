@@ -35,7 +35,7 @@ class Sound(rr.Column):
         return self.length
 
     def load(self):
-        return np.concatenate([np.load(path) for path in self.paths])
+        return np.concatenate([rr.codecs.map_npy(path) for path in self.paths])
 
     def blocks(self, rows):
         yield Block(self.load(), rows, np.arange(len(rows)))

@@ -15,6 +15,7 @@ def source(tmp_path):
     return faulty.write_source(tmp_path / "data")
 
 
+@pytest.mark.slow
 class TestSoundFormat(FormatContract):
     format = format_with()
 
@@ -57,6 +58,7 @@ def name_of(case):
     return "-".join([case[0], *(fault.__name__ for fault in case[1].values()), *case[3:]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", FAULTS, ids=name_of)
 def test_a_fault_fails_its_check(source, tmp_path_factory, case):
     check, fault, message, *arguments = case

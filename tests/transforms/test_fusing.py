@@ -60,6 +60,7 @@ def test_any_order_is_one_pass_with_the_same_values():
         assert_same(run(passes, IMAGES), run(chain, IMAGES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resize", [Resize(17, antialias=False), *OF_IMAGES[0:3:2]], ids=str)
 def test_normalising_within_the_resizing_loop_changes_no_bit(resize):
     layouts = IMAGES, IMAGES[..., 0], np.moveaxis(IMAGES, -1, 1), np.stack([IMAGES] * 2, 1)

@@ -40,6 +40,7 @@ def coordinates(height, width):
     return np.stack(np.indices((height, width), "f4"), -1)
 
 
+@pytest.mark.slow
 @SIZES
 @pytest.mark.parametrize("image", [IMAGE, IMAGE[..., 0]], ids=["rgb", "gray"])
 def test_resize_is_within_a_level_of_pillow(image, size):
@@ -47,6 +48,7 @@ def test_resize_is_within_a_level_of_pillow(image, size):
     assert levels_apart(Resize(size)([image])[0], wanted) <= 1
 
 
+@pytest.mark.slow
 @SIZES
 def test_resize_of_floats_is_pillows(size):
     depth = IMAGE[..., 0].astype("f4") / 50
@@ -133,6 +135,7 @@ def test_a_box_that_never_fits_gives_way_to_the_largest_central_one():
     assert [set(values) for values in boxes_of(transform, 10, 40, 5)] == [{0}, {10}, {10}, {20}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [0, 0.6, 1.7])
 @pytest.mark.parametrize(
     ("option", "in_pillow"),
@@ -147,6 +150,7 @@ def test_each_factor_does_what_pillows_does(option, in_pillow, factor):
     assert levels_apart(found, in_pillow(Image.fromarray(IMAGE)).enhance(factor)) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turn", [-0.5, -0.1, 0.03, 1 / 3])
 def test_hue_turns_the_hue_of_hsv(turn):
     pixels = np.concatenate([IMAGE[0] / 255, [[0.5] * 3, [0] * 3, [1, 1, 0], [0, 1, 1]]])

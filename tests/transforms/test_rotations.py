@@ -40,6 +40,7 @@ def assert_same_rotations(found, wanted, form, atol=1e-9):
     assert_same(found, wanted, atol=atol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "target"), list(itertools.product(WIDTHS, WIDTHS)))
 def test_every_conversion_agrees_with_scipy_and_the_twin(source, target):
     rotations = Scipy.concatenate([ROTATIONS, ORDINARY])
@@ -64,6 +65,7 @@ def test_euler_angles_at_gimbal_lock_are_the_same_rotation(pitch):
     assert_same(Scipy.from_euler("xyz", angles).as_matrix(), rotation.as_matrix(), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_policys_rough_output_is_made_a_rotation():
     to_6d = Rotation("matrix", "rot6d_rows")
     assert_same(to_6d.inverse([[2.0, 0, 0, 0.5, 3, 0]]), np.eye(3).reshape(1, 9))

@@ -19,6 +19,7 @@ def mapped(transform, steps=IMAGES):
     return view[:]["x"], view.specs["x"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["f4", "f2", "bfloat16"])
 @pytest.mark.parametrize("channels_first", [False, True])
 def test_pixels_are_scaled_keyed_and_transposed(channels_first, dtype):

@@ -17,6 +17,7 @@ def test_padding_gives_episodes_of_different_widths_one_shape():
         robots.map({"x": PadTo(2)})[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "target", "fitting", "beyond"),
     [

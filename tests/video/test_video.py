@@ -174,6 +174,7 @@ def test_parameters_within_one_file_do_not_reach_the_next(tmp_path):
     assert Clip(indexes[0]).settings() != Clip(indexes[1]).settings()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*ENCODINGS, "hidden start", "uneven", "bt709", "fragmented"])
 def test_every_copyable_clip_plays_the_same_when_joined(videos, tmp_path, name):
     index, expected = index_of(videos[name]), played(videos[name])
@@ -201,6 +202,7 @@ def test_a_clip_grows_or_shrinks_to_one_that_can_be_copied(tmp_path):
     assert Clip(index, range(9, 11)).copyable(before=5, after=5).frames == range(8, 13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["short groups", "open groups", "hevc", "av1", "bt709", "hidden start"]
 )
