@@ -159,11 +159,19 @@ def test_any_damage_gives_the_right_data_or_an_error(path, read, data):
     is_refused(lambda: read(path), ARRAYS, rewrite(path, data))
 
 
-@each_reader
+@pytest.mark.parametrize("read", [as_a_step, as_a_later_step])
 def test_pickled_objects_are_refused(path, read):
     np.savez(path, obs=np.array([{}, {}, {}, {}]), act=ARRAYS["act"])
     with pytest.raises(rr.DataError, match=r"0\.npz"):
         read(path)
+
+
+def test_an_episodes_pickled_member_is_unread_and_stops_a_conversion(path):
+    np.savez(path, obs=np.array([{}, {}, {}, {}]), act=ARRAYS["act"])
+    data = rr.open(path.parent, "npz")
+    assert (list(data.specs), data.unread) == (["act"], {"obs": "is pickled"})
+    with pytest.raises(rr.OutputError, match="obs"):
+        rr.convert(data, path.parent.with_name("out"), "packed")
 
 
 @each_reader
