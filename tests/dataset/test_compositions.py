@@ -46,8 +46,8 @@ def some(draw, items, at_least=1):
 
 
 def renaming(draw, dataset):
-    """Some fields swap their names, and one may get a new one."""
-    old = some(draw, names(dataset))
+    """Some fields swap their names, and one may get a new one. A window's mask only follows."""
+    old = [name for name in some(draw, names(dataset)) if not name.endswith("_valid")]
     fresh = max(names(dataset), key=len) + "'"
     return dict(zip(old, draw(st.permutations([*old, fresh])), strict=False))
 
