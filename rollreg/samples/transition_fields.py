@@ -15,7 +15,7 @@ from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import require_role
 from rollreg.spec import Array
 from rollreg.steps.cutting import cut_after
-from rollreg.steps.ends import ends_and_terminals, raised_steps
+from rollreg.steps.ends import ends_and_terminals, steps_before_firsts
 from rollreg.steps.table import ENDS_IN_TERMINAL
 from rollreg.steps.view import StepView
 from rollreg.support.names import require_known_fields, unknown_name
@@ -82,8 +82,7 @@ def cut_at_ends(view: StepView, terminal: Choice) -> tuple[StepView, Array]:
     if isinstance(terminal, str):
         view = _with_terminal(view, terminal)
     ends, terminals = ends_and_terminals(view)
-    before_firsts = raised_steps(view, view.roles.one("first")) - 1
-    view = cut_after(view, np.union1d(ends, before_firsts))
+    view = cut_after(view, np.union1d(ends, steps_before_firsts(view)))
     table = view.table
     is_terminal = np.isin(Ranges(table.lengths).bounds[1:] - 1, terminals) & (table.lengths > 0)
     if terminal is False:

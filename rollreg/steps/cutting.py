@@ -13,7 +13,13 @@ from rollreg.columns.ranges import Ranges
 from rollreg.errors import UsageError, WrongTypeError
 from rollreg.roles.vocabulary import is_scalar
 from rollreg.spec import Rows
-from rollreg.steps.ends import NO_STEPS, ends_and_terminals, raised_steps, with_marked_borders
+from rollreg.steps.ends import (
+    NO_STEPS,
+    ends_and_terminals,
+    raised_steps,
+    steps_before_firsts,
+    with_marked_borders,
+)
 from rollreg.steps.episodes import Episode
 from rollreg.steps.view import StepView
 from rollreg.support.names import require_known_fields
@@ -24,9 +30,8 @@ def cut_episodes(
 ) -> StepView:
     """Return the view of `Dataset.cut_episodes`."""
     if flag is None:
-        ends = np.union1d(ends_and_terminals(view)[0], raised_steps(view, view.roles.one("last")))
-        before_firsts = raised_steps(view, view.roles.one("first")) - 1
-        return cut_after(view, np.union1d(np.setdiff1d(ends, ends - 1), before_firsts))
+        ends, _ = ends_and_terminals(view)
+        return cut_after(view, np.union1d(np.setdiff1d(ends, ends - 1), steps_before_firsts(view)))
     if callable(flag):
         return cut_after(view, _chosen_steps(view, flag, context))
     if not isinstance(flag, str):

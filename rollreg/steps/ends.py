@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from rollreg.columns.base import Column
 from rollreg.columns.ranges import Ranges
-from rollreg.columns.sinks import Block
 from rollreg.roles.vocabulary import ENDS
-from rollreg.spec import Rows, Spec
+from rollreg.spec import Array, Rows
+from rollreg.steps.covering import Cover, Covering
 from rollreg.steps.fields import Field, Recipe
 from rollreg.steps.view import StepView
 
@@ -36,53 +35,70 @@ def raised_steps(view: StepView, field: str | None, *, if_zero: bool = False) ->
 
 
 def ends_and_terminals(view: StepView) -> tuple[Rows, Rows]:
-    """Return the steps at which an episode ends, and those at which it ends in a terminal."""
+    """Return the steps at which an end or `last` is raised, and those that are terminals."""
     roles = view.roles
-    terminals, timeouts, dones = (_raised_by_any(view, role) for role in ENDS)
+    terminals, timeouts, dones, lasts = (_raised_by_any(view, role) for role in (*ENDS, "last"))
+    ends = np.unique(np.concatenate([terminals, timeouts, dones, lasts]))
     if not roles.one("terminal"):
-        terminals = np.setdiff1d(dones, timeouts) if roles.one("done") else _zero_discounts(view)
-    return np.unique(np.concatenate([terminals, timeouts, dones])), terminals
+        has_done = roles.one("done")
+        terminals = np.setdiff1d(dones, timeouts) if has_done else _zero_discounts(view, ends)
+    return np.union1d(ends, terminals), terminals
+
+
+def steps_before_firsts(view: StepView) -> Rows:
+    """Return the steps that end an episode because `first` is raised at the next."""
+    return _raised_by_any(view, "first") - 1
 
 
 def _raised_by_any(view: StepView, role: str) -> Rows:
-    """Return the steps at which an end is raised, also by fields that contend for its role."""
+    """Return the steps at which a flag is raised, also by fields that contend for its role."""
     raised = [raised_steps(view, field) for field in view.labels.claimants(role)]
     return np.unique(np.concatenate([NO_STEPS, *raised]))
 
 
-def _zero_discounts(view: StepView) -> Rows:
-    """Return the steps that a discount of 0 marks as terminal, as a flag would."""
+def _zero_discounts(view: StepView, ends: Rows) -> Rows:
+    """Return the steps that a discount of 0 marks as terminal, given the other flags' `ends`."""
     steps = raised_steps(view, view.roles.one("discount"), if_zero=True)
-    bounds = Ranges(view.table.lengths).bounds
-    if view.alignment == "arrival":  # The first row's discount is a dummy.
-        return np.setdiff1d(steps, bounds)
+    if view.alignment == "action" or not len(steps):
+        return steps
     if view.alignment == "final-state":  # A discount goes with an action, but a flag with a state.
-        return np.setdiff1d(steps + 1, bounds)
-    return steps
+        steps = steps + 1
+    # No transition arrives at an episode's first row, so such a discount is a dummy.
+    firsts = [Ranges(view.table.lengths).bounds, ends + 1, steps_before_firsts(view) + 1]
+    return np.setdiff1d(steps, np.concatenate(firsts))
 
 
 def with_marked_borders(view: StepView) -> StepView:
-    """Return the view with its `first` and `last` true at its episodes' present borders."""
+    """Return the view with its `first` and `last` also raised at its episodes' present borders.
+
+    A flag within an episode stays raised, since it marks a reset.
+    """
     table, fields = view.table, {}
     has_steps = table.lengths > 0
     for role, rows in (("first", table.starts), ("last", table.starts + table.lengths - 1)):
-        if name := view.roles.one(role):
+        for name in view.labels.claimants(role):
             field = view.fields[name]
-            marks = _Marks(field.column.spec, view.row_count, np.unique(rows[has_steps]))
+            marks = _Marks(field.column, np.unique(rows[has_steps]))
             fields[name] = Field(marks, Recipe("adjusted", role, (field.recipe,)))
     return replace(view, fields={**view.fields, **fields})
 
 
-class _Marks(Column):
-    """A column of `count` flags, which are raised at the sorted rows `marked`."""
+class _Marks(Covering):
+    """A column of flags that is also raised at the sorted rows `marked`."""
 
-    def __init__(self, spec: Spec, count: int, marked: Rows) -> None:
-        self.spec, self._count, self._marked = spec, count, np.append(marked, count)
-        self._values = np.array([0, 1], spec.dtype).reshape(2, *spec.fixed_shape)
+    def __init__(self, flags: Column, marked: Rows) -> None:
+        super().__init__(flags.spec, [flags])
+        self._marked = np.append(marked, len(flags))
 
-    def __len__(self) -> int:
-        return self._count
+    def _is_marked(self, rows: Rows) -> Array:
+        return np.asarray(self._marked[self._marked.searchsorted(rows)] == rows)
 
-    def blocks(self, rows: Rows) -> Iterator[Block]:
-        is_marked = self._marked[self._marked.searchsorted(rows)] == rows
-        yield Block(self._values, is_marked.astype(np.int64), np.arange(len(rows)))
+    def _runs(self, rows: Rows) -> Cover:
+        return Cover(rows, np.ones_like(rows))
+
+    def _combine(self, rows: Rows, stored: Array, counts: Rows) -> Array:
+        stored[self._is_marked(rows)] = 1
+        return stored
+
+    def fingerprint(self, rows: Rows) -> object:
+        return self._is_marked(rows), super().fingerprint(rows)

@@ -16,7 +16,9 @@ from rollreg.errors import UsageError
 from rollreg.roles.vocabulary import ENDS, Alignment, twin_of
 from rollreg.spec import Rows
 from rollreg.steps.covering import Cover, Reduced
+from rollreg.steps.ends import with_marked_borders
 from rollreg.steps.fields import Recipe
+from rollreg.steps.gaps import MIXED_ALIGNMENTS
 from rollreg.steps.thinning import at_steps
 from rollreg.steps.view import StepView
 from rollreg.support.names import require_known_fields
@@ -40,6 +42,11 @@ def resample(view: StepView, fps: Any, hold: Any) -> StepView:
     if rates and fps > _MAX_REPEATS * min(rates):
         raise UsageError(f"cannot resample from {min(rates)} to {fps} steps a second: too many")
     if any(rate != fps for rate in rates):
+        if MIXED_ALIGNMENTS in view.gaps.refusals:
+            raise UsageError(
+                "these episodes were joined from datasets of different alignments, so only some "
+                "end in a final observation: resample each before concat"
+            )
         lengths = view.table.lengths.tolist()
         chosen = [
             _nearest(length, rate, fps, view.alignment)
@@ -116,7 +123,8 @@ def _resampled(
     transitions = preceding if view.alignment == "arrival" else following
     flags = following if view.alignment == "action" else preceding
     fields = dict(result.fields)
-    outcomes = ("reward", "discount", "success", *ENDS)  # Also of fields that contend for one.
+    outcomes = ("reward", "discount", "success", *ENDS, "first", "last")
+    # Fields that contend for one of these roles are combined as if they had it.
     claimed = {name: role for role in outcomes for name in view.labels.claimants(role)}
     for name, role in {**claimed, **view.roles}.items():
         field, column = view.fields[name], view.fields[name].column
@@ -124,8 +132,10 @@ def _resampled(
             column = Reduced(column, transitions, "sum", held.get(name, ()))
         elif role == "discount":
             column = Reduced(column, transitions, "product")
-        elif role in (*ENDS, "success"):
-            column = Reduced(column, flags, "end" if role in ENDS else "any")
+        elif role == "success":
+            column = Reduced(column, flags, "any")
+        elif role in (*ENDS, "first", "last"):
+            column = Reduced(column, preceding if role == "first" else flags, "end")
         elif role == "action:target":
             fields[name] = replace(field, column=ChosenRows(column, transitions.firsts))
             continue
@@ -136,7 +146,7 @@ def _resampled(
         fields[name] = replace(
             field, column=column, recipe=Recipe("adjusted", None, (field.recipe,))
         )
-    return replace(result, fields=fields)
+    return with_marked_borders(replace(result, fields=fields))
 
 
 def _last_next(view: StepView, observation: str, twin: str, cover: Cover) -> Column:

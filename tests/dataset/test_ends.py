@@ -157,3 +157,53 @@ def test_no_resampled_step_spans_a_reset():
     with pytest.raises(rr.UsageError, match="cut_episodes"):
         data.resample(1)[:]
     assert data.cut_episodes().resample(1)[:]["reward"].tolist() == [3, 4, 8]
+
+
+def two_in_one(marks, **more):
+    """An episode of eight rows, in which the environment is reset after the fourth."""
+    flags = {name: np.arange(8) % 4 == (0 if "first" in name else 3) for name in marks}
+    rows = {"obs": np.arange(8), "action": np.zeros(8)} | flags | more
+    return rr.from_episodes([rows], roles={"action": "action:target"}, meta={"fps": 2})
+
+
+def pairs(data, terminal=False):
+    batch = rr.transitions(data, terminal=terminal)[:]
+    return list(zip(batch["observation"].tolist(), batch["next_observation"].tolist(), strict=True))
+
+
+@pytest.mark.parametrize("marks", [["first"], ["last"], ["first", "is_first"], ["last", "is_last"]])
+@pytest.mark.parametrize(
+    ("view", "starts"),
+    [
+        (lambda ds: ds, [0, 1, 2, 4, 5, 6]),
+        (lambda ds: ds.cut_episodes(), [0, 1, 2, 4, 5, 6]),
+        (lambda ds: ds.keep_steps(lambda episode: slice(1, 7)), [1, 2, 4, 5]),
+        (lambda ds: ds.cut_episodes(lambda episode: episode["obs"] == 1), [0, 2, 4, 5, 6]),
+        (lambda ds: ds.split(0.25, by="step")[1], [2, 4, 5, 6]),
+    ],
+)
+def test_no_transition_crosses_a_border_that_is_marked_within_an_episode(marks, view, starts):
+    assert pairs(view(two_in_one(marks))) == [(start, start + 1) for start in starts]
+
+
+@pytest.mark.parametrize("mark", ["first", "last"])
+def test_resampling_keeps_a_border_within_an_episode_or_refuses_to_span_it(mark):
+    data = two_in_one([mark])
+    assert pairs(data.resample(1)) == [(0, 2), (4, 6)]
+    assert {pair for pair in pairs(data.resample(4)) if pair[0] != pair[1]} == set(pairs(data))
+    with pytest.raises(rr.UsageError, match="cut_episodes"):
+        pairs(data.resample(2 / 3))
+
+
+@pytest.mark.parametrize(
+    ("alignment", "discount"), [("arrival", [0, 1, 1, 1]), ("final-state", [1, 1, 1, 0])]
+)
+def test_a_dummy_discount_at_a_border_within_an_episode_is_no_terminal(alignment, discount):
+    data = two_in_one(["first"], discount=discount * 2).with_roles(alignment=alignment)
+    assert [start for start, _ in pairs(data, terminal=None)] == [0, 1, 2, 4, 5, 6]
+    assert not rr.transitions(data)[:]["terminal"].any()
+
+
+def test_parts_of_other_alignments_are_not_resampled_together():
+    with pytest.raises(rr.UsageError, match=r"different alignments.*before concat"):
+        rr.concat([walk(4, "action"), walk(4, "final-state")]).resample(6)
