@@ -11,7 +11,6 @@ from rollreg_table.sheets import Sheet
 
 _NUMBERED = re.compile(r"(.*?)([_./ \[-]?)([0-9]{1,6})\]?([_./]\D+)?")
 _SEPARATOR = re.compile(r"[_.]")
-_FLAG_ROLES = ("terminal", "timeout", "done", "success", "first", "last")
 
 
 def make_fields(sheets: Sequence[Sheet]) -> tuple[dict[str, list[str]], dict[str, str]]:
@@ -34,7 +33,7 @@ def make_fields(sheets: Sequence[Sheet]) -> tuple[dict[str, list[str]], dict[str
         elif dimensions := _agree(sheets, labels, field):
             names[field] = list(dimensions)
     for sheet in sheets:
-        sheet.columns = {n: _filled(n, a) for n, a in sheet.columns.items() if n not in unread}
+        sheet.columns = {n: a for n, a in sheet.columns.items() if n not in unread}
     return names, unread
 
 
@@ -124,9 +123,3 @@ def _form(array: rr.Array, names: Sequence[str]) -> tuple[Hashable, ...]:
 
 def _describe(form: tuple[Hashable, ...]) -> str:
     return " ".join(map(str, form))
-
-
-def _filled(name: str, array: rr.Array) -> rr.Array:
-    """Return a field in which a blank flag is 0, since NaN would count as raised."""
-    is_flag = array.dtype.kind == "f" and rr.Roles.usual(name) in _FLAG_ROLES
-    return np.where(np.isnan(array), 0.0, array) if is_flag else array

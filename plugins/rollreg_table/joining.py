@@ -164,6 +164,7 @@ def _join(main: Sequence[Sheet], joined: Sequence[Sequence[Sheet]]) -> None:
                 parts.append(other)
         uses = Counter(name for part in parts for name in part.columns)
         columns: dict[str, rr.Array] = {}
+        empty_flags = {}
         for part in parts:
             for name, array in part.columns.items():
                 # `actions.csv` with `dx` and `dy` gives `actions.dx`, so that they are one field.
@@ -172,5 +173,8 @@ def _join(main: Sequence[Sheet], joined: Sequence[Sequence[Sheet]]) -> None:
                 qualify = (uses[name] > 1 or (is_dimension and is_numbers)) and not clock.is_clock(
                     name
                 )
-                columns.setdefault(f"{_label(part)}.{name}" if qualify else name, array)
-        sheet.columns = columns
+                joined_name = f"{_label(part)}.{name}" if qualify else name
+                columns.setdefault(joined_name, array)
+                if name in part.empty_flags:
+                    empty_flags[joined_name] = part.empty_flags[name]
+        sheet.columns, sheet.empty_flags = columns, empty_flags

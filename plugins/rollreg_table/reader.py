@@ -18,6 +18,7 @@ from rollreg_table import clock, losses
 from rollreg_table.cameras import Footage, find_cameras, find_footage
 from rollreg_table.episodes import Episode, find_episodes, metadata_beside
 from rollreg_table.fields import make_fields
+from rollreg_table.flags import fill_flags, require_known_flags
 from rollreg_table.image_paths import columns_of_paths, image_files
 from rollreg_table.joining import choose_sheets
 from rollreg_table.listing import LAYOUT, Listing, list_files
@@ -35,6 +36,7 @@ def open_table(
     join: bool | None = None,
     ignore: str | Sequence[str] | None = None,
     header: str | Sequence[str] | None = None,
+    empty_is_false: bool = False,
     fps: float | None = None,
 ) -> rr.Dataset:
     """Open tables with a row for each step. They are read now, and their images when needed.
@@ -47,9 +49,12 @@ def open_table(
         join: Whether tables with the same columns, folder and number are parts of one episode.
         ignore: Columns to leave out, such as one with a cell that cannot be read.
         header: The names of the columns, for CSV files that have no header.
+        empty_is_false: Whether an empty cell among true and false ones is false, and not a fault.
         fps: The steps a second, for tables without a column of times in a known unit.
     """
-    return _read(source, split, tables, episode_column, join, ignore, header, fps)[0]
+    return _read(source, split, tables, episode_column, join, ignore, header, empty_is_false, fps)[
+        0
+    ]
 
 
 def check_table(
@@ -61,10 +66,13 @@ def check_table(
     join: bool | None = None,
     ignore: str | Sequence[str] | None = None,
     header: str | Sequence[str] | None = None,
+    empty_is_false: bool = False,
 ) -> list[rr.Fault]:
     """Return the signs that a table was cut short or deleted. Opening reports all other faults."""
     with suppress(rr.DataError):
-        return _read(source, split, tables, episode_column, join, ignore, header, None)[1]
+        return _read(
+            source, split, tables, episode_column, join, ignore, header, empty_is_false, None
+        )[1]
     return []
 
 
@@ -76,6 +84,7 @@ def _read(
     join: bool | None,
     ignore: str | Sequence[str] | None,
     header: str | Sequence[str] | None,
+    empty_is_false: bool,
     fps: float | None,
 ) -> tuple[rr.Dataset, list[rr.Fault]]:
     listing = list_files(source, split)
@@ -85,10 +94,13 @@ def _read(
             f"no table matches {tables!r}" if tables else f"expected {LAYOUT}", source
         )
     sheets, unread, lost = choose_sheets(every_sheet, join)
+    doubtful_flags = fill_flags(_sound(sheets))
     names, unread_fields = make_fields(_sound(sheets))
     cameras, other_files = columns_of_paths(_sound(sheets))
     files, metas = _files_beside(sheets, cameras, listing.root)
     episodes = find_episodes(sheets, episode_column)
+    if not empty_is_false:
+        require_known_flags(episodes, doubtful_flags - unread_fields.keys())
     sound = [episode for episode in episodes if not episode.sheet.error]
     arrays = {
         name: _gathered(name, sound) for name in _sound(sheets)[0].columns if name not in cameras

@@ -29,6 +29,7 @@ class Sheet:
         file: Where it is.
         path: Its path from the dataset's root, without the suffix.
         columns: An array (rows, ...) for each column.
+        empty_flags: For some columns of flags, which cells have no value.
         rows: Each row's number in the file, for messages.
         meta: What a first line of JSON says about the whole file.
         unread: The reason for each column that cannot be an array.
@@ -39,6 +40,7 @@ class Sheet:
     file: rr.Source
     path: str
     columns: dict[str, rr.Array] = field(default_factory=dict)
+    empty_flags: dict[str, rr.Array] = field(default_factory=dict)
     rows: Sequence[int] = ()
     meta: dict[str, Any] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
@@ -111,6 +113,8 @@ def _read_csv(sheet: Sheet, ignore: Collection[str], header: Sequence[str]) -> N
             _add_values(sheet, name, lists)
         else:
             sheet.columns[name] = array
+        if array.dtype == bool:
+            sheet.empty_flags[name] = np.array([flag is None for flag in table.values(name)])
 
 
 def _parsed_lists(cells: Sequence[str]) -> list[Any] | None:
@@ -170,11 +174,13 @@ def _add_values(sheet: Sheet, name: str, values: list[Any]) -> None:
         blank = np.full(np.array(first, object).shape, None)
         _require_few_cells(blank.size * len(values), sheet)
         filler = blank.tolist()
-        array = _typed(np.array([filler if v is None else v for v in values], object))
+        array = _typed(cells := np.array([filler if v is None else v for v in values], object))
     except (ValueError, OverflowError):
         array = None
     if array is not None:
         sheet.columns[name] = array
+        if array.dtype == bool:
+            sheet.empty_flags[name] = np.isnan(cells.astype(float))
         return
     pairs = zip(sheet.rows, values, strict=True)
     row = next((n for n, value in pairs if value is not None and not _alike(value, first)), None)

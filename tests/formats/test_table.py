@@ -250,3 +250,53 @@ def test_a_table_without_a_header_takes_the_names_that_it_is_given(opened):
 def test_quoted_numbers_are_numbers_and_an_accent_has_one_spelling(opened):
     data = opened('{"state": ["1.5"], "action": "left", "task": "cafe\\u0301"}', "log.jsonl")
     assert values(data) == {"state": [[1.5]], "action": ["left"], "task": ["caf\u00e9"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "expected"),
+    [
+        ("done", ",x,,X", [0, 1, 0, 1]),
+        ("done", ",True,,", [0, 1, 0, 0]),
+        ("truncated", ",,,", [0, 0, 0, 0]),
+        ("contact", "yes,,yes,", [1, 0, 1, 0]),
+        ("success", ",,,False", [0, 0, 0, 0]),
+    ],
+)
+def test_an_empty_flag_is_false_where_that_is_certain(opened, name, cells, expected):
+    data = opened(f"state,{name}\n" + "".join(f"1,{cell}\n" for cell in cells.split(",")))
+    assert values(data)[name] == expected
+    assert len(data.episodes) == 1 + expected[1]
+
+
+def test_an_outcome_may_stand_only_in_each_episodes_last_row(opened):
+    data = opened("state,done,success\n1,0,\n1,1,no\n1,0,\n1,0,\n1,1,yes")
+    assert [episode["success"].tolist() for episode in data.episodes] == [[0, 0], [0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "row"),
+    [
+        ("log.csv", "state,done\n1,False\n1,\n1,True", 3),
+        ("log.csv", "state,done\n1,0\n1,nan\n1,1", 3),
+        ("log.csv", "state,done_0,done_1\n1,0,0\n1,0,\n1,1,1", 3),
+        ("log.csv", "state,contact\n1,no\n1,no\n1,", 4),
+        ("log.csv", "state,success\n1,\n1,\n1,", 4),
+        ("log.jsonl", '{"state": 1, "ok": false}\n{"state": 1}\n{"state": 1, "ok": true}', 2),
+        ("log.jsonl", '{"state": 1, "done": [false, null]}\n{"state": 1, "done": [0, 1]}', 1),
+    ],
+)
+def test_a_gap_among_flags_is_refused_unless_it_is_declared_false(opened, file, content, row):
+    with pytest.raises(rr.DataError, match=f"{file}: row {row} has no value .* empty_is_false="):
+        opened(content, file)
+    *_, flags = opened(content, file, empty_is_false=True)[:].values()
+    assert not flags[row - 1 - file.endswith(".csv")].any()
+
+
+@pytest.mark.parametrize(("name", "beside"), [("valid", ""), ("success", "states")])
+def test_an_episode_without_the_outcome_that_others_have_is_bad(tmp_path, name, beside):
+    for number, outcome in enumerate(["true", "", "false"]):
+        write(tmp_path / f"{number}/actions.csv", f"action,{name}\n1,\n2,{outcome}")
+        if beside:
+            write(tmp_path / f"{number}/{beside}.csv", "a,b,c\n1,2,3\n4,5,6")
+    assert [episode.readable for episode in rr.open(tmp_path).episodes] == [True, False, True]
+    assert values(rr.open(tmp_path, empty_is_false=True))[name] == [0, 1, 0, 0, 0, 0]
