@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rollreg.errors import UsageError
 from rollreg.recording.environments import EpisodeStreams
+from rollreg.recording.live_steps import exactly_as
 from rollreg.support.extras import require
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Record(gymnasium.Wrapper[Any, Any, Any, Any]):
         path: The folder, as for `rollreg.Recorder`.
         info: Keys of each step's `info`, which become the fields `info/<key>`.
         episode_info: Keys of the last step's `info`, which become the episode's metadata.
+        dtypes: What to cast some fields to, as in `{"action": "float64"}`. Any other keeps the
+            dtype that it first had, and a later value that this would round is refused.
         **options: For `rollreg.Recorder`, such as `fps` and `images`.
 
     Raises:
@@ -59,11 +62,12 @@ class Record(gymnasium.Wrapper[Any, Any, Any, Any]):
         *,
         info: Sequence[str] = (),
         episode_info: Sequence[str] = (),
+        dtypes: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(env)
         _require_fixed_shapes(env.observation_space, env.action_space)
-        self._streams = EpisodeStreams(1, path, info, episode_info, options)
+        self._streams = EpisodeStreams(1, path, info, episode_info, dtypes, options)
         self._resets_itself = env.has_wrapper_attr("autoreset")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
@@ -102,11 +106,12 @@ class _RecordVector(gymnasium.vector.VectorWrapper):
         *,
         info: Sequence[str] = (),
         episode_info: Sequence[str] = (),
+        dtypes: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(env)
         _require_fixed_shapes(env.single_observation_space, env.single_action_space)
-        self._streams = EpisodeStreams(env.num_envs, path, info, episode_info, options)
+        self._streams = EpisodeStreams(env.num_envs, path, info, episode_info, dtypes, options)
         # Vector environments of one class may share their metadata, so the attribute comes first.
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
         self._mode = getattr(mode, "value", mode) or "NextStep"
@@ -114,9 +119,10 @@ class _RecordVector(gymnasium.vector.VectorWrapper):
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         chosen = (options or {}).get("reset_mask", [True] * self.num_envs)  # `reset` pops it.
         observations, infos = self.env.reset(seed=seed, options=options)
-        for number, seen in enumerate(self._each_observation(observations)):
-            if chosen[number]:
-                self._streams.begin(number, seen)
+        with self._streams.stepping():
+            for number, seen in enumerate(self._each_observation(observations)):
+                if chosen[number]:
+                    self._streams.begin(number, seen)
         return observations, infos
 
     def step(self, actions: Any) -> Any:
@@ -170,7 +176,10 @@ def _copied(space: Any, value: Any) -> Any:
     if isinstance(value, str):
         return value
     copy = np.array(value)
-    return copy.astype(space.dtype) if space.dtype.kind == "f" and copy.dtype.kind != "f" else copy
+    if space.dtype.kind == "f" and copy.dtype.kind != "f":  # Whole numbers, as in `step([0])`.
+        cast = exactly_as(copy, space.dtype)
+        return copy if cast is None else cast
+    return copy
 
 
 def _info_of(number: int, infos: Any, keys: Sequence[str]) -> dict[str, Any]:

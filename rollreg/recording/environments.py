@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 
 from rollreg.errors import RollregError, UsageError
-from rollreg.recording.live_steps import flattened
+from rollreg.recording.live_steps import exactly_as, flattened
 from rollreg.recording.recorder import Recorder
+from rollreg.spec import as_dtype
+from rollreg.support.names import unknown_name
+from rollreg.support.values import as_dict
 
 _HELD_BYTES = 4 << 20
 
@@ -52,12 +55,14 @@ class EpisodeStreams:
         path: str | os.PathLike[str],
         info: Sequence[str],
         episode_info: Sequence[str],
+        dtypes: Mapping[str, Any] | None,
         options: Mapping[str, Any],
     ) -> None:
         self._info, self._episode_info = (
             [keys] if isinstance(keys, str) else list(keys) for keys in (info, episode_info)
         )
         self.info_keys = [*self._info, *self._episode_info]
+        self._chosen = {name: as_dtype(dtype) for name, dtype in as_dict("dtypes", dtypes).items()}
         self._recorders = ExitStack()
         self._idle = [self._recorders.enter_context(Recorder(path, **options))]
         self._path, self._options = os.path.abspath(os.path.expanduser(path)), options
@@ -74,7 +79,7 @@ class EpisodeStreams:
         """Begin an environment's next episode. One that is under way is kept as unfinished."""
         self._end(number, {"unfinished": True})
         self._ended.discard(number)
-        self._streams[number] = _Stream({"observation": observation})
+        self._streams[number] = _Stream(self._in_usual_dtypes({"observation": observation}))
 
     def add(
         self,
@@ -94,19 +99,22 @@ class EpisodeStreams:
                 f"this step's info has no {lacking[0]!r}. For a key that only an episode's last "
                 "step has, use episode_info="
             )
-        step = {
-            **stream.observation,
+        outcome = {
             "action": action,
             "reward": np.array(reward, np.float64),
             "terminated": bool(terminated),
             "truncated": bool(truncated),
             "info": {key: copy.deepcopy(info[key]) for key in self._info},
         }
-        stream.held.append(step := self._in_usual_dtypes(step))
+        step = {**stream.observation, **self._in_usual_dtypes(outcome)}
+        following = self._in_usual_dtypes({"observation": observation})
+        if unknown := self._chosen.keys() - step.keys():
+            raise unknown_name("field in dtypes", min(unknown), step)
+        stream.held.append(step)
         stream.held_bytes += sum(getattr(value, "nbytes", 0) + 128 for value in step.values())
         if stream.recorder or stream.held_bytes > self._held_limit:
             self._write_held(stream)
-        stream.observation = {"observation": observation}
+        stream.observation = following
         if terminated or truncated:
             self._end(number, {key: info[key] for key in self._episode_info if key in info})
             self._ended.add(number)
@@ -130,18 +138,25 @@ class EpisodeStreams:
                 self._end(number, {"unfinished": True})
 
     def _in_usual_dtypes(self, step: Mapping[str, Any]) -> dict[str, Any]:
-        """Flatten a step, and give each number the dtype that its field first had, where that fits.
+        """Flatten a step, and give each number the dtype that its field was given or first had.
 
         A policy's actions and random ones often differ in precision, and the dtype of a vector
         environment's info is that of whichever environment comes first.
         """
         flat = flattened(step)
         for name, value in flat.items():
-            if isinstance(value, np.ndarray | np.number) and value.dtype.kind in "iuf":
+            if name in self._chosen:
+                flat[name] = np.asarray(value).astype(self._chosen[name])
+            elif isinstance(value, np.ndarray | np.number) and value.dtype.kind in "iuf":
                 usual = self._dtypes.setdefault(name, value.dtype)
-                is_rounded = usual.kind == value.dtype.kind == "f"
-                if usual != value.dtype and (is_rounded or (value.astype(usual) == value).all()):
-                    flat[name] = value.astype(usual)
+                if usual != value.dtype and not usual.hasobject:
+                    flat[name] = exactly_as(np.asarray(value), usual)
+                if flat[name] is None:
+                    raise UsageError(
+                        f"{name!r} is {value.dtype}, and would be rounded to the {usual} of the "
+                        f"earlier steps. Pass dtypes={{{name!r}: '{value.dtype}'}} for a new "
+                        f"recording, or dtypes={{{name!r}: '{usual}'}} to round it"
+                    )
         return flat
 
     def _write_held(self, stream: _Stream) -> Recorder:
@@ -164,7 +179,7 @@ class EpisodeStreams:
         stream = self._streams.pop(number, None)
         if stream is None or not (stream.held or stream.recorder):
             return
-        final = self._in_usual_dtypes(stream.observation)
+        final = stream.observation
         try:
             self._write_held(stream).end_episode(final, **meta)
         except BaseException:

@@ -52,7 +52,8 @@ def _add_leaves(flat: dict[str, Any], tree: Mapping[Any, Any], prefix: str) -> N
 def spec_of(name: str, value: Any) -> Spec:
     """Return the spec of a field, judging by its first step."""
     array = _as_array(name, value)
-    if type(value) is int and usual_role(name) in _FRACTIONAL_ROLES:  # As in `reward = 0`.
+    may_get_fractions = type(value) is int and usual_role(name) in _FRACTIONAL_ROLES
+    if may_get_fractions and abs(value) < 2**53:  # As in `reward = 0`, but not `time_ns()`.
         return Spec((), np.float64)
     return Spec.infer(array.shape, array.dtype)
 
@@ -123,6 +124,16 @@ def require_same_fields(given: Collection[str], expected: Collection[str]) -> No
         raise UsageError(f"the step lacks {missing[0]!r}, which the recording's earlier steps have")
 
 
+def exactly_as(array: Array, dtype: np.dtype[Any]) -> Array | None:
+    """Return numbers in another dtype, or None if that would change one."""
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+        back = (cast if array.dtype.kind == "c" else cast.real).astype(array.dtype)
+    # The first comparison misses a rounded int64, and the second a sign that wrapped around.
+    is_exact = all(np.array_equal(each, array, equal_nan=True) for each in (cast, back))
+    return cast if is_exact else None
+
+
 def _as_array(name: str, value: Any) -> Array:
     if isinstance(value, np.ndarray) and (value.dtype.kind in "biufc" or is_bfloat16(value.dtype)):
         return value
@@ -143,10 +154,8 @@ def _fitted(name: str, value: Any, spec: Spec) -> Array:
     if array.shape == spec.shape and array.dtype.hasobject == spec.dtype.hasobject:
         if array.dtype == spec.dtype or spec.holds(array[None]):
             return array.astype(spec.dtype, copy=False)
-        if not hasattr(value, "dtype"):  # A Python number has no dtype, so its value decides.
-            with np.errstate(all="ignore"):
-                cast = array.astype(spec.dtype)
-            if np.array_equal(cast, array, equal_nan=True):
-                return cast
+        # A Python number has no dtype, so its value decides.
+        if not hasattr(value, "dtype") and (cast := exactly_as(array, spec.dtype)) is not None:
+            return cast
     found = Spec(array.shape, array.dtype)
     raise UsageError(f"{name!r} is {found}, but in the recording's earlier steps it is {spec}")

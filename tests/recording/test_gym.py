@@ -1,5 +1,7 @@
 """`rollreg.gym.Record`, for single and vector environments."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -128,3 +130,33 @@ def test_a_space_without_a_fixed_shape_is_refused(tmp_path):
     env.action_space = spaces.Dict(path=spaces.Sequence(spaces.Discrete(2)))
     with pytest.raises(rr.UsageError, match="no fixed shape"):
         Record(env, tmp_path)
+
+
+@pytest.mark.parametrize("later", [0.1, 2**24 + 1])
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_later_action_is_rounded_only_if_asked(tmp_path, later, count):
+    def record(folder, **options):
+        env = gym.vector.SyncVectorEnv([Counting] * count) if count else Counting()
+        with closing(Record(env, tmp_path / folder, **options)) as env:
+            env.reset()
+            for action in (np.float32(0.5), np.float64(np.nan), later):
+                env.step(np.full(env.action_space.shape, action))
+        return rr.open(tmp_path / folder).episodes[0]["action"][2, 0].item()
+
+    with pytest.raises(rr.UsageError, match=r"'action' .* would be rounded .* dtypes="):
+        record("refused")
+    assert [len(e) for e in rr.open(tmp_path / "refused").episodes] == [2] * max(count, 1)
+    assert record("wide", dtypes={"action": "float64"}) == later
+    assert record("narrow", dtypes={"action": "float32"}) == np.float32(later).item()
+    with pytest.raises(rr.UsageError, match="'actoin'"):
+        record("misspelt", dtypes={"actoin": "float64"})
+
+
+def test_a_last_observation_is_not_rounded_either(tmp_path):
+    with Record(Counting(), tmp_path, **KEYS) as env:
+        env.reset()
+        env.step([0.0]), env.step([0.0])
+        env.unwrapped.clock = env.unwrapped.clock + np.array([0.1, 0])
+        with pytest.raises(rr.UsageError, match=r"'observation/clock' .* would be rounded"):
+            env.step([0.0])
+    assert assert_true_transitions(tmp_path) == ([], [2])

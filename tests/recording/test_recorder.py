@@ -253,3 +253,12 @@ def test_a_policys_tensors_are_taken_as_they_are(tmp_path):
         rr.open(tmp_path)[1],
         {"action": np.full(2, 1.5, "f4"), "tokens": np.full(2, 1.5, "bfloat16")},
     )
+
+
+def test_a_large_integer_is_never_rounded_to_a_float(tmp_path):
+    nanoseconds = 1_700_000_000_000_000_001
+    with rr.Recorder(tmp_path) as recorder:
+        recorder.add({"timestamp": nanoseconds, "x": 0.5})
+        with pytest.raises(rr.UsageError, match="'x' is int64"):
+            recorder.add({"timestamp": nanoseconds, "x": 2**53 + 1})
+    assert rr.open(tmp_path)[:]["timestamp"].tolist() == [nanoseconds]
