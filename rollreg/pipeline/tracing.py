@@ -11,6 +11,7 @@ from rollreg.pipeline.nodes import Node, in_order
 from rollreg.pipeline.pipeline import Pipeline
 from rollreg.pipeline.sample_nodes import Written
 from rollreg.pipeline.step_nodes import Join, Map, without_randomness
+from rollreg.pipeline.summing import nonlinear_transforms, undoes_a_sum
 from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import ACTIONS, ENDS, twin_of
 from rollreg.samples import goals, windows
@@ -58,6 +59,8 @@ def pipeline_of(
                 raise UsageError(f"cannot make a pipeline for {name!r}: {problem}")
             del observed[name]
     actions = _actions(fields, roles)
+    for name, node in fields.items():
+        tracer.require_repeatable_sums(name, node, is_action=name in actions)
     tracer.require_distinct_inputs(
         [*observed.values(), *(anchor for node in actions.values() for anchor in node.anchors())]
     )
@@ -101,6 +104,7 @@ class _Tracer:
         self._of_recipes: dict[int, Node] = {}
         self._derived: set[Node] = set()
         self._random: dict[Node, str] = {}
+        self._summed_after: dict[Node, list[Transform]] = {}  # The nonlinear transforms before.
 
     def is_optional(self, name: str, node: Node) -> bool:
         """Return whether a robot may lack a field, such as the action that it is about to take."""
@@ -113,6 +117,16 @@ class _Tracer:
     def randomness_of(self, node: Node) -> str | None:
         """Return why a field stays random on a robot, or None if it does not."""
         return next(filter(None, map(self._random.get, in_order([node]))), None)
+
+    def require_repeatable_sums(self, name: str, node: Node, *, is_action: bool) -> None:
+        """Refuse a sum of mapped steps that a robot would have to compute or undo, and cannot."""
+        for part in in_order([node]):
+            for transform in self._summed_after.get(part, ()):
+                if _is_past(node) or (is_action and not undoes_a_sum(transform)):
+                    raise UsageError(
+                        f"cannot make a pipeline for {name!r}: it is mapped by {transform!r} "
+                        "and then summed, but a robot has only the sum: call resample before map"
+                    )
 
     def require_distinct_inputs(self, roots: Sequence[Node]) -> None:
         """Refuse a derived field that has the name of another input, which a step cannot hold."""
@@ -210,7 +224,15 @@ class _Tracer:
             return self._one_of(name, sources, choices)
         if isinstance(argument, Transform):
             return self._mapped(name, argument, *sources)
-        return nodes.Later(sources[0].step, sources[0])
+        return self._summed(name, sources[0], step) if argument == "reduced" else sources[0]
+
+    def _summed(self, name: str, source: Node, step: Spec) -> Node:
+        """Return a field that `resample` has summed. A live step has that sum as its own value."""
+        if transforms := nonlinear_transforms(source):
+            self._summed_after[node := nodes.Later(step, source)] = transforms
+            return node
+        is_widened = step.dtype != source.step.dtype
+        return self._mapped(name, Cast(step.dtype), source) if is_widened else source
 
     def _one_of(self, name: str, parts: Sequence[Node], choices: Choices) -> Node:
         """Return the node of one of the parts of `concat`: by default the first, if all agree."""

@@ -22,9 +22,9 @@ class Recipe(NamedTuple):
             `_valid`.
         argument: The name under which it was stored or derived; for "map", the `Transform`;
             for "constant", the value of every step; for "concat", the options with which each
-            part was opened.
+            part was opened; for "adjusted", "reduced" if a value sums up several stored ones.
         inputs: The recipes of the fields that it is made of.
-        step: For a stored, derived, constant or joined field, the spec of one step.
+        step: For a stored, derived, constant, joined or resampled field, the spec of one step.
     """
 
     operation: Literal["stored", "derived", "map", "join", "concat", "adjusted", "constant", "made"]

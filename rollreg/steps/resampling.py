@@ -143,9 +143,9 @@ def _resampled(
             column = _last_next(view, twin, name, following)
         else:
             continue
-        fields[name] = replace(
-            field, column=column, recipe=Recipe("adjusted", None, (field.recipe,))
-        )
+        how = "reduced" if isinstance(column, Reduced) else None
+        recipe = Recipe("adjusted", how, (field.recipe,), column.spec)
+        fields[name] = replace(field, column=column, recipe=recipe)
     return with_marked_borders(replace(result, fields=fields))
 
 

@@ -239,3 +239,40 @@ def test_a_write_in_place_is_repeated_though_it_leaves_the_first_sample_alone():
     pipeline = data.map_samples(double).pipeline()
     assert pipeline.observe({"state": [3.0]})["state"].tolist() == [6.0]
     assert pipeline.act([3.0]).tolist() == [3.0]
+
+
+DELTAS = STEPS.select("state", "action", "reward").with_roles({"action": "action:delta"})
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda steps: steps.resample(5),
+        lambda steps: steps.resample(5).map({"action": tf.Normalize(1, 2)}),
+        lambda steps: steps.map({"action": [tf.Normalize(0, 2), tf.PadTo(4)]}).resample(5),
+        lambda steps: rr.concat([steps.resample(5), steps.with_meta(fps=5)]),
+    ],
+)
+def test_earlier_actions_and_rewards_are_those_of_resampled_steps(view, tmp_path):
+    samples = view(DELTAS).windows({"action": [-2, -1], "reward": -1}, pad="zero")
+    samples.pipeline().save(tmp_path / "pipeline.json")
+    pipeline, steps = rr.Pipeline.load(tmp_path / "pipeline.json"), DELTAS.resample(5)
+    for t in range(3):
+        observed = pipeline.observe({"state": steps[t]["state"]}, previous=steps[t - 1])
+        assert_same(observed, samples[t], atol=1e-6)
+
+
+def test_an_earlier_sum_of_integers_has_trainings_dtype():
+    steps = rr.from_episodes([{"reward": np.array([1, 2, 3], "i1")}], meta={"fps": 2})
+    samples = steps.resample(1).windows({"reward": [-1]}, pad="zero")
+    (pipeline := samples.pipeline()).observe({})
+    assert_same(pipeline.observe({}, previous={"reward": 3}), samples[1])
+
+
+def test_a_sum_of_mapped_steps_is_refused_where_mapping_the_sum_would_differ():
+    clipped = DELTAS.map({"action": tf.Clip(0, 0.5)}).resample(5)
+    assert_same(clipped.pipeline().act(clipped[0]["action"]), clipped[0]["action"])
+    shifted = DELTAS.map({"action": tf.Normalize(1, 2)}).resample(5, hold=[])
+    for samples in (clipped.windows({"before": ("action", -1)}), shifted):
+        with pytest.raises(rr.UsageError, match="call resample before map"):
+            samples.pipeline()
