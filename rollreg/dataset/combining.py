@@ -12,9 +12,11 @@ from rollreg.dataset.dimensions import in_one_order
 from rollreg.dataset.state import State
 from rollreg.errors import UsageError
 from rollreg.roles.labels import Label, common_labels
+from rollreg.roles.vocabulary import Alignment
 from rollreg.samples import mixture
 from rollreg.samples.transition_fields import choose_fields, cut_at_ends
 from rollreg.samples.transitions import transitions as transition_samples
+from rollreg.steps.aligning import fields_between_observations, require_same_pairing
 from rollreg.steps.concatenation import (
     agreed,
     concatenate,
@@ -96,7 +98,8 @@ def mix(
 
     Raises:
         UsageError: The parts differ in a field's shape, no dtype holds its values in them all, one
-            lacks a field or a weight, or a weight is below zero.
+            lacks a field or a weight, a weight is below zero, or only some have the alignment
+            "arrival".
 
     Example:
         >>> small, large = (rr.from_episodes([{"x": np.arange(n)}]) for n in (2, 100))
@@ -129,9 +132,17 @@ def _view_of_mixture(parts: Mapping[str, State], fields: Iterable[str]) -> StepV
     }
     no_episodes = EpisodeTable.build([], None, None, None)
     gaps = replace(Gaps.of_all(view.gaps for view in views), refusals=())
-    return StepView(
-        {}, no_episodes, {"datasets": list(parts), **meta}, labels.updated(added), gaps=gaps
-    )
+    alignment = _alignment_of_mixture({name: part.view for name, part in parts.items()})
+    meta = {"datasets": list(parts), **meta}
+    return StepView({}, no_episodes, meta, labels.updated(added), alignment, gaps=gaps)
+
+
+def _alignment_of_mixture(parts: Mapping[str, StepView]) -> Alignment:
+    """Return how the parts pair observations with actions. Those that have none fit any way."""
+    acting = {name: view for name, view in parts.items() if fields_between_observations(view)}
+    require_same_pairing(acting)
+    alignments = {view.alignment for view in acting.values()}
+    return alignments.pop() if len(alignments) == 1 else "action"
 
 
 def transitions(
@@ -188,7 +199,7 @@ def transitions(
     chosen = choose_fields(view, observation, action, reward)
     view, ends_in_terminal = cut_at_ends(view, terminal)
     node = transition_samples(view, chosen, ends_in_terminal, n, discount, stack)
-    return ds._with(State(view).with_samples(node, node.view.labels))
+    return ds._with(State(replace(view, alignment="action")).with_samples(node, node.view.labels))
 
 
 def _named(datasets: Mapping[str, Dataset], action: str) -> Mapping[str, Dataset]:

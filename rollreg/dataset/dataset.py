@@ -30,7 +30,7 @@ from rollreg.samples.base import Pad, Samples
 from rollreg.samples.mapped import map_samples
 from rollreg.samples.windows import Offsets, windows
 from rollreg.spec import Batch, Spec
-from rollreg.steps import cutting, deriving, resampling, splitting, thinning
+from rollreg.steps import aligning, cutting, deriving, resampling, splitting, thinning
 from rollreg.steps.episodes import Episode, Episodes
 from rollreg.steps.fields import Field, Recipe
 from rollreg.steps.gaps import Gaps, Refusal
@@ -534,6 +534,23 @@ class Dataset:
             ([[2, 0], [2, 1]], [0.0, 1.0])
         """
         return self.with_view(resampling.resample(self.steps_for("resample"), fps, hold))
+
+    def realign(self) -> Dataset:
+        """Return a view in which each row has the action that was taken from its observation.
+
+        With the alignment "arrival", actions, rewards and discounts move up by a row, and the
+        first row's dummies go to the last. The alignment is then "final-state", and the
+        transitions are the same. Any other dataset stays as it is.
+
+        Raises:
+            UsageError: `keep_steps` has left gaps within an episode.
+
+        Example:
+            >>> steps = rr.from_episodes([{"obs": [5, 6, 8], "action": [0, 1, 2]}])
+            >>> steps.with_roles(alignment="arrival").realign()[:]["action"].tolist()
+            [1, 2, 0]
+        """
+        return self.with_view(aligning.realign(self.steps_for("realign")))
 
     def subset(self, positions: ArrayLike | slice) -> Dataset:
         """Return a view of the episodes at these positions, in this order.

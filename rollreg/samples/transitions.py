@@ -82,7 +82,7 @@ def transitions(
             _label(view, name, OBSERVATIONS, "state"),
         )
     for suffix, name in chosen.actions.items():
-        later = AtOffsets(delay, "drop") if delay else None
+        later = _InNextRow() if delay else None
         made[f"action{suffix}"] = view.fields[name], later, _label(view, name, ACTIONS, "action")
     if chosen.reward:
         rewards = _rewards(view, chosen.reward, horizon, discount, delay)
@@ -181,6 +181,16 @@ class _AtAnchor(Selector):
 
     def choose(self, at: Located) -> Chosen:
         return Chosen(at.rows)
+
+
+class _InNextRow(AtOffsets):
+    """Chooses the action that was taken from the anchor, where it is stored with its outcome."""
+
+    def __init__(self) -> None:
+        super().__init__(1, "drop")
+
+    def by_step(self, column: Column, view: StepView) -> None:
+        return None  # The stored rows would pair it with other observations than the samples do.
 
 
 class _NextObservation(Selector):

@@ -13,6 +13,7 @@ from rollreg.columns.rearranged import Chained
 from rollreg.errors import UsageError
 from rollreg.roles.labels import common_labels
 from rollreg.spec import common_spec
+from rollreg.steps.aligning import require_same_pairing
 from rollreg.steps.fields import Field, Recipe
 from rollreg.steps.gaps import MIXED_ALIGNMENTS, Gaps
 from rollreg.steps.table import EpisodeTable
@@ -29,7 +30,7 @@ def concatenate(parts: Mapping[Any, StepView]) -> StepView:
     tables = [_with_own_metadata(view, meta) for view in views]
     gaps = Gaps.of_all(view.gaps for view in views)
     if len({view.alignment for view in views}) > 1:
-        _refuse_arrivals(parts)
+        require_same_pairing(parts)
         gaps = replace(gaps, refusals=(*gaps.refusals, MIXED_ALIGNMENTS))
     return StepView(
         fields,
@@ -51,16 +52,6 @@ def require_same_fields(parts: Mapping[Any, StepView]) -> None:
                 f"datasets {first_key!r} and {key!r} differ in the fields {', '.join(differing)}: "
                 "select or rename first"
             )
-
-
-def _refuse_arrivals(parts: Mapping[Any, StepView]) -> None:
-    arrivals = [key for key, view in parts.items() if view.alignment == "arrival"]
-    if arrivals:
-        other = next(key for key in parts if key not in arrivals)
-        raise UsageError(
-            f"in {arrivals[0]!r} a row has the action that led to it, but in {other!r} the action "
-            "that was taken from it. Make the transitions of each, and mix those"
-        )
 
 
 def with_prefixed_ids(parts: Mapping[str, StepView]) -> dict[str, StepView]:

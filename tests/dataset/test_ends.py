@@ -207,3 +207,43 @@ def test_a_dummy_discount_at_a_border_within_an_episode_is_no_terminal(alignment
 def test_parts_of_other_alignments_are_not_resampled_together():
     with pytest.raises(rr.UsageError, match=r"different alignments.*before concat"):
         rr.concat([walk(4, "action"), walk(4, "final-state")]).resample(6)
+
+
+@pytest.mark.parametrize("view", [lambda ds: ds, lambda ds: ds.subset([1, 1]).resample(6)])
+def test_realigned_arrivals_are_final_states(view):
+    realigned, wanted = view(walk(4, "arrival")).realign(), view(walk(4, "final-state"))
+    assert (realigned.alignment, realigned.roles) == ("final-state", wanted.roles)
+    assert_same(realigned[:], wanted[:])
+    assert_same(wanted.realign()[:], wanted[:])
+
+
+def test_arrivals_with_gaps_are_not_realigned():
+    with pytest.raises(rr.UsageError, match="realign before keep_steps"):
+        walk(4, "arrival").keep_steps(lambda episode: [0, 1, 3]).realign()
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda ds: ds,
+        lambda ds: ds.windows({"obs": [0]}).map_samples(lambda batch: batch),
+        lambda ds: rr.mix({"only": ds}).select("obs", "action"),
+    ],
+)
+def test_a_mixture_pairs_observations_with_actions_in_one_way(view):
+    taken, arrivals = view(walk(4, "action")), walk(4, "arrival")
+    with pytest.raises(rr.UsageError, match=r"in 'b' a row has the action that led.*realign"):
+        rr.mix({"a": taken, "b": view(arrivals)})
+    batch = rr.mix({"a": taken, "b": view(arrivals.realign())})[:]
+    found = set(zip(batch["obs"].ravel().tolist(), batch["action"].tolist(), strict=True))
+    assert found == {(0, 1), (1, 2), (3, 3), (6, 4), (10, 0)}
+
+
+def test_transitions_and_observations_of_any_alignment_mix():
+    parts = {"a": walk(4, "action", stored_next=True), "b": walk(4, "arrival")}
+    made = {name: rr.transitions(part) for name, part in parts.items()}
+    batch = rr.mix(made)[:]
+    assert_same(batch["observation"] + batch["action"], batch["next_observation"])
+    assert made["b"].alignment == "action"
+    assert "action" not in made["b"].episodes[0]
+    assert len(rr.mix({name: part.select("obs") for name, part in parts.items()})) == 18
