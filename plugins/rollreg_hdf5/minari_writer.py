@@ -11,7 +11,6 @@ import numpy as np
 
 import rollreg as rr
 from rollreg.codecs import to_json
-from rollreg.support import abridged
 from rollreg_hdf5 import minari_spaces, writing
 from rollreg_hdf5.choosing import GUESSED_NOTE, ChosenFields
 from rollreg_hdf5.library import import_h5py
@@ -20,13 +19,18 @@ from rollreg_hdf5.minari_arrays import keeping_jpeg, plan_arrays, refusals_of
 from rollreg_hdf5.minari_arrow import METADATA
 from rollreg_hdf5.minari_spaces import SPACES
 from rollreg_hdf5.notes import ATTRIBUTE, dataset_note
+from rollreg_hdf5.transitions import (
+    NEW_FLAGS,
+    as_transitions,
+    has_whole_transitions,
+    misfits,
+    with_final_names,
+)
 from rollreg_hdf5.trees import top_level
 from rollreg_hdf5.writing import PlannedArray
 
 _DATASET_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 _FLAG = rr.Spec((), bool)
-# The flags that are computed for Minari, under names that no field of a source has.
-_NEW_FLAGS = {"terminal": "<terminations>", "timeout": "<truncations>"}
 
 
 class MinariWriter(rr.Writer):
@@ -84,7 +88,7 @@ class MinariWriter(rr.Writer):
         notes = writing.renaming_notes(fields)
         if self._chosen.guessed(source):
             notes.append(GUESSED_NOTE)
-        if not _has_whole_transitions(self._chosen.applied(source)):
+        if not has_whole_transitions(self._chosen.applied(source)):
             notes.append(
                 "Minari holds only whole transitions, so an episode's last row is its final "
                 "observation, and its other values read back as meta['last_row']"
@@ -95,7 +99,8 @@ class MinariWriter(rr.Writer):
             if self._dataset_id != dest.name and None in splits:
                 notes.append(f"for Minari to list it, name its folder {self._dataset_id}")
         refusals = refusals_of(data, has_constant_reward=self._constant_reward is not None)
-        refusals = refusals or [r for d in splits.values() for r in self._misfits(d)]
+        chosen = map(self._chosen.applied, splits.values())
+        refusals = refusals or [r for d in chosen for r in misfits(d, self._terminal, "Minari")]
         refusals += writing.general_refusals(splits, data.specs, self._arrays)
         if versioned := [name for name in splits if name and VERSIONED_NAME.fullmatch(name)]:
             refusals.append(
@@ -105,53 +110,21 @@ class MinariWriter(rr.Writer):
 
     def _read_back(self, source: rr.Dataset) -> rr.Dataset:
         """Return the steps that are written, with the added fields under their final names."""
-        steps = self._steps(source)
-        added = {f: self._names[f] for f in steps.specs if f not in source.specs}
-        added = {field: name for field, name in added.items() if name not in source.specs}
-        return steps.select(*(f for f in steps.specs if f in source.specs or f in added)).rename(
-            added
-        )
+        return with_final_names(self._steps(source), source, self._names)
 
     def _steps(self, source: rr.Dataset) -> rr.Dataset:
         """Return the steps that are written, with Minari's two flags."""
         data = self._chosen.applied(source)
         if self._constant_reward is not None:
             data = data.with_roles(dict.fromkeys(data.roles.having("reward")))
-        terminal = self._terminal if data.episodes else False
-        steps = rr.whole_transitions(
-            data, (_NEW_FLAGS["terminal"], _NEW_FLAGS["timeout"]), terminal
-        )
-        if _has_whole_transitions(data) and self._terminal is None:
-            for role, new in _NEW_FLAGS.items():  # The source's own flag serves if it is bool.
+        steps = as_transitions(data, self._terminal)
+        if has_whole_transitions(data) and self._terminal is None:
+            for role, new in NEW_FLAGS.items():  # The source's own flag serves if it is bool.
                 if (own := data.roles.one(role)) and data.specs[own] == _FLAG:
                     steps = steps.select(*(f for f in steps.specs if f != new)).with_roles(
                         {own: role}
                     )
         return steps
-
-    def _misfits(self, source: rr.Dataset) -> list[str]:
-        """Return why the episodes' ends do not give whole transitions. Bad episodes fail later."""
-        data = self._chosen.applied(source)
-        data = data.subset([n for n, episode in enumerate(data.episodes) if episode.readable])
-        try:
-            transitions = rr.transitions(data, terminal=self._terminal)
-        except rr.DataError:
-            return []
-        except rr.UsageError as error:
-            return [f"Minari needs terminals, or -w terminal=false, and transitions: {error}"]
-        if _has_whole_transitions(data):
-            return []
-        if len(transitions.episodes) > len(data.episodes):
-            return [
-                "episodes go on after their ends, and no next observations say how they ended: "
-                "call cut_episodes first, or pass --role FLAG=success if a flag ends nothing"
-            ]
-        single = (data.subset([n]) for n, episode in enumerate(data.episodes) if len(episode) == 1)
-        short = [one.episodes[0].id for one in single if not len(self._steps(one))]
-        advice = "leave them out with --drop-episodes"
-        return [f"{abridged(short)} have only one row, and so no transition: {advice}"] * bool(
-            short
-        )
 
     def write_part(self, part: rr.Part) -> dict[str, Any]:
         """Write the part's episodes into a file, and return their total and their extents."""
@@ -222,10 +195,6 @@ class MinariWriter(rr.Writer):
                 extents = [part.summary["extents"].get(array.path) for part in parts]
                 descriptions[array.path] = minari_spaces.describe(spec, extents)
         return {key: json.dumps(minari_spaces.nested(descriptions, p)) for p, key in SPACES.items()}
-
-
-def _has_whole_transitions(data: rr.Dataset) -> bool:
-    return data.alignment == "action" and all(map(data.roles.next_of, data.roles.observations))
 
 
 def _json_values(meta: Mapping[Any, Any]) -> dict[str, Any]:

@@ -97,6 +97,32 @@ def test_minari_gets_only_whole_transitions_and_the_rest_is_kept(tmp_path, align
     assert_same((meta[key]["u"], meta["last_row"]["phase"]), (data.episodes[1]["u"][row], "d"))
 
 
+@pytest.mark.parametrize(
+    ("alignment", "options"), [("arrival", {}), ("final-state", {"next_obs": True})]
+)
+def test_each_row_that_robomimics_trainer_reads_is_a_transition(tmp_path, alignment, options):
+    data = in_any_alignment(alignment).rename({"over": "dones"})
+    rr.convert(data, tmp_path / "x.hdf5", "robomimic", verify=True, **options)
+    expected = rr.transitions(data)[:]
+    expected["reward"] = expected["reward"].astype("f8")
+    paths = {"observation": "obs/state", "next_observation": "next_obs/state"}
+    paths |= {"action": "actions", "reward": "rewards", "terminal": "dones"}
+    with h5py.File(tmp_path / "x.hdf5") as root:
+        demos = list(root["data"].values())
+        assert [demo.attrs["num_samples"] for demo in demos] == [3, 3]
+        assert root["data"].attrs["total"] == 6
+        for field, path in paths.items():
+            assert_same(np.concatenate([demo[path] for demo in demos]), expected[field])
+
+
+def test_arrivals_without_end_flags_go_to_robomimic_once_that_is_said(tmp_path):
+    data = rr.from_episodes([steps()], alignment="arrival")
+    with pytest.raises(rr.OutputError, match="terminal=false"):
+        rr.convert(data, tmp_path / "x.hdf5", "robomimic")
+    rr.convert(data, tmp_path / "x.hdf5", "robomimic", terminal=False, verify=True)
+    assert rr.open(tmp_path / "x.hdf5")[:]["dones"].tolist() == [False, False]
+
+
 @pytest.mark.parametrize("format", [*NEEDS, "npz"])
 def test_episodes_that_overlap_still_do(tmp_path, format):
     starts, rows = [0, 2, 50, 52, 100, 4, 54, 102], steps(110)
