@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from rollreg.columns.base import Column
 from rollreg.columns.context import ReadContext
-from rollreg.columns.decoded.enrolling import note_dataset
 from rollreg.dataset import arguments, summary
 from rollreg.dataset.dimensions import select_dims
 from rollreg.dataset.mapping import History, map_fields
@@ -22,7 +21,6 @@ from rollreg.errors import DataError, UsageError, WrongTypeError
 from rollreg.loading.loader import Loader
 from rollreg.pipeline.pipeline import Pipeline
 from rollreg.pipeline.tracing import Part, pipeline_of
-from rollreg.roles.guessing import guess_alignment
 from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import Alignment
 from rollreg.samples.anchored import AnchoredSamples
@@ -32,10 +30,10 @@ from rollreg.samples.windows import Offsets, windows
 from rollreg.spec import Batch, Spec
 from rollreg.steps import aligning, cutting, deriving, resampling, splitting, thinning
 from rollreg.steps.episodes import Episode, Episodes
-from rollreg.steps.fields import Field, Recipe
 from rollreg.steps.gaps import Gaps, Refusal
 from rollreg.steps.instructions import with_copies_replaced
 from rollreg.steps.joining import join_fields
+from rollreg.steps.stored import require_columns, stored_view
 from rollreg.steps.table import EpisodeTable
 from rollreg.steps.view import Origin, StepView
 from rollreg.support.names import NameMap, require_field_name, require_known_fields
@@ -111,44 +109,18 @@ class Dataset:
         unread_episodes: Mapping[str, str] | None = None,
         refusals: Iterable[Refusal] = (),
     ) -> None:
-        if not isinstance(columns, Mapping):
-            raise WrongTypeError("Dataset takes a dict of Columns: use rr.open or rr.from_episodes")
-        for name, column in columns.items():
-            if not isinstance(name, str) or not isinstance(column, Column):
-                raise WrongTypeError(f"expected names and Columns, not {name!r}: {type(column)}")
+        require_columns(columns)
         if lengths is None:
             lengths = [len(column) for column in columns.values()][:1]
         table = EpisodeTable.build(as_list("lengths", lengths), ids, episode_meta, stored_at)
-        steps = int(table.lengths.sum())
-        for name, column in columns.items():
-            if len(column) != steps:
-                file = next(iter(column.files(np.arange(min(len(column), 1)))), None)
-                raise DataError(f"expected {steps} steps, found {len(column)}", file, field=name)
-        if recording is not None:
-            table = table.in_recording("recording", recording)
         gaps = Gaps(
             as_dict("unread", unread), as_dict("unread_episodes", unread_episodes), tuple(refusals)
         )
-        note_dataset(columns, table.lengths)
-        fields = {
-            name: Field(column, Recipe("stored", name, step=column.spec))
-            for name, column in columns.items()
-        }
-        view = StepView({}, table, {}, gaps=gaps).with_fields(fields)
-        view = replace(
-            view,
-            labels=view.labels.with_roles(as_dict("roles", roles), view.specs),
-            has_named_recording=recording is not None,
-        )
-        if (
-            has_terminals is None
-        ):  # A source that marks only its last steps has nothing more to say.
-            has_terminals = bool(
-                view.roles.having("terminal", "done") or not view.roles.one("last")
-            )
-        view = replace(view, has_terminals=has_terminals)
-        view = view.with_meta(as_dict("meta", meta), view.specs, strict=False)
-        self._state = State(view.with_alignment(alignment or guess_alignment(view.specs)))
+        view = stored_view(
+            columns, table, gaps, meta=as_dict("meta", meta), recording=recording,
+            roles=as_dict("roles", roles), alignment=alignment, has_terminals=has_terminals,
+        )  # fmt: skip
+        self._state = State(view)
 
     @property
     def view(self) -> StepView:
