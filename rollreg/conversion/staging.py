@@ -1,6 +1,6 @@
 """The hidden folder beside the destination in which output is made.
 
-    lock            held by the run that is at work
+    lock            held by the run that is at work; `lock.held` where there are no locks
     parts-<job>/    a folder for each committed part, and drafts
     job.pickle      the writer and the datasets' indexes, if other processes write or verify
     scratch/        what the writer adds in assembling them
@@ -28,7 +28,7 @@ from rollreg.conversion.receipt import Receipt
 from rollreg.errors import FormatError, OutputError
 from rollreg.support.digest import digest
 from rollreg.support.durable import sync, sync_all, write_atomically
-from rollreg.support.locks import BusyError, locked
+from rollreg.support.locks import BusyError, locked, marker_of
 
 _LONGEST_NAME = 200
 
@@ -53,7 +53,7 @@ class Staging:
         self._scratch = self.root / "scratch"
         self._dest, self._parts = dest, self.root / f"parts-{job}"
         self._moves, self._old = self.root / "moves.json", self.root / "old"
-        self._before = self.root / "before"
+        self._before, self._lock = self.root / "before", self.root / "lock"
         self.is_published = False
 
     @contextmanager
@@ -63,10 +63,11 @@ class Staging:
         The staging folder is deleted on exit, unless it holds committed parts.
         """
         with ExitStack() as stack:
+            stack.callback(self._remove_if_empty)
             try:
-                stack.enter_context(locked(self.root / "lock", wait=False))
-            except BusyError:
-                raise OutputError(f"another run is writing {self._dest}: wait for it") from None
+                stack.enter_context(locked(self._lock, wait=False))
+            except BusyError as advice:
+                raise OutputError(f"another run is writing {self._dest}: {advice}") from None
             try:
                 self._settle_old_output()
                 self._drop_leftovers()
@@ -77,9 +78,11 @@ class Staging:
                         remove(self._scratch)
                 elif not self._old.exists():
                     self.discard()
-                    (self.root / "lock").unlink()
-                    with suppress(OSError):  # Another run may be using the folder already.
-                        self.root.rmdir()
+                    self._lock.unlink()
+
+    def _remove_if_empty(self) -> None:
+        with suppress(OSError):  # It holds work, or another run is using it already.
+            self.root.rmdir()
 
     def part(self, number: int) -> Path:
         """Return the folder that holds a part once it is committed."""
@@ -109,7 +112,7 @@ class Staging:
             self._set_aside(folder)
         self._moves.unlink(missing_ok=True)
         for path in self.root.iterdir():
-            if path.name not in ("lock", self._old.name):
+            if path not in (self._lock, marker_of(self._lock), self._old):
                 remove(path)
 
     def drop(self, folder: Path) -> None:

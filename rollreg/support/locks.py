@@ -3,39 +3,45 @@
 import errno
 import fcntl
 import os
-import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from rollreg.errors import RollregWarning
+from rollreg.errors import OutputError
 
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _SECONDS_BETWEEN_TRIES = 0.01
-_thread_locks: dict[Path, threading.Lock] = {}
-os.register_at_fork(after_in_child=_thread_locks.clear)
+_MARKER_TIMEOUT = 300  # Seconds. A marker that outlives its process would be waited for endlessly.
 
 
 class BusyError(Exception):
-    """Another thread or process holds the lock."""
+    """Another thread or process holds the lock. The message says what the user can do."""
 
 
 @contextmanager
 def locked(path: Path, *, wait: bool) -> Iterator[None]:
     """Keep other threads and processes out of the `with` block.
 
-    Some clusters have no locks. There it warns, and keeps out only this process's threads.
+    Some clusters have no locks. There the holder creates the file `marker_of(path)`, which a kill
+    can leave behind. Nobody can tell that from another machine, so errors ask the user to.
 
     Args:
         path: The lock file. It and its folder are made if need be, and the holder may delete it.
         wait: Whether to wait for another holder, instead of raising `BusyError`.
+
+    Raises:
+        OutputError: It waited for a marker that stayed for five minutes.
     """
     while True:
         with ExitStack() as stack:
             if _acquire(path, wait, stack):
                 yield
                 return
+
+
+def marker_of(path: Path) -> Path:
+    """Return the file that stands for a held lock on a file system without locks."""
+    return path.with_name(f"{path.name}.held")
 
 
 def _acquire(path: Path, wait: bool, stack: ExitStack) -> bool:
@@ -58,18 +64,23 @@ def _file_lock(path: Path, descriptor: int, wait: bool) -> AbstractContextManage
     import filelock
 
     try:
-        # Without this probe, filelock would fall back on a marker file, which outlives a kill.
+        # Without this probe, some versions of filelock would make the lock file itself a marker.
         fcntl.flock(descriptor, fcntl.LOCK_UN)
         lock = filelock.FileLock(path, mode=0o600)
         return lock.acquire(-1 if wait else 0, _SECONDS_BETWEEN_TRIES)
     except filelock.Timeout:
-        raise BusyError from None
+        raise BusyError("wait for it") from None
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
-    message = f"{path.parent.parent} cannot lock files: run one process on it at a time"
-    warnings.warn(message, RollregWarning, stacklevel=1)
-    among_threads = _thread_locks.setdefault(path, threading.Lock())
-    if not wait and among_threads.locked():
-        raise BusyError
-    return among_threads
+    marker = marker_of(path)
+    try:
+        return filelock.SoftFileLock(marker).acquire(_MARKER_TIMEOUT if wait else 0)
+    except filelock.Timeout:
+        advice = (
+            f"wait for it, or delete {marker} if it was killed, which a file system without locks "
+            "cannot tell"
+        )
+        if wait:
+            raise OutputError(f"another process is writing in {path.parent}: {advice}") from None
+        raise BusyError(advice) from None

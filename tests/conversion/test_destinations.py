@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rollreg as rr
+from rollreg.support import locks
 from tests.conversion.cases import (
     EPISODES,
     FOLDER,
@@ -198,10 +199,40 @@ class TestLocks:
             first.kill()
         assert FOLDER.convert(source, place).resumed == 2
 
-    def test_a_file_system_without_locks_gets_a_warning(self, source, place, monkeypatch):
+
+class TestWithoutLocks:
+    @pytest.fixture(autouse=True)
+    def _no_locks(self, monkeypatch):
         def unsupported(*arguments):
             raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
         monkeypatch.setattr(fcntl, "flock", unsupported)
-        with pytest.warns(rr.RollregWarning, match="cannot lock files"):
-            assert FOLDER.convert(source, place).written == EPISODES
+
+    def test_another_process_is_refused_until_its_marker_is_gone(self, source, place):
+        program = """if True:
+            import errno, fcntl, sys, rollreg as rr
+            def unsupported(*arguments):
+                raise OSError(errno.ENOLCK, "no locks")
+            fcntl.flock = unsupported
+            pause = lambda *counts: (print("paused", flush=True), input())
+            rr.convert(rr.open(sys.argv[1]), sys.argv[2], "npz", workers=0, progress=pause)
+        """
+        command, pipe = [sys.executable, "-c", program, source, place / "out"], subprocess.PIPE
+        marker = place / ".out.rollreg/lock.held"
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe) as first:
+            assert first.stdout.readline() == b"paused\n"
+            with pytest.raises(rr.OutputError, match=f"another run .* delete {marker} if"):
+                FOLDER.convert(source, place, overwrite=True)
+            first.kill()
+        marker.unlink()
+        assert FOLDER.convert(source, place).resumed == 2
+        assert os.listdir(place) == ["out"]
+
+    def test_a_recorder_waits_for_a_marker_but_not_for_ever(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(locks, "_MARKER_TIMEOUT", 0.1)
+        with (
+            locks.locked(tmp_path / "runs/.lock", wait=True),
+            pytest.raises(rr.OutputError, match=r"delete .*\.lock\.held if it was killed"),
+        ):
+            rr.Recorder(tmp_path / "runs")
+        rr.Recorder(tmp_path / "runs").close()
