@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,12 @@ def with_copies_replaced(before: StepView, after: StepView) -> StepView:
             inputs = replace(texts, fields={**texts.fields, "copy": field})
             column = DerivedColumn(inputs, other, _ReplacedCopy(usual_role(other) == "instruction"))
             fields[other] = Field(column, Recipe("derived", other, (field.recipe,), _TEXT))
-    metas = (_replaced_meta(Episode(texts, i, _FIXED_DRAWS)) for i in range(len(texts.table)))
+    keys = {key for meta in texts.table.metas for key in meta}
+    copies = {key for key in keys if usual_role(key) == "instruction"}
+    metas = (
+        meta if copies.isdisjoint(meta) else _ReplacedMeta(texts, position, copies)
+        for position, meta in enumerate(texts.table.metas)
+    )
     return replace(after, fields=fields, table=after.table.with_metas(metas))
 
 
@@ -63,16 +69,51 @@ class _ReplacedCopy:
         return np.where(is_copy, steps["new"], steps["copy"])
 
 
-def _replaced_meta(episode: Episode) -> Mapping[str, Any]:
-    meta = dict(episode.meta)
-    keys = [key for key in meta if usual_role(key) == "instruction"]
-    if keys and episode.readable and len(episode):
+class _ReplacedMeta(Mapping[str, Any]):
+    """An episode's metadata, whose copies of the instruction are replaced when one is first read.
+
+    Args:
+        texts: A view with the instruction before and after, as the fields `old` and `new`.
+        position: The episode's place in that view.
+        copies: The keys that may hold the instruction.
+    """
+
+    def __init__(self, texts: StepView, position: int, copies: Container[str]) -> None:
+        self._texts, self._position, self._copies = texts, position, copies
+        self._stored: Mapping[str, Any] = texts.table.metas[position]
+
+    @cached_property
+    def _old_and_new(self) -> tuple[set[str], list[str]]:
+        episode = Episode(self._texts, self._position, _FIXED_DRAWS)
         with suppress(DataError):  # Reading the episode raises it again, so no stale text is used.
             steps = episode.read()
-            old, new = set(steps["old"]), list(dict.fromkeys(steps["new"]))
-            for key in keys:
-                if isinstance(meta[key], list | tuple) and not old.isdisjoint(map(str, meta[key])):
-                    meta[key] = new
-                elif isinstance(meta[key], str) and meta[key] in old:
-                    meta[key] = new[0]
-    return meta
+            return set(steps["old"]), list(dict.fromkeys(map(str, steps["new"])))
+        return set(), []
+
+    def __getitem__(self, key: str) -> Any:
+        value = self._stored[key]
+        if key not in self._copies:
+            return value
+        old, new = self._old_and_new
+        if isinstance(value, list | tuple):
+            return value if old.isdisjoint(map(str, value)) else new
+        return new[0] if isinstance(value, str) and value in old else value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self, **other}
+
+    def __ror__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**other, **self}
+
+    def copy(self) -> dict[str, Any]:
+        """Return a dict, as a read-only proxy of one does."""
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

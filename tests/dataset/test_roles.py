@@ -194,6 +194,21 @@ def test_a_new_instruction_replaces_its_copies():
     assert (episode.meta, episode.instruction) == ({"tasks": ["raise"], "prompt": "id-7"}, "raise")
 
 
+def test_the_instruction_in_metadata_is_replaced_only_when_it_is_read(tmp_path):
+    def shout(episode):
+        seen.append(episode.id)
+        return episode["task"][0].upper()
+
+    seen, metas = [], [{"tasks": [task], "ok": task != "a"} for task in "abc"]
+    data = rr.from_episodes([{"task": [task]} for task in "abc"], episode_meta=metas)
+    loud = data.derive({"task": shout}).filter(lambda episode: episode.meta["ok"])
+    assert set(seen) == {"0"}
+    assert loud.episodes[1].meta | {"n": 1} == {"tasks": ["C"], "ok": True, "n": 1}
+    assert set(seen) == {"0", "2"}
+    rr.convert(rr.concat([loud.with_meta(fps=5), data]), tmp_path / "copy", "packed")
+    assert [e.meta["tasks"][0] for e in rr.open(tmp_path / "copy").episodes] == list("BCabc")
+
+
 def test_a_refusal_lapses_with_its_field():
     refusal = rr.Refusal("say which", ["windows"], field="a", unless_mapped=(Normalize,))
     columns = {name: rr.columns.ArrayColumn(np.zeros(2)) for name in "ab"}
