@@ -15,7 +15,7 @@ from rollreg.roles.mapping import Roles
 from rollreg.roles.vocabulary import require_role
 from rollreg.spec import Array
 from rollreg.steps.cutting import cut_after
-from rollreg.steps.ends import ends_and_terminals, steps_before_firsts
+from rollreg.steps.ends import ends_and_terminals, raised_steps, steps_before_firsts
 from rollreg.steps.table import ENDS_IN_TERMINAL
 from rollreg.steps.view import StepView
 from rollreg.support.names import require_known_fields, unknown_name
@@ -79,10 +79,13 @@ def _by_suffix(view: StepView, what: str, given: FieldNames, usual: list[str]) -
 
 def cut_at_ends(view: StepView, terminal: Choice) -> tuple[StepView, Array]:
     """Cut after each end and before each `first`. Return the view, and which end in a terminal."""
+    cuts = [steps_before_firsts(view)]
     if isinstance(terminal, str):
+        # A `done` no longer says which ends are terminals, but it still marks the timeouts.
+        cuts += [raised_steps(view, name) for name in view.labels.claimants("done")]
         view = _with_terminal(view, terminal)
     ends, terminals = ends_and_terminals(view)
-    view = cut_after(view, np.union1d(ends, steps_before_firsts(view)))
+    view = cut_after(view, np.concatenate([ends, *cuts]))
     table = view.table
     is_terminal = np.isin(Ranges(table.lengths).bounds[1:] - 1, terminals) & (table.lengths > 0)
     if terminal is False:

@@ -247,3 +247,8 @@ def test_transitions_and_observations_of_any_alignment_mix():
     assert made["b"].alignment == "action"
     assert "action" not in made["b"].episodes[0]
     assert len(rr.mix({name: part.select("obs") for name, part in parts.items()})) == 18
+
+
+def test_naming_the_terminal_leaves_done_an_end():
+    data = two_in_one(["done"], crash=np.arange(8) == 7)
+    assert pairs(data, "crash") == [(0, 1), (1, 2), (2, 3), (4, 5), (5, 6), (6, 7), (7, 7)]
