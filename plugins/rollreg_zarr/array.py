@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from functools import cached_property
 from importlib.metadata import version
 from itertools import product
@@ -74,6 +75,7 @@ class ZarrArray:
 
     def __init__(self, file: rr.Source, fill_missing: bool) -> None:
         self.version, self.fill_missing = FileVersion(file), fill_missing
+        self._opened_ns = time.time_ns()
         self._folder, self._metadata = file.parent, read_json(file)
         self._is_version_2 = file.name == ".zarray"
         with blaming(file, "expected the metadata of a Zarr array"):
@@ -224,6 +226,7 @@ class ZarrArray:
             if self._is_stored(file):
                 raise
             return None
+        self._require_unchanged(file)
         self._last_chunk_size = len(chunk)
         return chunk
 
@@ -232,7 +235,9 @@ class ZarrArray:
         chunks, files = {}, self.band_files(band)
         for key, file in zip(self._keys(band), files, strict=True):
             if self._is_stored(file):
-                self._check_size(data := file.read_bytes(), len(data), file)
+                data = file.read_bytes()
+                self._require_unchanged(file)
+                self._check_size(data, len(data), file)
                 self._checksums.verify(data, file)
                 chunks[key] = data
         place = files[0] if len(files) == 1 else self._folder
@@ -272,7 +277,16 @@ class ZarrArray:
                 'left out chunks that hold only the fill value, pass missing_chunks="fill"',
                 file,
             )
+        if not file.is_remote:  # Deleting a local chunk changes the folder that it was in.
+            folder = file.parent
+            while not folder.exists():
+                folder = folder.parent
+            self._require_unchanged(folder)
         return False
+
+    def _require_unchanged(self, path: rr.Source) -> None:
+        """Refuse a chunk that is newer than the open array, since earlier reads gave the old."""
+        FileVersion(path).require_older_than(self._opened_ns)
 
     def _check_size(self, start: Bytes, size: int, file: rr.Source) -> blosc.BloscHeader | None:
         """Check a chunk's length as far as its codec allows, and return its header if Blosc's."""

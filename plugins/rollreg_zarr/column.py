@@ -43,7 +43,8 @@ class ZarrColumn(rr.Column):
         self, array: ZarrArray, length: int, spec: rr.Spec, index: FileVersion | None = None
     ) -> None:
         self._array, self._length, self.spec = array, length, spec
-        # Chunks can be millions. Rewriting an array changes its first, so that stands for all.
+        # Chunks can be millions, so each is checked only as it is decoded. The first is watched
+        # too, so that rows in memory do not outlive the rewriting of the whole array.
         self._watched = [array.version, *map(FileVersion, array.band_files(0)[:1])]
         self._watched += [index] if index else []
         self._is_small = array.shape[0] * array.row_bytes <= _KEPT_WHOLE

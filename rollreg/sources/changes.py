@@ -10,6 +10,7 @@ from rollreg.sources.source import Source, status_of
 from rollreg.sources.tree import Status
 
 _SECONDS_BETWEEN_CHECKS = 0.25
+_CLOCK_SKEW_NS = 60 * 10**9  # A file that is dated further ahead is on a server with a wrong clock.
 
 
 class FileVersion:
@@ -66,6 +67,18 @@ class FileVersion:
         if status and status.stamp != self.stamp and self._inode in (None, status.inode):
             raise self._changed()
         self._next_map_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+
+    def require_older_than(self, time_ns: int) -> None:
+        """Check a file by its date, where a dataset has too many to note each one on opening.
+
+        Args:
+            time_ns: When the dataset was opened, by `time.time_ns()`.
+
+        Raises:
+            ChangedFileError: The file was written or replaced since then.
+        """
+        if time_ns < self._changed_ns < time.time_ns() + _CLOCK_SKEW_NS:
+            raise self._changed()
 
     def _changed(self) -> ChangedFileError:
         return ChangedFileError("changed after it was opened: open it again", self.file)

@@ -24,7 +24,7 @@ class Status(NamedTuple):
         inode: Distinguishes a local file that was written in place from one that replaced it.
         version: What a server calls this version of the file, such as its ETag.
         has_ranges: Whether a part of the file can be read without all that precedes it.
-        changed_ns: When a local file, or the local zip that holds it, last changed. Else 0.
+        changed_ns: When the file, or the zip that holds it, last changed. 0 if that is unknown.
     """
 
     is_dir: bool

@@ -1,6 +1,7 @@
-"""Shuffled reads of `packed` and RLDS on a server fetch little, and only once."""
+"""Shuffled reads of stores on a server fetch little, only once, and of one version."""
 
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from rollreg.testing import assert_same
 from rollreg_arrays import packed_arrays
 from tests.formats.cameras import jpeg_dataset
 from tests.formats.test_packed import assert_identical, everything
+from tests.formats.test_replay_buffer import write_store
 from tests.helpers import contents
 from tests.sources.servers import S3, serving
 
@@ -86,3 +88,15 @@ def test_a_damaged_remote_image_is_an_error(server, tmp_path, store):
     assert_same(data[149]["image"], DATA[149]["image"])
     with pytest.raises(rr.DataError, match=f"{url}.*corrupt.*CRC"):
         data[150]
+
+
+@pytest.mark.slow
+def test_a_zarr_chunk_that_is_uploaded_after_opening_is_refused(server, tmp_path):
+    write_store(tmp_path)
+    files = contents(tmp_path)
+    data = rr.open(server.upload(files))
+    assert data[9]["action"] == 10
+    time.sleep(1.1)  # S3 dates its files to the second.
+    server.put("data/action/2", files["data/action/1"])
+    with pytest.raises(rr.DataError, match="action/2: changed after it was opened"):
+        data[17]

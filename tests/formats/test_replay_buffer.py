@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+import time
 
 import imagecodecs.numcodecs
 import numcodecs
@@ -309,6 +310,24 @@ def test_a_store_that_changes_after_opening_is_noticed(tmp_path, change):
         root["meta/episode_ends"].resize(3)
     with pytest.raises(rr.DataError, match="changed after it was opened"):
         data[0]
+
+
+@pytest.mark.parametrize("layout", ["blosc", "gzip", "cut in every axis", "nested keys"])
+@pytest.mark.parametrize("change", ["rewritten", "deleted"])
+def test_old_and_new_chunks_are_never_mixed(tmp_path, layout, change):
+    root = write_store(tmp_path, **LAYOUTS[layout])
+    data = rr.open(tmp_path, missing_chunks="fill")
+    assert_same(data[6]["img"], FRAMES[6])
+    time.sleep(0.02)  # Files are dated by a clock that ticks every few milliseconds.
+    if change == "rewritten":
+        root["data/img"][10:15] = 9
+    else:
+        for file in (tmp_path / "data/img").glob("2/*/*/*" if layout == "nested keys" else "2.*"):
+            file.unlink()
+    with pytest.raises(rr.DataError, match=r"img.*: changed after it was opened"):
+        data[12]
+    assert_same(data[16]["img"], FRAMES[16])
+    assert rr.open(tmp_path, missing_chunks="fill")[12]["img"].max() == 9 * (change == "rewritten")
 
 
 @pytest.mark.parametrize(("name", "compress"), [("a.zarr", "lz4"), ("a.zarr.zip", "zstd")])

@@ -75,7 +75,10 @@ class RemoteTree(Server):
         size = int(entry.get("size") or 0)
         found = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), "")
         version = str(found.timestamp() if isinstance(found, datetime) else found)
-        return Status(entry["type"] == "directory", size, f"{size}-{version}", version=version)
+        date = entry.get("LastModified") or entry.get("mtime")
+        changed_ns = int(date.timestamp() * 1e9) if isinstance(date, datetime) else 0
+        is_dir = entry["type"] == "directory"
+        return Status(is_dir, size, f"{size}-{version}", version=version, changed_ns=changed_ns)
 
     def _may_have_more(self, folder: str) -> bool:
         """Return whether a folder may have entries that are not known, by what is known of it."""
@@ -129,9 +132,9 @@ class RemoteTree(Server):
         # state it in other terms than `info` does, so either may confirm it.
         fs.invalidate_cache()
         now = self._status_from(fs.info(name))
-        if now != transfer.status and (listed := _list(fs, fs._parent(name))):
+        if now.stamp != transfer.status.stamp and (listed := _list(fs, fs._parent(name))):
             now = self._status_from(listed.get(posixpath.basename(name)) or fs.info(name))
-        if now != transfer.status or len(data) > transfer.remaining:
+        if now.stamp != transfer.status.stamp or len(data) > transfer.remaining:
             raise changed_on_server(transfer.url)
         transfer.receive(data)
 

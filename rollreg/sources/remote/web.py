@@ -7,6 +7,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -65,7 +66,11 @@ class WebTree(RemoteTree):
             raise FetchError(f"{self.describe(path)}: the server gives no size, so download it")
         version = _version(answer.headers) or ""
         stamp = f"{size}-{version or os.urandom(8).hex()}{self.credentials.variant}"
-        return Status(False, int(size), stamp, version=version, has_ranges=has_ranges)
+        date = parsedate_tz(answer.headers.get("Last-Modified", ""))
+        changed_ns = mktime_tz(date) * 10**9 if date else 0
+        return Status(
+            False, int(size), stamp, version=version, has_ranges=has_ranges, changed_ns=changed_ns
+        )
 
     def _request(self, fs: Any, name: str, transfer: Transfer) -> None:
         headers, version = {"Range": transfer.range_header}, transfer.status.version
