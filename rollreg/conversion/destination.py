@@ -1,5 +1,6 @@
 """Refusing a destination where writing would fail, or would destroy the user's files."""
 
+import filecmp
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -68,6 +69,13 @@ def files_in(folder: Path) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
         yield from (os.path.relpath(os.path.join(parent, name), folder) for name in names + links)
+
+
+def has_files_of(output: Path, other: Path) -> bool:
+    """Return whether a folder has every file of another, byte for byte, or a file equals one."""
+    names = list(files_in(other)) if other.is_dir() else [""]
+    pairs = ((output / name, other / name) for name in names)
+    return all(own.is_file() and filecmp.cmp(own, theirs, shallow=False) for own, theirs in pairs)
 
 
 def _is_system_file(path: str) -> bool:

@@ -6,6 +6,7 @@ from concurrent.futures import BrokenExecutor, CancelledError
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rollreg.conversion import destination
 from rollreg.conversion.parts import Task
@@ -55,7 +56,7 @@ class Conversion:
     def __init__(self, target: Target, planned: Planned, settings: Settings) -> None:
         self.dest, self.format, self.settings = target.dest, target.format, settings
         self.splits, self.writer, self.plan = planned.splits, planned.writer, planned.plan
-        self._planned = planned
+        self._target, self._planned = target, planned
         self._sources = {data.origin.source for data in self.splits.values() if data.origin}
 
     @cached_property
@@ -116,7 +117,7 @@ class Conversion:
         parts = list(ordered_map(Task.fingerprint, work.tasks))
         if receipt.fingerprint != digest(work.fingerprint, parts):
             return None
-        if not work.still_gives(receipt.values, work.kept(receipt.skipped), staging):
+        if not self._would_give_again(receipt, staging):
             raise OutputError(f"{self.dest} {_OTHER_VALUES}")
         staging.is_published = True
         if settings.verify:
@@ -125,6 +126,19 @@ class Conversion:
             staging.discard()
         faults = [located(fault, self._sources) for fault in receipt.faults]
         return self._report(receipt, faults, written=0)
+
+    def _would_give_again(self, receipt: Receipt, staging: Staging) -> bool:
+        """Return whether a user's code still gives the finished output."""
+        work, progress = self.work, self.settings.progress
+        if not work.rechecks_writer:
+            return work.still_gives(receipt.values, work.kept(receipt.skipped), staging)
+        settings = replace(
+            self.settings, verify=False, progress=None if callable(progress) else progress
+        )
+        with TemporaryDirectory(dir=staging.root) as folder:
+            target = replace(self._target, dest=Path(folder, self.dest.name))
+            Conversion(target, self._planned, settings).run()
+            return destination.has_files_of(self.dest, target.dest)
 
     def _convert(self, staging: Staging) -> Report:
         self._require_replaceable()
@@ -157,6 +171,9 @@ class Conversion:
 
     def _reusable_parts(self, staging: Staging) -> dict[int, Record]:
         records = reusable_parts(self.work.tasks, staging, skip_bad=self.settings.skip_bad)
+        if records and staging.is_assembled and self.work.rechecks_writer:
+            staging.discard()  # The parts have been taken apart, so they cannot be compared.
+            return {}
         if records is not None:
             kept = {number: record.kept for number, record in records.items()}
             if self.work.still_gives(digest([r.values for r in records.values()]), kept, staging):

@@ -1,4 +1,4 @@
-"""Telling which fields go through code that is not rollreg's, and so may change between runs."""
+"""Telling which fields and writers run code that is not rollreg's, and so may have changed."""
 
 import inspect
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from importlib import metadata
 from types import FunctionType
 
 from rollreg.columns.base import Column, ColumnGroup
+from rollreg.formats.writer import Writer
 from rollreg.steps.view import StepView
 from rollreg.support.portable import Portable
 from rollreg.transforms import Apply
@@ -18,6 +19,11 @@ _PIECES = (Column, ColumnGroup, Transform, StepView, Portable)
 def user_fields(view: StepView) -> list[str]:
     """Return the fields that a user's function, or a class of another package, helps to make."""
     return [name for name, column in view.columns.items() if any(map(_is_users, _pieces(column)))]
+
+
+def is_users_writer(writer: Writer) -> bool:
+    """Return whether a writer's class is a user's, or another package's."""
+    return _is_users_code(type(writer))
 
 
 def _pieces(column: Column) -> Iterator[object]:

@@ -13,7 +13,7 @@ from rollreg.conversion.parts import Task, divide
 from rollreg.conversion.planning import Planned
 from rollreg.conversion.scheduling import write_on_threads
 from rollreg.conversion.staging import Staging
-from rollreg.conversion.user_code import user_fields
+from rollreg.conversion.user_code import is_users_writer, user_fields
 from rollreg.conversion.worker import Job, Record, draft_part, recompute_values, write_part
 from rollreg.errors import OutputError
 from rollreg.support.digest import digest
@@ -48,6 +48,7 @@ class Work:
         fingerprint: A hash of the format, the options and the views. Each task has another for its
             episodes and their files.
         first_numbers: The number of each split's first episode, counting through all the splits.
+        rechecks_writer: Whether earlier work is trusted only if the writer gives it again.
     """
 
     def __init__(self, format: str, planned: Planned, settings: Settings) -> None:
@@ -55,6 +56,7 @@ class Work:
         self.tasks = divide(splits, planned.plan)
         written = {task.split: task.dataset.view for task in self.tasks}
         self._user_fields = {split: user_fields(view) for split, view in written.items()}
+        self.rechecks_writer = settings.recheck and is_users_writer(self._writer)
         counts = (len(data.episodes) for data in splits.values())
         self.first_numbers = dict(zip(splits, accumulate(counts, initial=0), strict=False))
         self.fingerprint = digest(
@@ -116,7 +118,8 @@ class Work:
     def still_gives(self, values: str, kept: Kept, staging: Staging) -> bool:
         """Return whether a user's code still gives the digest of these parts' `Record.values`."""
         settings, job, parts = self._settings, self._job(staging), list(kept.items())
-        if not (settings.recheck and parts and any(self._user_fields.values())):
+        has_users_code = self.rechecks_writer or any(self._user_fields.values())
+        if not (settings.recheck and parts and has_users_code):
             return True
         if settings.executor is None:
             results = ordered_map(partial(recompute_values, job), parts, settings.workers)

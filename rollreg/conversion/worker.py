@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import shutil
@@ -9,11 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rollreg.columns.cache import MemoryCache
 from rollreg.conversion.checksums import verify_checksums
+from rollreg.conversion.destination import has_files_of
 from rollreg.conversion.parts import Task
+from rollreg.conversion.user_code import is_users_writer
 from rollreg.conversion.user_values import UserValues
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, Fault, FaultList, MissingFileError
@@ -155,11 +159,24 @@ def recompute_values(job: Job, part: tuple[int, list[int]]) -> str:
     """Return what `Record.values` would be now, for a part's number and its kept episodes."""
     number, kept = part
     try:
+        if is_users_writer(job.writer):
+            return _rewrite(job, number, kept)
         return _user_values(job, job.tasks[number], kept).digest() if kept else ""
     except DataError as error:
         if not is_data_fault(error):
             raise
         return "unreadable"  # They could be read when the part was written, so they have changed.
+
+
+def _rewrite(job: Job, number: int, kept: list[int]) -> str:
+    """Write a committed part again, and return its `Record.values` if it comes out the same."""
+    folder, job = job.folders[number], replace(job, writer=copy.deepcopy(job.writer))
+    with TemporaryDirectory(prefix="draft-", dir=folder.parent) as name:
+        summary, values = _attempt(job, job.tasks[number], kept, draft := Path(name))
+        earlier, old, new = Record.read(folder), folder / FILES, draft / FILES
+        has_summary = earlier and json.dumps(earlier.summary) == json.dumps(summary)
+        is_same = has_summary and has_files_of(old, new) and has_files_of(new, old)
+    return values if is_same else "other files"
 
 
 def _user_values(job: Job, task: Task, kept: list[int]) -> UserValues:

@@ -10,6 +10,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.columns import Block
+from rollreg.conversion.staging import Staging
 from rollreg.steps import episodes as episodes_module
 from rollreg.transforms import Apply
 from tests.conversion.cases import interrupt
@@ -183,6 +184,69 @@ def test_a_writer_that_reads_backwards_is_covered_too():
     edit(3)
     with pytest.raises(rr.OutputError, match="other values"):
         rr.convert(view(), "out", format)
+
+
+class Edited(rr.Writer):
+    """A plugin's writer, one piece of which depends on the module that the user edits."""
+
+    def __init__(self, piece):
+        self.piece = piece
+
+    def factor(self, piece):
+        return lab.factor if piece == self.piece else 1
+
+    def write_part(self, part):
+        factor = self.factor("one part") if 2 in part.positions else 1
+        np.save(part.folder / "x.npy", part.dataset[:]["x"] * factor)
+        for number in range(4 - self.factor("files")):
+            (part.folder / f"{number}.txt").touch()
+        return {"factor": self.factor("summary")}
+
+    def assemble(self, parts, scratch):
+        (scratch / "index").write_text(f"{parts[0].summary} {self.factor('assembling')}")
+        files = {f"{n}/{f.name}": f for n, p in enumerate(parts) for f in p.folder.iterdir()}
+        return files | {"index": scratch / "index"}
+
+
+@pytest.mark.parametrize("piece", ["one part", "files", "summary", "assembling"])
+def test_nothing_from_before_an_edit_of_the_writer_is_kept(piece):
+    def convert(dest="place/out", **settings):
+        format = rr.Format("edited", "", 1, writer=Edited)
+        return rr.convert(rr.open("source"), dest, format, piece=piece, **settings)
+
+    def assert_refused():
+        before = contents(Path("place"))
+        edit(3)
+        with pytest.raises(rr.OutputError, match=r"other values.*--overwrite"):
+            convert()
+        assert contents(Path("place")) == before
+        edit(2)
+
+    interrupt(convert, after=4)
+    if piece != "assembling":
+        assert_refused()
+    assert convert().resumed == 4
+    assert_refused()
+    assert convert().resumed == 8
+    edit(3)
+    assert convert(recheck=False).resumed == 8
+    interrupt(convert, "mixed", after=4)
+    edit(2)
+    convert("mixed", overwrite=True)
+    assert contents(Path("mixed")) == contents(Path("place/out"))
+
+
+def test_output_that_an_edited_writer_had_assembled_is_written_again(monkeypatch):
+    def convert():
+        format = rr.Format("edited", "", 1, writer=Edited)
+        return rr.convert(rr.open("source"), "out", format, piece="assembling")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Staging, "publish", lambda self: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            convert()
+    edit(3)
+    assert (convert().written, Path("out/index").read_text()) == (8, "{'factor': 1} 3")
 
 
 def test_output_of_the_first_release_is_replaced_only_when_asked():
