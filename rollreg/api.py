@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rollreg.conversion import destination
-from rollreg.conversion.appending import append_to
+from rollreg.conversion.appending import Lookalikes, append_to
 from rollreg.conversion.planning import Target, as_splits
 from rollreg.conversion.report import Report
 from rollreg.conversion.runner import Conversion
@@ -139,6 +139,7 @@ def convert(
     workers: int | None = None,
     overwrite: bool = False,
     append: bool = False,
+    lookalikes: Lookalikes = "raise",
     leave_out: LeaveOut = (),
     on_error: Literal["raise", "skip"] = "raise",
     verify: bool = False,
@@ -160,12 +161,14 @@ def convert(
         overwrite: Replace earlier output, once the new is whole.
         append: Add the episodes to the dataset at `dest`, if there is one, whole or not at all.
             Those whose values it has already are not added again, and count as `resumed`.
+        lookalikes: With `append`, whether to "add" or "skip" an episode that cannot be told from
+            one that another program stored with loss.
         leave_out: The names in `data.unread` that the output may lack, or "all". Any other stops
             the conversion, unless the format carries it over.
         on_error: "skip" leaves out bad episodes, and lists them in the report.
         verify: Read the output back and compare it with the source, before publishing it.
-        recheck: Before trusting earlier work, compute again what your own functions gave for it,
-            and refuse if that differs. False saves the time, for a costly model.
+        recheck: Before trusting earlier work, compute again what your own functions or writer gave
+            for it, and refuse if that differs. False saves the time, for a costly model.
         dry_run: Only report the size, and what the format cannot hold.
         progress: Whether to draw a bar, or a function to call with (done, total) episodes.
         **options: The writer's options.
@@ -211,5 +214,5 @@ def convert(
     )
     target = Target(path, format, options, names_to_leave_out(leave_out, each))
     if append:
-        return append_to(target, each, settings)
+        return append_to(target, each, settings, lookalikes)
     return Conversion(target, target.plan(each), settings).run()

@@ -38,6 +38,12 @@ from rollreg.formats.registry import resolve
 @click.option(
     "--append", is_flag=True, help="Add the episodes that are new to the dataset at DEST."
 )
+@click.option(
+    "--lookalikes",
+    type=click.Choice(["raise", "add", "skip"]),
+    default="raise",
+    help="What --append does with an episode that it cannot tell from a lossy stored one.",
+)
 @writing_options
 def convert(
     source: Sequence[str],

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from rollreg.conversion.destination import is_occupied
-from rollreg.conversion.duplicates import already_there
+from rollreg.conversion.duplicates import Likeness, compare_with_stored
 from rollreg.conversion.growing import GrowingStaging, Listing, listing
-from rollreg.conversion.planning import Planned, Target, expected_copy
+from rollreg.conversion.originals import Originals
+from rollreg.conversion.planning import Planned, Target, can_append, expected_copy
 from rollreg.conversion.receipt import Receipt
 from rollreg.conversion.report import Report
 from rollreg.conversion.runner import Conversion
@@ -19,16 +21,21 @@ from rollreg.conversion.work import Settings
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import Fault, OutputError, UsageError
 from rollreg.formats.resolved import Resolved
-from rollreg.formats.writer import Splits, Writer
+from rollreg.formats.writer import Splits
 from rollreg.roles.dimensions import names_in
 from rollreg.roles.vocabulary import NEXT
 from rollreg.sources.locating import locate
 from rollreg.support.digest import digest
+from rollreg.support.names import abridged, unknown_name
+
+Lookalikes: TypeAlias = Literal["raise", "add", "skip"]
 
 
-def append_to(target: Target, splits: Splits, settings: Settings) -> Report:
+def append_to(target: Target, splits: Splits, settings: Settings, lookalikes: Lookalikes) -> Report:
     """Add the episodes that are new to the dataset at the destination, or start one there."""
-    if type(target.writer()).plan_append is Writer.plan_append:
+    if lookalikes not in (choices := ("raise", "add", "skip")):
+        raise unknown_name("lookalikes", lookalikes, choices)
+    if not can_append(target.writer()):
         raise UsageError(
             f"the format {target.format.name!r} cannot be appended to: merge the old and the new "
             "episodes into another place, with `rollreg convert OLD NEW MERGED`"
@@ -46,7 +53,7 @@ def append_to(target: Target, splits: Splits, settings: Settings) -> Report:
     if not is_occupied(target.dest):
         return Conversion(target, target.plan({None: data}), settings).run()
     existing = Existing.open(target)
-    planned, known = existing.plan(target, data)
+    planned, known = existing.plan(target, data, lookalikes)
     if planned.splits:
         # Unfinished work of another kind may be discarded, since the dataset itself stays.
         report = Appending(target, planned, replace(settings, overwrite=True), existing).run()
@@ -82,7 +89,7 @@ class Existing:
             )
         return cls(found.open(), files)
 
-    def plan(self, target: Target, data: Dataset) -> tuple[Planned, int]:
+    def plan(self, target: Target, data: Dataset, lookalikes: Lookalikes) -> tuple[Planned, int]:
         """Plan the appending of the episodes that are new, and count those that are not.
 
         If none is new, the result has no splits.
@@ -94,10 +101,23 @@ class Existing:
         copy, names = expected_copy(data, plan := planned.plan)
         if refusals := [*plan.refusals, *self._misfits(copy, names, planned)]:
             return replace(planned, plan=replace(plan, refusals=refusals)), 0
-        old = already_there(copy, self.dataset, names, plan.lossy)
-        if not (new := [i for i in range(len(data.episodes)) if i not in old]):
-            return replace(planned, splits={}), len(old)
-        return target.plan({None: data.subset(new)}, self.dataset) if old else planned, len(old)
+        digests = receipt.originals if (receipt := Receipt.read(target.dest)) else []
+        originals = Originals(digests, len(self.dataset.episodes), data, plan)
+        found = compare_with_stored(copy, self.dataset, names, plan.lossy, originals)
+        alike = [data.episodes[i].id for i, each in enumerate(found) if each is Likeness.ALIKE]
+        if alike and lookalikes == "raise":
+            refusal = (
+                f"the episodes {abridged(alike)} differ from stored ones only where those may have "
+                "lost detail, and there is no record to tell them apart. Pass --lookalikes add "
+                '(lookalikes="add") if they are new, or --lookalikes skip if they are the same'
+            )
+            return replace(planned, plan=replace(plan, refusals=[refusal])), 0
+        most = Likeness.ALIKE if lookalikes == "add" else Likeness.OTHER
+        new = [position for position, likeness in enumerate(found) if likeness <= most]
+        known = len(found) - len(new)
+        if not new:
+            return replace(planned, splits={}), known
+        return target.plan({None: data.subset(new)}, self.dataset) if known else planned, known
 
     def _orders(self, data: Dataset, planned: Planned) -> dict[str, list[str]]:
         """Return the existing order of each field that has the same names in another."""

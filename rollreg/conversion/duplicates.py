@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import IntEnum
 
 import numpy as np
 
 from rollreg.codecs.images import image_format
+from rollreg.conversion.originals import RENUMBERED, Originals
 from rollreg.conversion.verifying import same_bits
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import FaultList
@@ -15,29 +17,40 @@ from rollreg.steps.episodes import Episode
 from rollreg.support.digest import digest
 
 _SMALL_STEP = 4096  # Bytes. Reading one such step of every episode costs little.
-_RENUMBERED = ("counter", "time")
 _TOLERANCE = 0.05  # Of a lossy field's range.
 _BLOCK = 8  # Pixels along each side. A codec keeps the mean of such a block, even of noise.
 
 
-def already_there(
-    new: Dataset, existing: Dataset, names: Mapping[str, str], lossy: Collection[str]
-) -> set[int]:
-    """Return the positions of the new episodes whose values and task an existing one has.
+class Likeness(IntEnum):
+    """How an episode compares with a stored one. `ALIKE` may be the same, stored with loss."""
 
-    Counters, clocks and text that the writer rewrites are not compared. Video, and other numbers
-    that are stored with loss, only have to be close.
+    OTHER = 0
+    ALIKE = 1
+    SAME = 2
+
+
+def compare_with_stored(
+    new: Dataset,
+    existing: Dataset,
+    names: Mapping[str, str],
+    lossy: Collection[str],
+    originals: Originals,
+) -> list[Likeness]:
+    """Return for each new episode whether an existing one has its values and task.
+
+    Counters, clocks and text that the writer rewrites are not compared.
 
     Args:
         new: The episodes, as they would read back.
         existing: The dataset that they are for.
         names: The name in `existing` of each of their fields.
         lossy: The fields that would be stored with loss.
+        originals: Knows the episodes that were stored with loss.
     """
     rewritten = {
         name
         for name in lossy
-        if name in new and (new.roles.get(name) in _RENUMBERED or new.specs[name].kind == "text")
+        if name in new and (new.roles.get(name) in RENUMBERED or new.specs[name].kind == "text")
     }
     names = {name: written for name, written in names.items() if name not in rewritten}
     small = {
@@ -52,14 +65,31 @@ def already_there(
         rivals.tolist(), _keys(existing.subset(rivals), [*small.values()]), strict=True
     ):
         candidates.setdefault(key, []).append(position)
-    found = set()
+    found = [Likeness.OTHER] * len(new.episodes)
     for position, episode in enumerate(new.episodes if candidates else ()):
         with FaultList().catch():  # A damaged episode is for the writing to report.
             for key in _keys(new.subset([position]), list(small)) if len(episode) else ():
                 others = (existing.episodes[other] for other in candidates.get(key, ()))
-                if any(_is_copy(episode, other, names, lossy) for other in others):
-                    found.add(position)
+                pairs = (_Pair(episode, other, names, lossy) for other in others)
+                if matching := [pair for pair in pairs if pair.agrees_where_exact()]:
+                    found[position] = _verdict(matching, originals, position)
     return found
+
+
+def _verdict(pairs: Sequence[_Pair], originals: Originals, position: int) -> Likeness:
+    """Judge a new episode that differs from some stored ones at most where those had loss."""
+    is_listed = originals.lists(position)
+    if is_listed and not originals.unlisted:
+        return Likeness.SAME
+    closest = Likeness.OTHER
+    for pair in pairs:
+        if (closest := max(closest, pair.likeness_where_lossy())) is Likeness.SAME:
+            return closest
+    if not originals.unlisted:
+        return Likeness.OTHER
+    if is_listed and closest is Likeness.ALIKE and originals.unlisted > 0:
+        return Likeness.SAME
+    return Likeness.ALIKE if is_listed else closest
 
 
 def _is_small(spec: Spec) -> bool:
@@ -73,22 +103,42 @@ def _keys(data: Dataset, fields: list[str]) -> list[str]:
     return [digest(*steps) for steps in zip(table.lengths.tolist(), *middles, strict=True)]
 
 
-def _is_copy(new: Episode, old: Episode, names: Mapping[str, str], lossy: Collection[str]) -> bool:
-    if new.instruction and new.instruction != old.instruction:
-        return False
-    for name in sorted(names, key=lambda name: new.column(name).spec.nbytes):
-        spec = new.column(name).spec
-        is_exact = name not in lossy and not _may_have_lost(old, names[name], new, name)
-        start = 0
-        for chunk in new.chunks([name]):
-            ours = chunk[name]
-            theirs = old.read([names[name]], start, start + len(ours))[names[name]]
-            if ours.shape != theirs.shape:
-                return False
-            if not same_bits(ours, theirs) and (is_exact or not _is_close(ours, theirs, spec)):
-                return False
-            start += len(ours)
-    return True
+class _Pair:
+    """A new episode and a stored one of the same length. See `compare_with_stored`."""
+
+    def __init__(
+        self, new: Episode, old: Episode, names: Mapping[str, str], lossy: Collection[str]
+    ) -> None:
+        self._new, self._old, self._names = new, old, names
+        fields = sorted(names, key=lambda name: new.column(name).spec.nbytes)
+        self._lossy = [n for n in fields if n in lossy or _may_have_lost(old, names[n], new, n)]
+        self._exact = [name for name in fields if name not in self._lossy]
+
+    def agrees_where_exact(self) -> bool:
+        """Return whether they have the same task, and equal fields but for the lossy ones."""
+        if self._new.instruction and self._new.instruction != self._old.instruction:
+            return False
+        return all(a.shape == b.shape and same_bits(a, b) for a, b, _ in self._runs(self._exact))
+
+    def likeness_where_lossy(self) -> Likeness:
+        """Compare the fields that may have been stored with loss."""
+        likeness = Likeness.SAME
+        for ours, theirs, spec in self._runs(self._lossy):
+            if ours.shape == theirs.shape and same_bits(ours, theirs):
+                continue
+            if ours.shape != theirs.shape or not _is_close(ours, theirs, spec):
+                return Likeness.OTHER
+            likeness = Likeness.ALIKE
+        return likeness
+
+    def _runs(self, fields: Sequence[str]) -> Iterator[tuple[Array, Array, Spec]]:
+        for name in fields:
+            start, stored = 0, self._names[name]
+            for chunk in self._new.chunks([name]):
+                stop = start + len(chunk[name])
+                theirs = self._old.read([stored], start, stop)[stored]
+                yield chunk[name], theirs, self._new.column(name).spec
+                start = stop
 
 
 def _may_have_lost(old: Episode, stored: str, new: Episode, field: str) -> bool:

@@ -45,10 +45,17 @@ class GrowingStaging(Staging):
         self._listing, self._grown = before, self.root / "grown"
 
     def _receipt_to_store(self, note: Receipt) -> Receipt | None:
-        """Extend the dataset's receipt. Without one, the folder must not become rollreg's."""
+        """Extend the dataset's receipt. That of another program's dataset claims no files."""
         earlier = Receipt.read(self._dest)
-        return earlier and replace(
-            earlier, fingerprint="", notes=[], sizes=earlier.sizes | note.sizes
+        if earlier is None and not any(note.originals):
+            return None
+        earlier = earlier or Receipt("", [], [], {})
+        return replace(
+            earlier,
+            fingerprint="",
+            notes=[],
+            sizes=earlier.sizes and earlier.sizes | note.sizes,
+            originals=earlier.originals + note.originals,
         )
 
     def whole_output(self) -> Path:

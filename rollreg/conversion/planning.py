@@ -50,6 +50,11 @@ class Target:
         return Planned(own, writer, accounting_for_unread(plan, splits, self.leave_out))
 
 
+def can_append(writer: Writer) -> bool:
+    """Return whether a writer can add episodes to a dataset."""
+    return type(writer).plan_append is not Writer.plan_append
+
+
 def _reader_refusals(splits: Splits, format: str) -> list[str]:
     """Return what the readers have against converting to a format, for a dry run to list."""
     refusals = []

@@ -34,6 +34,8 @@ class Receipt:
         sizes: The bytes of each file in a folder, by its relative path.
         notes: What the writer had to say once it had written.
         values: A digest of the values that a user's code gave.
+        originals: For a format that can be appended to, a digest of each episode that was stored
+            with loss, and empty text for each other.
     """
 
     fingerprint: str
@@ -42,6 +44,7 @@ class Receipt:
     sizes: dict[str, int]
     notes: list[str] = field(default_factory=list)
     values: str = ""
+    originals: list[str] = field(default_factory=list)
 
     def text(self) -> str:
         """Return the receipt as JSON."""
@@ -60,8 +63,8 @@ class Receipt:
                 return None
             faults = [Fault(**fault) for fault in fields["faults"]]
             sizes, notes = dict(fields["sizes"]), list(fields.get("notes", ()))
-            values = fields.get("values", "")
-            return cls(fields["fingerprint"], fields["skipped"], faults, sizes, notes, values)
+            digests = fields.get("values", ""), list(map(str, fields.get("originals", ())))
+            return cls(fields["fingerprint"], fields["skipped"], faults, sizes, notes, *digests)
         except (OSError, DataError, ValueError, TypeError, KeyError):
             return None
 
@@ -74,7 +77,9 @@ class Receipt:
             return
         comment = self.text().encode()
         if len(comment) > _MAX_COMMENT:
-            comment = replace(self, fingerprint="", skipped=[], faults=[]).text().encode()
+            comment = (
+                replace(self, fingerprint="", skipped=[], faults=[], originals=[]).text().encode()
+            )
         with path.open("r+b") as archive:
             archive.seek(-len(old) - 2, os.SEEK_END)
             archive.write(len(comment).to_bytes(2, "little") + comment)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from rollreg.conversion import destination
 from rollreg.conversion.parts import Task
-from rollreg.conversion.planning import Planned, Target, forecast
+from rollreg.conversion.planning import Planned, Target, can_append, forecast
 from rollreg.conversion.receipt import Receipt, located, shareable, sizes_match
 from rollreg.conversion.report import Report
 from rollreg.conversion.resuming import reusable_parts
@@ -145,12 +145,14 @@ class Conversion:
         resumed = self._reusable_parts(staging)
         records = self.work.write_missing(staging, resumed, f"Writing {self.dest.name}")
         faults = [fault for record in records for fault in record.faults]
+        originals = [each for record in records for each in record.originals]
         receipt = Receipt(
             fingerprint=digest(self.work.fingerprint, [record.fingerprint for record in records]),
             skipped=self.work.skipped({number: r.kept for number, r in enumerate(records)}),
             faults=[shareable(fault, self._sources) for fault in faults],
             sizes={},
             values=digest([record.values for record in records]),
+            originals=originals if can_append(self.writer) else [],
         )
         if not staging.is_assembled:
             receipt = self._assemble(records, receipt, faults, staging)

@@ -46,7 +46,7 @@ class UserValues(ColumnGroup):
 
     Args:
         dataset: The part's episodes, in the context to read them in.
-        fields: Those that go through a user's code.
+        fields: Those to hash, such as the ones that go through a user's code.
     """
 
     def __init__(self, dataset: Dataset, fields: Sequence[str]) -> None:
@@ -71,10 +71,14 @@ class UserValues(ColumnGroup):
         return self._dataset.with_view(replace(view, fields={**view.fields, **fields}))
 
     def digest(self) -> str:
-        """Return the digest of all the values, reading those that the writer has not."""
-        table, checksums = self._dataset.view.table, []
+        """Return the digest of all the values."""
+        return digest(" ".join(self.checksums())) if self.specs else ""
+
+    def checksums(self) -> Iterator[str]:
+        """Yield a checksum of each episode's values, reading those that the writer has not."""
+        table = self._dataset.view.table
         spans = zip(table.starts.tolist(), (table.starts + table.lengths).tolist(), strict=True)
-        for position, (start, stop) in enumerate(spans if self.specs else ()):
+        for position, (start, stop) in enumerate(spans):
             missing = {
                 n: _Checksum(start) for n in self.specs if (n, start, stop) not in self._whole
             }
@@ -82,8 +86,7 @@ class UserValues(ColumnGroup):
                 for name, steps in chunk.items():
                     missing[name].add(steps)
             found = (missing.get(name) or self._whole[name, start, stop] for name in self.specs)
-            checksums += [f"{each.shape} {each.value}" for each in found]
-        return digest(" ".join(checksums)) if self.specs else ""
+            yield " ".join(f"{each.shape} {each.value}" for each in found)
 
     def blocks(self, wanted: Mapping[str, Rows]) -> Iterator[tuple[str, Block]]:
         plan = ReadPlan(self._dataset.context)

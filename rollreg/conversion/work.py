@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 
+from rollreg.conversion.originals import identifying_fields
 from rollreg.conversion.parts import Task, divide
-from rollreg.conversion.planning import Planned
+from rollreg.conversion.planning import Planned, can_append
 from rollreg.conversion.scheduling import write_on_threads
 from rollreg.conversion.staging import Staging
 from rollreg.conversion.user_code import is_users_writer, user_fields
@@ -21,7 +22,7 @@ from rollreg.support.progress import ProgressOption, progress_bar
 from rollreg.support.tasks import Shared, map_tasks
 from rollreg.support.threads import ordered_map
 
-_JOB_VERSION = 3  # Raise this when parts of an older release could not be resumed.
+_JOB_VERSION = 4  # Raise this when parts of an older release could not be resumed.
 Kept = Mapping[int, list[int]]
 """For some parts, by number: which of the part's episodes it holds."""
 
@@ -56,6 +57,13 @@ class Work:
         self.tasks = divide(splits, planned.plan)
         written = {task.split: task.dataset.view for task in self.tasks}
         self._user_fields = {split: user_fields(view) for split, view in written.items()}
+        lossy = set(planned.plan.lossy if can_append(self._writer) else ())
+        self._original_fields = {
+            split: []
+            if lossy.isdisjoint(fields := identifying_fields(data, planned.plan))
+            else fields
+            for split, data in splits.items()
+        }
         self.rechecks_writer = settings.recheck and is_users_writer(self._writer)
         counts = (len(data.episodes) for data in splits.values())
         self.first_numbers = dict(zip(splits, accumulate(counts, initial=0), strict=False))
@@ -141,7 +149,8 @@ class Work:
 
     def _job(self, staging: Staging) -> Job:
         folders = [staging.part(task.number) for task in self.tasks]
-        return Job(self._writer, self.tasks, folders, self._user_fields, self._settings.skip_bad)
+        fields = self._user_fields, self._original_fields
+        return Job(self._writer, self.tasks, folders, *fields, self._settings.skip_bad)
 
 
 def _episodes_in(tasks: Sequence[Task]) -> int:

@@ -16,6 +16,7 @@ from typing import Any
 from rollreg.columns.cache import MemoryCache
 from rollreg.conversion.checksums import verify_checksums
 from rollreg.conversion.destination import has_files_of
+from rollreg.conversion.originals import original_digests
 from rollreg.conversion.parts import Task
 from rollreg.conversion.user_code import is_users_writer
 from rollreg.conversion.user_values import UserValues
@@ -40,6 +41,7 @@ class Record:
         faults: Why it lacks the others.
         summary: What the writer returned.
         sizes: The bytes of each of its files, by relative path.
+        originals: The `original_digests` of the episodes that it holds.
     """
 
     fingerprint: str
@@ -48,6 +50,7 @@ class Record:
     faults: list[Fault]
     summary: Any
     sizes: dict[str, int]
+    originals: list[str]
 
     @classmethod
     def read(cls, folder: Path) -> Record | None:
@@ -74,6 +77,7 @@ class Job:
         tasks: The episodes of each part.
         folders: Where each part goes once it is whole.
         user_fields: For each split, the fields that go through a user's code.
+        original_fields: For each split, the fields that `original_digests` cover.
         skip_bad: Whether to leave out bad episodes, rather than raise.
     """
 
@@ -81,6 +85,7 @@ class Job:
     tasks: Sequence[Task]
     folders: Sequence[Path]
     user_fields: Mapping[str | None, Sequence[str]]
+    original_fields: Mapping[str | None, Sequence[str]]
     skip_bad: bool
 
 
@@ -114,16 +119,16 @@ def _write_draft(job: Job, task: Task, draft: Path) -> Record:
     fingerprint = task.fingerprint()
     kept, faults = list(range(len(task.positions))), FaultList()
     try:
-        summary, values = _attempt(job, task, kept, draft)
+        summary, values, originals = _attempt(job, task, kept, draft)
     except DataError as error:
         if not job.skip_bad or not is_data_fault(error):
             raise
         kept = [i for i in kept if _is_sound(job, task, i, draft, faults)]
         _require_source(task.dataset)
-        summary, values = _attempt(job, task, kept, draft)
+        summary, values, originals = _attempt(job, task, kept, draft)
     files = sorted(path for path in (draft / FILES).rglob("*") if path.is_file())
     sizes = {str(path.relative_to(draft)): path.stat().st_size for path in files}
-    return Record(fingerprint, values, kept, list(faults), summary, sizes)
+    return Record(fingerprint, values, kept, list(faults), summary, sizes, originals)
 
 
 def _commit(draft: Path, record: Record, target: Path) -> None:
@@ -142,17 +147,19 @@ def _commit(draft: Path, record: Record, target: Path) -> None:
     sync(target.parent)
 
 
-def _attempt(job: Job, task: Task, kept: list[int], draft: Path) -> tuple[Any, str]:
-    """Write the kept episodes into an emptied draft. Return its summary and `Record.values`."""
+def _attempt(job: Job, task: Task, kept: list[int], draft: Path) -> tuple[Any, str, list[str]]:
+    """Write the kept episodes into an emptied draft. Return its summary, values and originals."""
     part = part_of(task, kept, draft)
     shutil.rmtree(part.folder, ignore_errors=True)
     part.folder.mkdir()
     if not kept:
-        return None, ""
+        return None, "", []
     part.dataset.view.table.require_readable(range(len(kept)))
     verify_checksums(part.dataset.view)
     values = _user_values(job, task, kept)
-    return job.writer.write_part(replace(part, dataset=values.watched())), values.digest()
+    originals = UserValues(data := values.watched(), job.original_fields[task.split])
+    summary = job.writer.write_part(replace(part, dataset=originals.watched()))
+    return summary, values.digest(), original_digests(data, originals)
 
 
 def recompute_values(job: Job, part: tuple[int, list[int]]) -> str:
@@ -172,7 +179,7 @@ def _rewrite(job: Job, number: int, kept: list[int]) -> str:
     """Write a committed part again, and return its `Record.values` if it comes out the same."""
     folder, job = job.folders[number], replace(job, writer=copy.deepcopy(job.writer))
     with TemporaryDirectory(prefix="draft-", dir=folder.parent) as name:
-        summary, values = _attempt(job, job.tasks[number], kept, draft := Path(name))
+        summary, values, _ = _attempt(job, job.tasks[number], kept, draft := Path(name))
         earlier, old, new = Record.read(folder), folder / FILES, draft / FILES
         has_summary = earlier and json.dumps(earlier.summary) == json.dumps(summary)
         is_same = has_summary and has_files_of(old, new) and has_files_of(new, old)

@@ -63,6 +63,47 @@ def test_the_same_numbers_with_other_pictures_are_another_episode(noise):
     assert append(brighter, noise=noise).written == 1
 
 
+def faintly_other(data):
+    return data.derive({"image": lambda episode: episode["image"] + np.uint8(4)})
+
+
+@pytest.mark.parametrize("noise", [3, 128])
+def test_an_episode_that_looks_like_a_lossy_one_is_added_once(noise):
+    both = rr.concat([evening(2), faintly_other(evening(2))])
+    written = [append(data, noise=noise).written for data in (evening(2), both, both)]
+    assert (written, numbers()) == ([1, 1, 0], [0, 1, 2, 2])
+
+
+def test_the_same_pictures_with_other_numbers_do_not_vouch_for_an_episode():
+    append(rr.concat([evening(2), faintly_other(evening(3))]), noise=3)
+    assert append(faintly_other(evening(2)), noise=3).written == 1
+
+
+def test_a_lookalike_of_an_episode_without_a_digest_is_refused_until_it_is_settled(place):
+    append(evening(2), noise=3)
+    (place / "set" / NAME).unlink()
+    before, similar = contents(place), faintly_other(evening(2))
+    with pytest.raises(rr.OutputError, match=r"episodes 0 differ .* --lookalikes add"):
+        append(similar, noise=3)
+    assert (append(similar, noise=3, lookalikes="skip").resumed, contents(place)) == (1, before)
+    assert append(similar, noise=3, lookalikes="add").written == 1
+    assert (
+        append(similar, noise=3).written == append(similar, noise=3, lookalikes="add").written == 0
+    )
+    with pytest.raises(rr.OutputError, match="did not write"):
+        rr.convert(evening(0), place / "set", GROWABLE, overwrite=True)
+
+
+def test_a_deleted_episode_is_not_taken_for_its_lookalike():
+    def convert(data):
+        return rr.convert(data, "runs", "recording", append=True, images="jpeg")
+
+    convert(evening(2)), convert(faintly_other(evening(2)))
+    shutil.rmtree("runs/converted-1")
+    with pytest.raises(rr.OutputError, match="--lookalikes add"):
+        convert(faintly_other(evening(2)))
+
+
 def test_the_same_steps_under_another_task_are_another_episode():
     labelled = evening(0, episode_meta=[{"task": "wipe"}])
     assert [append(labelled).written for _ in range(2)] == [1, 0]

@@ -19,7 +19,7 @@ from tests.formats.lerobot_helpers import (
     shown_numbers,
     write_dataset,
 )
-from tests.helpers import contents
+from tests.helpers import cli, contents
 
 
 @pytest.fixture(params=["v3.0", "v2.1"])
@@ -68,6 +68,26 @@ def test_evenings_give_what_one_conversion_would(tmp_path, out, version, video):
     assert_same(statistics(out), statistics(whole), atol=1e-6)
     assert (out / "README.md").read_text() == (whole / "README.md").read_text()
     assert rr.check(out, deep=True) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("crf", [23, 51])
+def test_one_other_pixel_makes_another_episode_and_a_rerun_none(tmp_path, out, crf):
+    def dotted(episode):
+        frames = episode[CAMERA].copy()
+        frames[1, 0, 0] ^= 16
+        return frames
+
+    first = evening(0, 1)
+    both = rr.concat([first, first.derive({CAMERA: dotted})])
+    rr.convert(first, out, "lerobot", video="h264", crf=crf)
+    assert [append(both, out).written for _ in range(2)] == [1, 0]
+    (out / ".rollreg.json").unlink()
+    rr.convert(both, tmp_path / "source", "packed")
+    if crf == 23:
+        command = "convert", tmp_path / "source", out, "--to", "lerobot", "--append"
+        assert "--lookalikes" in cli(*command, code=1).stderr
+        assert "2 already done" in cli(*command, "--lookalikes", "skip").stdout
 
 
 def test_a_set_that_lerobot_recorded_keeps_its_files_and_scores(tmp_path, out, version):
