@@ -81,6 +81,7 @@ class Reduced(Covering):
         column: The stored rows.
         cover: Which of them each new row covers.
         operation: How they are combined. "end" is "any", for a flag that has to stay raised.
+            "start" is "any", for a flag that only the first of them may have.
         held: Positions on the last axis that take the first covered row's value instead.
     """
 
@@ -88,7 +89,7 @@ class Reduced(Covering):
         self,
         column: Column,
         cover: Cover,
-        operation: Literal["sum", "product", "any", "end"],
+        operation: Literal["sum", "product", "any", "end", "start"],
         held: Sequence[int] = (),
     ) -> None:
         spec = column.spec
@@ -107,8 +108,10 @@ class Reduced(Covering):
 
     def _combine(self, rows: Rows, stored: Array, counts: Rows) -> Array:
         starts = counts.cumsum() - counts
-        if self._operation == "end":
-            _require_no_reset(stored.reshape(-1) != 0, starts)
+        if self._operation in ("end", "start"):
+            flags = stored.reshape(-1) != 0
+            after_ends = np.append(False, flags[:-1] & ~flags[1:])
+            _require_no_reset(after_ends if self._operation == "end" else flags, starts)
         combine = {"sum": np.add, "product": np.multiply}.get(self._operation, np.maximum)
         wide = stored.astype(np.float64 if is_float(stored.dtype) else np.int64)
         values: Array = combine.reduceat(wide, starts).astype(self.spec.dtype)
@@ -122,9 +125,9 @@ class Reduced(Covering):
         return self._operation, self._held, self._cover.counts[rows], super().fingerprint(rows)
 
 
-def _require_no_reset(flags: Array, starts: Rows) -> None:
-    """Refuse runs of flags, which begin at `starts`, in which a raised one is lowered again."""
-    if len(np.setdiff1d(np.flatnonzero(flags[:-1] & ~flags[1:]) + 1, starts)):
+def _require_no_reset(is_first: Array, starts: Rows) -> None:
+    """Refuse runs of rows, which begin at `starts`, within which a new episode begins."""
+    if len(np.setdiff1d(np.flatnonzero(is_first), starts)):
         raise UsageError(
             "an episode goes on after a raised end, so a resampled step would span a reset: call "
             "cut_episodes() before resample"

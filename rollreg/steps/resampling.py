@@ -134,8 +134,11 @@ def _resampled(
             column = Reduced(column, transitions, "product")
         elif role == "success":
             column = Reduced(column, flags, "any")
-        elif role in (*ENDS, "first", "last"):
-            column = Reduced(column, preceding if role == "first" else flags, "end")
+        elif role in (*ENDS, "last"):
+            column = Reduced(column, flags, "end")
+        elif role == "first":  # Of the repeats of a step, only the earliest keeps it.
+            counts = np.maximum(following.counts, 1) * (preceding.counts > 0)
+            column = Reduced(column, Cover(rows, counts), "start")
         elif role == "action:target":
             fields[name] = replace(field, column=ChosenRows(column, transitions.firsts))
             continue

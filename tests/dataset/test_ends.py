@@ -191,8 +191,9 @@ def test_resampling_keeps_a_border_within_an_episode_or_refuses_to_span_it(mark)
     data = two_in_one([mark])
     assert pairs(data.resample(1)) == [(0, 2), (4, 6)]
     assert {pair for pair in pairs(data.resample(4)) if pair[0] != pair[1]} == set(pairs(data))
-    with pytest.raises(rr.UsageError, match="cut_episodes"):
-        pairs(data.resample(2 / 3))
+    for spanning in (data, data.keep_steps(lambda episode: slice(6))):
+        with pytest.raises(rr.UsageError, match="cut_episodes"):
+            pairs(spanning.resample(2 / 3))
 
 
 @pytest.mark.parametrize(
