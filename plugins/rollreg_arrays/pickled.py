@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 import rollreg as rr
-from rollreg.support import SPLIT_NAMES, progress_bar, toy_episodes
+from rollreg.support import SPLIT_NAMES, toy_episodes
 from rollreg_arrays.unpacked_pickle import list_pickle
 
 _SUFFIXES = (".pkl", ".pickle", ".p", ".npy")
@@ -92,17 +92,13 @@ def open_pickle(
     Raises:
         DataError: There is no such file, none can be read, or one can be read in two ways.
     """
-    source = source / split if split else source
-    found = [source] if source.is_file() else source.glob(str(pattern or "*"))
-    files = [file for file in found if pattern or file == source or _has_suffix(file)]
-    if not files:
-        raise rr.DataError(f"expected files like {pattern or '*.pkl or *.npy'}", source)
-    trees = []
-    with progress_bar("Unpacking files", len(files)) as advance:
-        for file in files:
-            path = file.name if file == source else file.relative_to(source)
-            trees.append(rr.Tree.listed(path.removesuffix(file.suffix), file, list_pickle, layout))
-            advance(1)
+    trees = rr.Tree.of_files(
+        source / (split or ""),
+        lambda id, file: list_pickle(id, file, layout),
+        pattern=pattern,
+        find=lambda folder: list(filter(_has_suffix, folder.glob("*"))),
+        expected="*.pkl or *.npy",
+    )
     # Settings that lie among numbered episodes often have classes, and so cannot be listed.
     are_numbered = 2 * sum(_is_numbered(tree.id) for tree in trees) > len(trees)
     others = {t.id: t for t in trees if are_numbered and t.error and not _is_numbered(t.id)}

@@ -4,7 +4,6 @@ from itertools import islice
 from typing import Any
 
 import rollreg as rr
-from rollreg.support import progress_bar
 from rollreg_hdf5 import aloha, d4rl, finding, maniskill, minari, robomimic
 from rollreg_hdf5.columns import for_many_episodes
 from rollreg_hdf5.file import Hdf5File
@@ -93,18 +92,9 @@ def open_hdf5(
         DataError: There is no such file, no episode can be read, or a file can be read in two ways.
     """
     source = source / split if split else source
-    if pattern is not None and not source.is_file():
-        files = [file for file in source.glob(str(pattern)) if file.is_file()]
-    else:
-        files = finding.all_files(source) or finding.named_like_hdf5(source.glob("**/*"))
-    if not files:
-        raise rr.DataError(f"expected files like {pattern or '*.h5 or *.hdf5'}", source)
-    trees = []
-    with progress_bar("Listing files", len(files)) as advance:
-        for file in files:
-            path = file.name if file == source else file.relative_to(source)
-            trees.append(rr.Tree.listed(path.removesuffix(file.suffix), file, _whole_file))
-            advance(1)
+    trees = rr.Tree.of_files(
+        source, _whole_file, pattern=pattern, find=_files_in, expected="*.h5 or *.hdf5"
+    )
     return rr.from_trees(
         trees,
         layout=layout,
@@ -113,8 +103,12 @@ def open_hdf5(
         max_episode_steps=max_episode_steps,
         fps=fps,
         for_many=for_many_episodes,
-        unread=_videos_beside(files[0], source),
+        unread=_videos_beside(trees[0].file, source),
     )
+
+
+def _files_in(folder: rr.Source) -> list[rr.Source]:
+    return finding.all_files(folder) or finding.named_like_hdf5(folder.glob("**/*"))
 
 
 def _videos_beside(file: rr.Source, source: rr.Source) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -14,6 +14,7 @@ from rollreg.errors import DataError
 from rollreg.roles.guessing import usual_role
 from rollreg.sources.blame import is_data_fault
 from rollreg.sources.source import Source
+from rollreg.support.progress import progress_bar
 
 EPISODE_WORD = (
     "episode|eps?|trajectory|trajectories|traj|demonstration|demo|rollout|run|trial|sequence|seq"
@@ -56,6 +57,42 @@ class Tree:
             return list_tree(id, file, *arguments)
         except DataError as error:
             return damaged_tree(id, file, error)
+
+    @staticmethod
+    def of_files(
+        source: Source,
+        list_tree: Callable[[str, Source], Tree],
+        *,
+        pattern: str | None,
+        find: Callable[[Source], Sequence[Source]],
+        expected: str,
+    ) -> list[Tree]:
+        """Return the `listed` tree of a file, or of each chosen file below a folder.
+
+        Args:
+            source: The file or folder. Ids are the paths from there, without the suffix.
+            list_tree: `list_tree(id, file)` returns a file's tree.
+            pattern: The user's choice of files, as for `Source.glob`.
+            find: `find(source)` lists the folder's files, if there is no pattern.
+            expected: What `find` looks for, such as "*.pkl", for the error.
+
+        Raises:
+            DataError: There is no such file.
+        """
+        if source.is_file():
+            files = [source]
+        else:
+            found = source.glob(str(pattern)) if pattern else find(source)
+            files = [file for file in found if not pattern or file.is_file()]
+        if not files:
+            raise DataError(f"expected files like {pattern or expected}", source)
+        trees = []
+        with progress_bar("Listing files", len(files)) as advance:
+            for file in files:
+                path = file.name if file == source else file.relative_to(source)
+                trees.append(Tree.listed(path.removesuffix(file.suffix), file, list_tree))
+                advance(1)
+        return trees
 
     @property
     def error(self) -> DataError | None:
