@@ -2,7 +2,8 @@
 
 In the loops, `mean`, `std` and `key` hold one value for each channel. The arithmetic rounds where
 numpy's does: one multiply-add would change the last bit of many values. `inverted` is as for
-`numbers.normalized`.
+`numbers.normalized`. `streams` says whether to write the result with non-temporal stores, and is
+None for the types that never are.
 """
 
 import math
@@ -15,7 +16,7 @@ from rollreg.errors import UsageError
 from rollreg.kernels import intrinsics
 from rollreg.kernels.arguments import kernel_dtype, output_dtype, read_only, require_numbers
 from rollreg.kernels.compiler import helper, lazy_kernel
-from rollreg.kernels.intrinsics import CACHE_LINE
+from rollreg.kernels.intrinsics import CACHE_LINE, STREAMED_PIXELS
 from rollreg.kernels.stages import Stage, StageRunner
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
@@ -24,6 +25,9 @@ _MAX_UNROLLED = 8
 _FAR_FROM_OVERFLOW = 100  # An exponent of 2 whose reciprocal is an ordinary float32 too.
 
 _BLOCK = 768  # The pixels that are normalised at a time, so that their planes stay in the cache.
+# A larger result outgrows the CPU's cache. Non-temporal stores then fill it in half the time,
+# since they do not first read it.
+_STREAMED_BYTES = 8 << 20
 
 
 def normalize_pixels(
@@ -86,12 +90,20 @@ def pixels_stage(
     terms = scaling[0], *inverted_if_exact(scaling[1]), key
     kernel = _to_planes_loop if channels_first else _to_interleaved_loop
     images, write_as = (-1, math.prod(stack), height * width * channels), kernel_dtype(writes)
+    can_stream = key is None and writes == np.float32 and channels <= _MAX_UNROLLED
 
     def run(data: Array, take: Rows, out: Array, put: Rows, keys: Keys) -> None:
         result = out.reshape(images).view(write_as)
-        kernel(read_only(data.reshape(images)), take, result, put, *terms)
+        streams = _is_worth_streaming(out, height * width) if can_stream else None
+        kernel(read_only(data.reshape(images)), take, result, put, streams, *terms)
 
     return Stage(run, np.dtype(np.uint8), writes, shape, scaling=offered)
+
+
+def _is_worth_streaming(out: Array, pixels: int) -> bool:
+    """Return whether a result is large, and its images of so many pixels are whole cache lines."""
+    is_large = out.nbytes >= _STREAMED_BYTES
+    return is_large and not pixels % STREAMED_PIXELS and not out.ctypes.data % CACHE_LINE
 
 
 def planar_pixels_stage(
@@ -214,12 +226,37 @@ def _to_byte(value: Any, mean: Any, std: Any) -> Any:
     return np.uint8(np.int32(np.rint(unit * np.float32(255))))
 
 
+@helper
+def _stream_images(
+    data: Array, take: Rows, out: Array, put: Rows,
+    mean: Any, std: Any, inverted: bool | None, to_planes: bool | None,
+) -> None:  # fmt: skip
+    """Do what the two loops below do, with non-temporal stores. `to_planes` is True or None."""
+    _, images, values = data.shape
+    channels, pixels = len(mean), values // len(mean)
+    for i in range(len(take)):
+        for n in range(images):
+            source, target = (take[i] * images + n) * values, (put[i] * images + n) * values
+            for p in range(0, pixels, STREAMED_PIXELS):
+                start = source + p * channels
+                if to_planes is None:
+                    at = target + p * channels
+                    intrinsics.stream_pixels(out, at, None, data, start, mean, std, inverted)
+                else:
+                    at = target + p
+                    intrinsics.stream_pixels(out, at, pixels, data, start, mean, std, inverted)
+    intrinsics.fence()
+
+
 @lazy_kernel
 def _to_planes_loop(
-    data: Array, take: Rows, out: Array, put: Rows,
+    data: Array, take: Rows, out: Array, put: Rows, streams: bool | None,
     mean: Any, std: Any, inverted: bool | None, key: Any,
 ) -> None:  # fmt: skip
     """Normalise (rows, images, pixels x channels) into (rows, images, channels x pixels)."""
+    if streams is not None and streams:
+        _stream_images(data, take, out, put, mean, std, inverted, True)
+        return
     channels, pixels = len(mean), data.shape[2] // len(mean)
     planes, kept = np.empty((channels, _BLOCK), np.uint8), np.empty(_BLOCK, np.int8)
     data, out = intrinsics.uncounted(data), intrinsics.uncounted(out)
@@ -240,10 +277,13 @@ def _to_planes_loop(
 
 @lazy_kernel
 def _to_interleaved_loop(
-    data: Array, take: Rows, out: Array, put: Rows,
+    data: Array, take: Rows, out: Array, put: Rows, streams: bool | None,
     mean: Any, std: Any, inverted: bool | None, key: Any,
 ) -> None:  # fmt: skip
     """Normalise (rows, images, pixels x channels) into the same layout."""
+    if streams is not None and streams:
+        _stream_images(data, take, out, put, mean, std, inverted, None)
+        return
     channels, values = len(mean), data.shape[2]
     planes, kept = np.empty((channels, _BLOCK), np.uint8), np.empty(_BLOCK, np.int8)
     data, out = intrinsics.uncounted(data), intrinsics.uncounted(out)

@@ -12,6 +12,9 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload, register_jitable
 
+# Dividing is slow, so 1/255 is applied as a part whose product with a level is exact, and a rest.
+EXACT_PART, REST = np.float32(257 / 65536), np.float32(1 / 255 - 257 / 65536)
+
 
 def _cpu_converts_halves() -> bool:
     """Return whether the CPU converts float16. If not, LLVM would call a missing function."""
@@ -111,11 +114,9 @@ def _exact_product_plus(typing_context: Any, value: Any, factor: Any, term: Any)
 def normalized(level: Any, mean: Any, std: Any, inverted: bool | None) -> Any:
     """Return `(level / 255 - mean) / std` to the last bit, for a float32 level from 0 to 255.
 
-    Dividing is slow, so 1/255 is applied as an exact part and a rest. `inverted` is True if `std`
-    is given as the reciprocal of a power of two, and otherwise None.
+    `inverted` is True if `std` is given as the reciprocal of a power of two, and otherwise None.
     """
-    rest = level * np.float32(1 / 255 - 257 / 65536)
-    unit = _exact_product_plus(level, np.float32(257 / 65536), rest)
+    unit = _exact_product_plus(level, EXACT_PART, level * REST)
     if inverted is None:
         return (unit - mean) / std
     return _exact_product_plus(unit, std, -mean * std)
