@@ -29,6 +29,7 @@ from rollreg.steps.view import StepView
 from rollreg.support.names import require_known_fields
 from rollreg.support.portable import Portable
 from rollreg.support.randomness import derive_keys
+from rollreg.transforms.anchored import AnchoredTransform
 from rollreg.transforms.base import Transform
 from rollreg.transforms.relative import Relative
 from rollreg.transforms.samples import SampleTransform, Window
@@ -112,9 +113,11 @@ class MappedSamples(Wrapping):
         self._name = getattr(function, "__name__", type(function).__name__)
         self.reads, self.writes, self.windows = reads, writes, windows
         self._stream = f"map_samples {parent.batch_functions}"
-        given = _trial_batch(parent if reads is None else select(parent, reads))
+        # Without samples the trial has zeros, which are no pose. These transforms need no values.
+        size = 0 if isinstance(function, AnchoredTransform) and not len(parent) else _TRIAL_SIZE
+        given = _trial_batch(parent if reads is None else select(parent, reads), size)
         unchanged = {name: array.copy() for name, array in given.items()}
-        result = self._call(dict(given), _TRIAL_SIZE, ReadContext(seed=0))
+        result = self._call(dict(given), size, ReadContext(seed=0))
         self.changed = {
             name
             for name, array in result.items()
@@ -268,12 +271,12 @@ def _takes_rng(function: Callable[..., Any]) -> bool:
     )
 
 
-def _trial_batch(samples: Samples) -> Batch:
+def _trial_batch(samples: Samples, size: int = _TRIAL_SIZE) -> Batch:
     """Return copies of the first sample, or zeros if there is none."""
     if len(samples):
-        return samples.read(np.zeros(_TRIAL_SIZE, np.int64), ReadContext(seed=0))
+        return samples.read(np.zeros(size, np.int64), ReadContext(seed=0))
     return {
-        name: np.full((_TRIAL_SIZE, *spec.fixed_shape), padding_value(spec.dtype), spec.dtype)
+        name: np.full((size, *spec.fixed_shape), padding_value(spec.dtype), spec.dtype)
         for name, spec in samples.specs.items()
     }
 

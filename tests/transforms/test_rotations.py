@@ -189,3 +189,13 @@ def test_a_stored_pose_of_zeros_is_not_taken_for_padding(field):
     chunks = rr.from_episodes([episode]).windows({"action": range(2)}, pad="zero")
     with pytest.raises(rr.UsageError, match=f"in '{field}'.*no rotation"):
         chunks.map_samples(RelativePose("action", "state", "quat_xyzw"))[:]
+
+
+@pytest.mark.parametrize("offsets", [{}, {"action": range(2), "state": [-1, 0]}])
+def test_relative_poses_of_an_empty_dataset_have_the_usual_specs(offsets):
+    pose = np.array([[0, 0, 0, 0, 0, 0, 1]] * 3, "f4")
+    steps = rr.from_episodes([{"state": pose, "action": pose}])
+    relative = RelativePose("action", "state", "quat_xyzw")
+    full, empty = (ds.windows(offsets).map_samples(relative) for ds in (steps, steps.subset([])))
+    assert (len(empty), empty.specs) == (0, full.specs)
+    assert_same(empty[:], full[:0])
