@@ -36,6 +36,7 @@ class Receipt:
         values: A digest of the values that a user's code gave.
         originals: For a format that can be appended to, a digest of each episode that was stored
             with loss, and empty text for each other.
+        writer: The `writer_version` that wrote it.
     """
 
     fingerprint: str
@@ -45,6 +46,7 @@ class Receipt:
     notes: list[str] = field(default_factory=list)
     values: str = ""
     originals: list[str] = field(default_factory=list)
+    writer: str | None = ""
 
     def text(self) -> str:
         """Return the receipt as JSON."""
@@ -63,7 +65,8 @@ class Receipt:
                 return None
             faults = [Fault(**fault) for fault in fields["faults"]]
             sizes, notes = dict(fields["sizes"]), list(fields.get("notes", ()))
-            digests = fields.get("values", ""), list(map(str, fields.get("originals", ())))
+            originals = list(map(str, fields.get("originals", ())))
+            digests = fields.get("values", ""), originals, fields.get("writer", "")
             return cls(fields["fingerprint"], fields["skipped"], faults, sizes, notes, *digests)
         except (OSError, DataError, ValueError, TypeError, KeyError):
             return None

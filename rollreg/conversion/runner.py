@@ -130,14 +130,16 @@ class Conversion:
     def _would_give_again(self, receipt: Receipt, staging: Staging) -> bool:
         """Return whether a user's code still gives the finished output."""
         work, progress = self.work, self.settings.progress
-        if not work.rechecks_writer:
-            return work.still_gives(receipt.values, work.kept(receipt.skipped), staging)
+        if not work.doubts_writer([receipt.writer]):
+            return work.still_gives(receipt.values, work.kept(receipt.skipped), staging, False)
         settings = replace(
             self.settings, verify=False, progress=None if callable(progress) else progress
         )
         with TemporaryDirectory(dir=staging.root) as folder:
             target = replace(self._target, dest=Path(folder, self.dest.name))
-            Conversion(target, self._planned, settings).run()
+            again = Conversion(target, self._planned, settings)
+            again.work.writer_version = receipt.writer  # So that the receipts compare equal too.
+            again.run()
             return destination.has_files_of(self.dest, target.dest)
 
     def _convert(self, staging: Staging) -> Report:
@@ -153,6 +155,7 @@ class Conversion:
             sizes={},
             values=digest([record.values for record in records]),
             originals=originals if can_append(self.writer) else [],
+            writer=self.work.writer_version,
         )
         if not staging.is_assembled:
             receipt = self._assemble(records, receipt, faults, staging)
@@ -173,12 +176,14 @@ class Conversion:
 
     def _reusable_parts(self, staging: Staging) -> dict[int, Record]:
         records = reusable_parts(self.work.tasks, staging, skip_bad=self.settings.skip_bad)
-        if records and staging.is_assembled and self.work.rechecks_writer:
-            staging.discard()  # The parts have been taken apart, so they cannot be compared.
-            return {}
         if records is not None:
+            doubts_writer = self.work.doubts_writer(record.writer for record in records.values())
+            if doubts_writer and staging.is_assembled:
+                staging.discard()  # The parts have been taken apart, so they cannot be compared.
+                return {}
             kept = {number: record.kept for number, record in records.items()}
-            if self.work.still_gives(digest([r.values for r in records.values()]), kept, staging):
+            values = digest([record.values for record in records.values()])
+            if self.work.still_gives(values, kept, staging, doubts_writer):
                 return records
         if not self.settings.overwrite:
             problem = _OTHER_INPUT if records is None else _OTHER_VALUES

@@ -9,6 +9,7 @@ from types import FunctionType
 from rollreg.columns.base import Column, ColumnGroup
 from rollreg.formats.writer import Writer
 from rollreg.steps.view import StepView
+from rollreg.support.packages import package_version
 from rollreg.support.portable import Portable
 from rollreg.transforms import Apply
 from rollreg.transforms.base import Transform
@@ -21,9 +22,20 @@ def user_fields(view: StepView) -> list[str]:
     return [name for name, column in view.columns.items() if any(map(_is_users, _pieces(column)))]
 
 
-def is_users_writer(writer: Writer) -> bool:
-    """Return whether a writer's class is a user's, or another package's."""
-    return _is_users_code(type(writer))
+def writer_version(writer: Writer) -> str | None:
+    """Return text that changes when a user edits the packages or scripts that define a writer.
+
+    It is empty for a built-in writer, and None if no files stand for the code, as in a notebook.
+    """
+    kinds = filter(_is_users_code, (k for k in type(writer).__mro__ if k not in Writer.__mro__))
+    packages = sorted({kind.__module__.partition(".")[0] for kind in kinds})
+    versions = [version for package in packages if (version := package_version(package))]
+    return "".join(versions) if len(versions) == len(packages) else None
+
+
+def may_be_edited(then: str | None, now: str | None) -> bool:
+    """Return whether a writer's code may differ between two results of `writer_version`."""
+    return now is None or then != now
 
 
 def _pieces(column: Column) -> Iterator[object]:

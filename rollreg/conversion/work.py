@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from rollreg.conversion.parts import Task, divide
 from rollreg.conversion.planning import Planned, can_append
 from rollreg.conversion.scheduling import write_on_threads
 from rollreg.conversion.staging import Staging
-from rollreg.conversion.user_code import is_users_writer, user_fields
+from rollreg.conversion.user_code import may_be_edited, user_fields, writer_version
 from rollreg.conversion.worker import Job, Record, draft_part, recompute_values, write_part
 from rollreg.errors import OutputError
 from rollreg.support.digest import digest
@@ -49,7 +49,7 @@ class Work:
         fingerprint: A hash of the format, the options and the views. Each task has another for its
             episodes and their files.
         first_numbers: The number of each split's first episode, counting through all the splits.
-        rechecks_writer: Whether earlier work is trusted only if the writer gives it again.
+        writer_version: Changes with the code of a user's writer.
     """
 
     def __init__(self, format: str, planned: Planned, settings: Settings) -> None:
@@ -64,7 +64,7 @@ class Work:
             else fields
             for split, data in splits.items()
         }
-        self.rechecks_writer = settings.recheck and is_users_writer(self._writer)
+        self.writer_version = writer_version(self._writer)
         counts = (len(data.episodes) for data in splits.values())
         self.first_numbers = dict(zip(splits, accumulate(counts, initial=0), strict=False))
         self.fingerprint = digest(
@@ -123,10 +123,15 @@ class Work:
                 advance(len(self.tasks[number].positions))
         return [records[task.number] for task in self.tasks]
 
-    def still_gives(self, values: str, kept: Kept, staging: Staging) -> bool:
+    def doubts_writer(self, versions: Iterable[str | None]) -> bool:
+        """Return whether these versions' output counts only if the writer gives it again."""
+        is_edited = (may_be_edited(version, self.writer_version) for version in versions)
+        return self._settings.recheck and any(is_edited)
+
+    def still_gives(self, values: str, kept: Kept, staging: Staging, doubts_writer: bool) -> bool:
         """Return whether a user's code still gives the digest of these parts' `Record.values`."""
         settings, job, parts = self._settings, self._job(staging), list(kept.items())
-        has_users_code = self.rechecks_writer or any(self._user_fields.values())
+        has_users_code = doubts_writer or any(self._user_fields.values())
         if not (settings.recheck and parts and has_users_code):
             return True
         if settings.executor is None:
@@ -150,7 +155,8 @@ class Work:
     def _job(self, staging: Staging) -> Job:
         folders = [staging.part(task.number) for task in self.tasks]
         fields = self._user_fields, self._original_fields
-        return Job(self._writer, self.tasks, folders, *fields, self._settings.skip_bad)
+        writer = self._writer, self.writer_version
+        return Job(*writer, self.tasks, folders, *fields, self._settings.skip_bad)
 
 
 def _episodes_in(tasks: Sequence[Task]) -> int:

@@ -18,7 +18,7 @@ from rollreg.conversion.checksums import verify_checksums
 from rollreg.conversion.destination import has_files_of
 from rollreg.conversion.originals import original_digests
 from rollreg.conversion.parts import Task
-from rollreg.conversion.user_code import is_users_writer
+from rollreg.conversion.user_code import may_be_edited
 from rollreg.conversion.user_values import UserValues
 from rollreg.dataset.dataset import Dataset
 from rollreg.errors import DataError, Fault, FaultList, MissingFileError
@@ -42,6 +42,7 @@ class Record:
         summary: What the writer returned.
         sizes: The bytes of each of its files, by relative path.
         originals: The `original_digests` of the episodes that it holds.
+        writer: The `writer_version` that wrote it.
     """
 
     fingerprint: str
@@ -51,6 +52,7 @@ class Record:
     summary: Any
     sizes: dict[str, int]
     originals: list[str]
+    writer: str | None
 
     @classmethod
     def read(cls, folder: Path) -> Record | None:
@@ -74,6 +76,7 @@ class Job:
 
     Attributes:
         writer: The format's writer, after its plan.
+        writer_version: Its version on the machine that runs the conversion.
         tasks: The episodes of each part.
         folders: Where each part goes once it is whole.
         user_fields: For each split, the fields that go through a user's code.
@@ -82,6 +85,7 @@ class Job:
     """
 
     writer: Writer
+    writer_version: str | None
     tasks: Sequence[Task]
     folders: Sequence[Path]
     user_fields: Mapping[str | None, Sequence[str]]
@@ -128,7 +132,9 @@ def _write_draft(job: Job, task: Task, draft: Path) -> Record:
         summary, values, originals = _attempt(job, task, kept, draft)
     files = sorted(path for path in (draft / FILES).rglob("*") if path.is_file())
     sizes = {str(path.relative_to(draft)): path.stat().st_size for path in files}
-    return Record(fingerprint, values, kept, list(faults), summary, sizes, originals)
+    return Record(
+        fingerprint, values, kept, list(faults), summary, sizes, originals, job.writer_version
+    )
 
 
 def _commit(draft: Path, record: Record, target: Path) -> None:
@@ -166,8 +172,9 @@ def recompute_values(job: Job, part: tuple[int, list[int]]) -> str:
     """Return what `Record.values` would be now, for a part's number and its kept episodes."""
     number, kept = part
     try:
-        if is_users_writer(job.writer):
-            return _rewrite(job, number, kept)
+        earlier = Record.read(job.folders[number])
+        if earlier and may_be_edited(earlier.writer, job.writer_version):
+            return _rewrite(job, number, earlier)
         return _user_values(job, job.tasks[number], kept).digest() if kept else ""
     except DataError as error:
         if not is_data_fault(error):
@@ -175,13 +182,13 @@ def recompute_values(job: Job, part: tuple[int, list[int]]) -> str:
         return "unreadable"  # They could be read when the part was written, so they have changed.
 
 
-def _rewrite(job: Job, number: int, kept: list[int]) -> str:
+def _rewrite(job: Job, number: int, earlier: Record) -> str:
     """Write a committed part again, and return its `Record.values` if it comes out the same."""
     folder, job = job.folders[number], replace(job, writer=copy.deepcopy(job.writer))
     with TemporaryDirectory(prefix="draft-", dir=folder.parent) as name:
-        summary, values, _ = _attempt(job, job.tasks[number], kept, draft := Path(name))
-        earlier, old, new = Record.read(folder), folder / FILES, draft / FILES
-        has_summary = earlier and json.dumps(earlier.summary) == json.dumps(summary)
+        summary, values, _ = _attempt(job, job.tasks[number], earlier.kept, draft := Path(name))
+        old, new = folder / FILES, draft / FILES
+        has_summary = json.dumps(earlier.summary) == json.dumps(summary)
         is_same = has_summary and has_files_of(old, new) and has_files_of(new, old)
     return values if is_same else "other files"
 

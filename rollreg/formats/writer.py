@@ -78,8 +78,8 @@ class Writer(ABC):
     The core owns threads, bad episodes, syncing, resuming and publishing. A writer just has to
     give the same bytes for the same data. After `plan`, it is pickled for worker processes, and
     its attributes, which have to include its options, are hashed to tell whether a run may resume.
-    Since a plugin's code may have been edited, a rerun also writes the finished parts again and
-    compares them, unless it has `recheck=False`.
+    If its package or script has changed since, a rerun writes the finished parts again and
+    compares them.
     """
 
     def plan(self, splits: Splits, dest: Path) -> Plan:

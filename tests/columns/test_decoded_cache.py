@@ -325,7 +325,7 @@ def test_single_rows_that_are_remote_or_only_copied_wait_for_a_second_epoch(
 def test_the_code_version_follows_a_packages_files_and_no_script_has_one(tmp_path, monkeypatch):
     (tmp_path / "decoder.py").write_text("SCALE = 1")
     monkeypatch.setitem(sys.modules, "upgraded", SimpleNamespace(__path__=[str(tmp_path)]))
-    monkeypatch.setattr(versions, "_IMPORTED_NS", time.time_ns() + 10**12)
+    monkeypatch.setattr("rollreg.support.packages._IMPORTED_NS", time.time_ns() + 10**12)
     before = versions.code_version("upgraded", 1)
     assert before is not None
     assert versions.code_version("upgraded", 2) == before

@@ -1,5 +1,7 @@
 """Work whose values a user's code no longer gives is never resumed, or called finished."""
 
+import subprocess
+import sys
 import types
 from functools import cache
 from pathlib import Path
@@ -189,6 +191,8 @@ def test_a_writer_that_reads_backwards_is_covered_too():
 class Edited(rr.Writer):
     """A plugin's writer, one piece of which depends on the module that the user edits."""
 
+    __module__ = "lab"
+
     def __init__(self, piece):
         self.piece = piece
 
@@ -247,6 +251,32 @@ def test_output_that_an_edited_writer_had_assembled_is_written_again(monkeypatch
             convert()
     edit(3)
     assert (convert().written, Path("out/index").read_text()) == (8, "{'factor': 1} 3")
+
+
+@pytest.mark.slow
+def test_a_writer_is_run_again_only_after_its_files_change():
+    script = """
+import sys, rollreg as rr
+class Noting(rr.Writer):
+    def write_part(self, part):
+        print(end="w")
+        (part.folder / "x").write_text("{}")
+    def assemble(self, parts, scratch):
+        return {{"x": parts[0].folder / "x"}}
+try:
+    rr.convert(rr.open("source").subset([0]), "out", rr.Format("noting", "", 1, writer=Noting))
+except rr.OutputError:
+    print(end=" refused")
+"""
+
+    def run(text=None):
+        if text:
+            Path("script.py").write_text(text)
+        return subprocess.check_output([sys.executable, "script.py"], text=True)
+
+    assert (run(script.format("old")), run()) == ("w", "")
+    assert run(script.format("old") + "# Tidied.") == "w"
+    assert run(script.format("newer")) == "w refused"
 
 
 def test_output_of_the_first_release_is_replaced_only_when_asked():

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import metadata
-from pathlib import Path
 
 from rollreg.support.digest import digest
+from rollreg.support.packages import package_version
 
 _DECODERS = ("av", "numpy", "pillow", "simplejpeg")  # What `rollreg.codecs` gets pixels from.
 _PLUGIN_GROUP = "rollreg"
-_IMPORTED_NS = time.time_ns()
 
 
 @lru_cache(maxsize=16)
@@ -34,39 +30,14 @@ def code_version(package: str, opened_ns: int) -> str | None:
     core = _core_version()
     if package == "rollreg" or core is None:
         return core
-    own = _package_version(package)
+    own = None if package in ("__main__", "__mp_main__") else package_version(package)
     return own and digest(own, _plugin_version(package), core)
 
 
 @cache
 def _core_version() -> str | None:
-    own = _package_version("rollreg")
+    own = package_version("rollreg")
     return own and digest(own, list(map(_installed_version, _DECODERS)))
-
-
-def _package_version(package: str) -> str | None:
-    module = sys.modules.get(package)
-    places = getattr(module, "__path__", None) or [getattr(module, "__file__", None)]
-    if package in ("__main__", "__mp_main__") or None in places:
-        return None
-    files = [file for place in places for file in _file_versions(Path(str(place)))]
-    now = time.time_ns()
-    if any(_IMPORTED_NS < modified_ns <= now for _, _, modified_ns in files):
-        return None
-    return digest(files, getattr(module, "__version__", None))
-
-
-def _file_versions(place: Path) -> list[tuple[str, int, int]]:
-    """Return the name, size and time of a module's file, or of all the code in a package."""
-    walk = os.walk(place) if place.is_dir() else [(str(place.parent), [], [place.name])]
-    versions = []
-    for folder, _, names in walk:
-        for name in names:
-            if name.endswith((".py", ".so")):
-                with suppress(FileNotFoundError):
-                    status = os.stat(f"{folder}/{name}")
-                    versions.append((name, status.st_size, status.st_mtime_ns))
-    return sorted(versions)
 
 
 def _installed_version(distribution: str) -> str | None:

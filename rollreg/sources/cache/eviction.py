@@ -145,7 +145,7 @@ def remove_entry(folder: Path, *, even_in_use: bool) -> bool:
         if not even_in_use and _is_in_use(folder, stack):
             return False
         # The lock goes last, since another process may take a new one as soon as it is gone.
-        for file in sorted(folder.iterdir(), key=lambda file: file.name == "lock"):
+        for file in sorted(folder.iterdir(), key=lambda file: file.stem == "lock"):
             file.unlink()
         with suppress(OSError):
             folder.rmdir()
