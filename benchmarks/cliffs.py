@@ -124,12 +124,12 @@ def _warmed_up(root):
 
 
 def tables(root):
-    return seconds_a_sample(_warmed_up(root).batches(256, shuffle=True, steps=200)), ""
+    return seconds_a_sample(_warmed_up(root).batches(256, shuffle=True, steps=2000)), ""
 
 
 def mixture(root):
     parts = {part.name: _warmed_up(part) for part in root.iterdir()}
-    return seconds_a_sample(rr.mix(parts).batches(256, shuffle=True, steps=200)), ""
+    return seconds_a_sample(rr.mix(parts).batches(256, shuffle=True, steps=2000)), ""
 
 
 def cameras(root):

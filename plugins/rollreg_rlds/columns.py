@@ -130,6 +130,11 @@ class Fields(EpisodeGroup):
     def episode_files(self, episode: int, field: str) -> Iterable[rr.Source]:
         return [self._records.files[episode]]
 
+    def fingerprint(self, field: str, rows: rr.Rows) -> object:
+        """Add each record's place in its shard, which moves if an earlier shard is replaced."""
+        episodes = np.unique(self._episodes_at.locate(rows)[0]).tolist()
+        return super().fingerprint(field, rows), list(map(self._records.place, episodes))
+
     def check_episode(self, episode: int, field: str, *, deep: bool) -> None:
         super().check_episode(episode, field, deep=deep)
         self._records.check(episode, deep=deep)

@@ -101,6 +101,10 @@ class Records:
         numbers = (sizes.cumsum() - sizes) // limit
         yield from np.split(episodes, np.flatnonzero(np.diff(numbers)) + 1)
 
+    def place(self, episode: int) -> tuple[int, int, bytes] | None:
+        """Return the offset, size and CRC of an episode's record, unless it is damaged."""
+        return self._places.get(episode)
+
     def kind(self, episodes: rr.Rows, key: int) -> int:
         """Return the kind of list that these episodes have for a key. An empty one has none."""
         return int(self._lists[episodes, key, 0].max())

@@ -142,7 +142,8 @@ def _runs_of_equals(images: Sequence[Bytes]) -> list[int]:
 
     Datasets fill the place of a camera that they lack with one blank picture.
     """
-    changes = (n for n, (a, b) in enumerate(pairwise(images), 1) if a is not b and a != b)
+    pairs = enumerate(pairwise(images), 1)  # Memoryviews compare slowly, byte by byte.
+    changes = (n for n, (a, b) in pairs if a is not b and (a[-16:] != b[-16:] or a != b))
     return [0, *changes, len(images)] if len(images) else []
 
 

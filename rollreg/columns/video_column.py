@@ -17,6 +17,7 @@ from rollreg.columns.base import Block, Column
 from rollreg.columns.cache import PROCESS_CACHE
 from rollreg.columns.ranges import Ranges, group_by
 from rollreg.errors import DataError, FaultList
+from rollreg.kernels import yuv
 from rollreg.sources.changes import FileVersion
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
@@ -163,7 +164,7 @@ class _Planes(Column):
 
     def __init__(self, camera: VideoColumn) -> None:
         self._camera = camera
-        self.spec = Spec((planes.packed_size(*camera.spec.fixed_shape[:2]),), np.uint8)
+        self.spec = Spec((yuv.packed_size(*camera.spec.fixed_shape[:2]),), np.uint8)
 
     def __len__(self) -> int:
         return len(self._camera)
@@ -173,9 +174,9 @@ class _Planes(Column):
 
     def _packed(self, video: PacketIndex, frames: Iterable[int]) -> Iterator[Array]:
         def pack(frame: Any) -> Array:
-            if frame.format.name not in planes.PIXEL_FORMATS or not planes.can_pack(video.format):
-                raise DataError(f"cannot keep frames of {frame.format.name} as planes", video.file)
-            return planes.pack(frame, video.format.orientation)
+            if any(video.format.orientation) or (packed := planes.pack(frame)) is None:
+                raise DataError("cannot keep its frames as planes", video.file)
+            return packed
 
         return decode_frames(video, frames, id(self._camera), pack)
 
@@ -203,5 +204,4 @@ class _PlanesToRgb(Transform):
 
     def apply(self, data: Array, take: Rows, out: Array, put: Rows, *others: Array) -> None:
         height, width, _ = self.camera.fixed_shape
-        for source, target in zip(take.tolist(), put.tolist(), strict=True):
-            out[target] = planes.unpack(data[source], height, width)
+        yuv.yuv_to_rgb(data, (height, width), take, out, put)

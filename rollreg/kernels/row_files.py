@@ -9,11 +9,13 @@ from functools import cache
 import numpy as np
 
 from rollreg.kernels import intrinsics
+from rollreg.kernels.arguments import indices
 from rollreg.kernels.compiler import helper, lazy_kernel
 from rollreg.spec import Array, Rows
 from rollreg.support.randomness import Keys
 
-TAG_BYTES = 8
+TAG_BYTES, PAGE_BYTES = 8, 4096
+_ROWS_AHEAD = 16  # Far enough for a row to arrive from memory before it is copied.
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _LOW, _HALF, _ONE = np.uint64(0xFFFFFFFF), np.uint64(32), np.uint64(1)
 
@@ -28,10 +30,31 @@ def read_rows(descriptor: int, start: int, rows: Rows, keys: Keys, out: Array) -
         keys: The key of each.
         out: Contiguous bytes, (len(rows), bytes in a row).
     """
-    _require_rows_of_bytes(out)
-    if not len(rows) == len(keys) == len(out):
-        raise ValueError(f"got {len(rows)} rows, {len(keys)} keys and room for {len(out)}")
+    _require_room(rows, keys, out)
     valid: Array = _read_loop(descriptor, start, _own(rows), np.array(keys, np.uint64), out)
+    return valid
+
+
+def read_mapped_rows(
+    descriptor: int, start: int, rows: Rows, keys: Keys, out: Array, file: Array, has_tags: Array
+) -> Array:
+    """Do what `read_rows` does through a memory map, which spares two system calls for each row.
+
+    It touches no hole of the file, since on a full tmpfs that would raise SIGBUS.
+
+    Args:
+        descriptor: The open file.
+        start: Where its first row is.
+        rows: The rows' numbers.
+        keys: The key of each.
+        out: Contiguous bytes, (len(rows), bytes in a row).
+        file: Its mapped bytes, up to its present size.
+        has_tags: For each page before `start`, whether it is known to be no hole. This is updated.
+    """
+    _require_room(rows, keys, out)
+    own = _own(indices(rows, min(len(has_tags) * PAGE_BYTES, start) // TAG_BYTES))
+    mapped = file.ctypes.data, file.nbytes, has_tags
+    valid: Array = _mapped_loop(descriptor, start, own, np.array(keys, np.uint64), out, *mapped)
     return valid
 
 
@@ -76,7 +99,15 @@ def checksums_in_numpy(data: Array) -> Keys:
 def load_kernels() -> None:
     """Compile or load the loops now, so that no read has to wait for it."""
     rows, data = np.empty(0, np.int64), np.empty((0, 1), np.uint8)
-    read_rows(-1, 0, rows, write_rows(-1, 0, rows, data, rows), data)
+    keys = write_rows(-1, 0, rows, data, rows)
+    read_rows(-1, 0, rows, keys, data)
+    read_mapped_rows(-1, 0, rows, keys, data, data, np.empty(0, bool))
+
+
+def _require_room(rows: Rows, keys: Keys, out: Array) -> None:
+    _require_rows_of_bytes(out)
+    if not len(rows) == len(keys) == len(out):
+        raise ValueError(f"got {len(rows)} rows, {len(keys)} keys and room for {len(out)}")
 
 
 def _require_rows_of_bytes(array: Array) -> None:
@@ -120,6 +151,34 @@ def _read_loop(descriptor: int, start: int, rows: Rows, keys: Keys, out: Array) 
             for i in range(first, first + done // size):
                 valid[i] = tags[i] == max(_checksum(out[i]) + keys[i], _ONE)
         first = stop
+    return valid
+
+
+@lazy_kernel
+def _mapped_loop(
+    descriptor: int, start: int, rows: Rows, keys: Keys, out: Array,
+    address: int, length: int, has_tags: Array,
+) -> Array:  # fmt: skip
+    out, size, target = intrinsics.uncounted(out), out.shape[1], np.int64(out.ctypes.data)
+    tag, valid = np.zeros(1, np.uint64), np.zeros(len(rows), np.bool_)
+    for i in range(len(rows)):
+        row = rows[i]
+        if i + _ROWS_AHEAD < len(rows):
+            ahead = rows[i + _ROWS_AHEAD]
+            intrinsics.prefetch_address(address + ahead * TAG_BYTES)
+            intrinsics.prefetch_address(address + start + ahead * size)
+            intrinsics.prefetch_address(address + start + (ahead + 1) * size - 1)
+        if start + (row + 1) * size > length:
+            continue
+        page = row * TAG_BYTES // PAGE_BYTES
+        if has_tags[page]:
+            tag[0] = intrinsics.load_int64(address, row)
+        elif intrinsics.pread(descriptor, tag.ctypes.data, TAG_BYTES, row * TAG_BYTES) != TAG_BYTES:
+            continue
+        if tag[0]:  # A row is written before its tag.
+            has_tags[page] = True
+            intrinsics.memcpy(target + i * size, address + start + row * size, size)
+            valid[i] = tag[0] == max(_checksum(out[i]) + keys[i], _ONE)
     return valid
 
 

@@ -163,11 +163,9 @@ class Loader:
         if context.decoded:
             later = replace(context.decoded, is_first_epoch=False)
             self._context = replace(self._context, decoded=later)
-        pace = self._pace
-        if ahead and not self._threads_were_chosen:
-            pace = pace._replace(threads=max(pace.threads, 1))
+        threads = max(self._pace.threads, int(ahead and not self._threads_were_chosen))
         numbers = range(position.batch, layout.batches(position.offset))
-        read = partial(reader.batches, pace=pace, finish=finish)
+        read = partial(reader.batches, pace=self._pace, threads=threads, finish=finish)
         return self._tracked(read, numbers, self._iteration)
 
     def _require_sound(self) -> None:

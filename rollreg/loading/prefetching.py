@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +21,33 @@ _WORTH_A_THREAD = 1 << 20  # Below 1 MiB, copying takes less time than handing t
 _PREFETCH_BYTES = 1 << 30
 # Small batches are read in groups of up to this size, which hides Python's cost for each read.
 _GROUP_BYTES, _MAX_GROUP = 16 << 20, 128
+_GROUP_SECONDS = 0.1  # About the longest that a group of decoded batches takes.
 _WAITING_THREADS = 8  # For data on a server, where a read mostly waits for its answers.
 
 
-class Pace(NamedTuple):
-    """How a loader reads: on how many threads, and up to how many batches in one read."""
+class Pace:
+    """How a loader reads: on how many threads, and how many batches in one read.
 
-    threads: int
-    group: int
+    Args:
+        threads: How many threads read ahead.
+        group: The most batches in one read.
+        decodes: Whether rows are decoded, unless the decoded cache has them. Groups then grow only
+            while reads are quick, so that the trainer never waits for many batches at once.
+
+    Attributes:
+        threads: As given.
+        group: The most batches for the next read.
+    """
+
+    def __init__(self, threads: int, group: int, decodes: bool) -> None:
+        self.threads, self.group = threads, 1 if decodes else group
+        self._largest, self._decodes = group, decodes
+
+    def note_read(self, batches: int, seconds: float) -> None:
+        """Record how long a read took, on any thread."""
+        if self._decodes:
+            in_time = batches * _GROUP_SECONDS / max(seconds, 1e-6)
+            self.group = max(1, min(int(in_time), self._largest))
 
 
 def choose_pace(samples: Samples, cost: Cost, batch_size: int, workers: int | None) -> Pace:
@@ -35,12 +55,13 @@ def choose_pace(samples: Samples, cost: Cost, batch_size: int, workers: int | No
     result_bytes = max(1, batch_size * sum(spec.nbytes for spec in samples.specs.values()))
     handled = max(batch_size * cost.bytes, result_bytes)
     group = max(1, min(_GROUP_BYTES // handled, _MAX_GROUP)) if cost.only_copies else 1
+    decodes = cost.access != "direct"
     if workers is not None:
-        return Pace(workers, group)
-    if cost.access == "direct" and not cost.is_remote and handled * group < _WORTH_A_THREAD:
-        return Pace(0, group)
+        return Pace(workers, group, decodes)
+    if not decodes and not cost.is_remote and handled * group < _WORTH_A_THREAD:
+        return Pace(0, group, decodes)
     wanted = max(usable_cpus(), _WAITING_THREADS if cost.is_remote else 1)
-    return Pace(max(1, min(wanted, _PREFETCH_BYTES // (result_bytes * group))), group)
+    return Pace(max(1, min(wanted, _PREFETCH_BYTES // (result_bytes * group))), group, decodes)
 
 
 @dataclass(frozen=True)
@@ -66,17 +87,17 @@ class EpochReader:
     context: ReadContext
 
     def batches(
-        self, numbers: range, pace: Pace, finish: Callable[[Batch], Any] | None
+        self, numbers: range, pace: Pace, threads: int, finish: Callable[[Batch], Any] | None
     ) -> Generator[Any, None, None]:
         """Yield these batches. `finish` converts each, on the thread that has read it."""
 
         def read(request: tuple[Rows, ReadContext]) -> tuple[list[Any], BaseException | None]:
+            start = time.monotonic()
             batches, error = self._read_group(*request)
+            pace.note_read(len(batches), time.monotonic() - start)
             return batches if finish is None else list(map(finish, batches)), error
 
-        with closing(
-            ordered_map(read, self._requests(numbers, pace.group), pace.threads)
-        ) as groups:
+        with closing(ordered_map(read, self._requests(numbers, pace), threads)) as groups:
             for batches, error in groups:
                 batches.reverse()
                 while batches:
@@ -84,7 +105,7 @@ class EpochReader:
                 if error is not None:
                     raise error
 
-    def _requests(self, numbers: range, largest: int) -> Iterator[tuple[Rows, ReadContext]]:
+    def _requests(self, numbers: range, pace: Pace) -> Iterator[tuple[Rows, ReadContext]]:
         """Yield the samples of each read. Groups start small, so a look at one batch is quick."""
         first, group = numbers.start, 1
         ranks, start = self.shard.ranks, self.offset + self.shard.rank
@@ -96,7 +117,7 @@ class EpochReader:
             use = self.context.decoded
             use = replace(use, groups=groups) if use and groups else use
             yield indices, replace(self.context, positions=positions, passes=passes, decoded=use)
-            first, group = stop, min(4 * group, largest)
+            first, group = stop, min(4 * group, pace.group)
 
     def _read_group(
         self, indices: Rows, context: ReadContext

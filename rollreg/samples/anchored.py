@@ -189,9 +189,7 @@ class AnchoredSamples(Samples):
         access = costliest(column.access for column in columns.values())
         plain = not any(runs_slow_transforms(c) or c.spec.varies for c in columns.values())
         size = sum(row_cost(column) * steps[name] for name, column in columns.items())
-        return Cost(
-            size, access, plain and access == "direct", any(map(is_remote, columns.values()))
-        )
+        return Cost(size, access, plain, any(map(is_remote, columns.values())))
 
     def episode_bounds(self) -> Rows:
         return self._episodes.bounds

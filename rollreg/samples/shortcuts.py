@@ -24,8 +24,8 @@ class Cost(NamedTuple):
     Attributes:
         bytes: About how many are handled.
         access: The costliest kind of access among its fields.
-        only_copies: Whether a read does little more than copy rows, and runs no code of the user's.
-            The loader then reads several batches at a time.
+        only_copies: Whether little more is done to the rows than copying them, once they are
+            decoded. The loader may then read several batches at a time.
         is_remote: Whether a read may wait for a server, so that more threads than CPUs pay.
     """
 

@@ -13,6 +13,11 @@ _SECONDS_BETWEEN_CHECKS = 0.25
 _CLOCK_SKEW_NS = 60 * 10**9  # A file that is dated further ahead is on a server with a wrong clock.
 
 
+def is_dated_after(changed_ns: int, time_ns: int) -> bool:
+    """Return whether a file's date is later than a time, and plausible."""
+    return time_ns < changed_ns < time.time_ns() + _CLOCK_SKEW_NS
+
+
 class FileVersion:
     """A file as it is now. Make one before reading the header or index that describes the file.
 
@@ -77,7 +82,7 @@ class FileVersion:
         Raises:
             ChangedFileError: The file was written or replaced since then.
         """
-        if time_ns < self._changed_ns < time.time_ns() + _CLOCK_SKEW_NS:
+        if is_dated_after(self._changed_ns, time_ns):
             raise self._changed()
 
     def _changed(self) -> ChangedFileError:

@@ -12,6 +12,7 @@ import pytest
 
 import rollreg as rr
 from rollreg.columns.decoded import disk_speed, store, versions
+from rollreg.loading.prefetching import Pace
 from rollreg.sources.cache.entries import cache_entries, clear_cache
 from rollreg.testing import assert_same
 from rollreg.transforms import Apply, CenterCrop, NormalizePixels, RandomCrop, Resize
@@ -125,6 +126,29 @@ def test_a_damaged_cache_is_mended(folder, frames, cache, damage):
     decoded(folder)
     assert_same(images(data), frames)
     assert decoded(folder) == []
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "empty", "clear"])
+def test_small_rows_are_mended_too_and_may_repeat(folder, frames, cache, damage):
+    data, rows = opened(folder).map({"image": CenterCrop(2)}), np.tile(SCATTERED, 2)
+    data.take(rows)
+    (file,) = row_files(cache)
+    content = file.read_bytes()
+    file.write_bytes({"flip": content[:-1] + b"\0", "cut": content[:4200]}.get(damage, b""))
+    if damage == "clear":
+        clear_cache()
+    for is_mended in False, True:
+        decoded(folder)
+        assert_same(data.take(rows)["image"], frames[rows, 7:9, 7:9])
+        assert (decoded(folder) == []) == is_mended
+
+
+def test_batches_are_read_together_only_while_that_is_quick():
+    pace = Pace(threads=2, group=128, decodes=True)
+    assert pace.group == 1
+    for batches, seconds, group in (1, 1e-4, 128), (128, 2.5, 5), (5, 9, 1):
+        pace.note_read(batches, seconds)
+        assert pace.group == group
 
 
 def test_other_files_options_transforms_or_decoders_have_other_rows(folder, frames, monkeypatch):

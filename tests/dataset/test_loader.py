@@ -251,7 +251,8 @@ def test_memory_does_not_grow_over_ten_epochs():
 @pytest.mark.parametrize("size", [1, 8, 200])
 def test_many_cpus_do_not_read_more_than_a_gibibyte_at_once(monkeypatch, size):
     monkeypatch.setattr(prefetching, "usable_cpus", lambda: 256)
-    threads, group = numbers(width=WIDE).batches(size)._pace
+    pace = numbers(width=WIDE).batches(size)._pace
+    threads, group = pace.threads, pace.group
     assert 1 << 29 < threads * group * size * WIDE <= 1 << 30
 
 

@@ -1,7 +1,9 @@
 """Indexing, decoding and copying video, compared with what PyAV plays."""
 
+import itertools
 import multiprocessing
 import os
+import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import av
@@ -12,10 +14,13 @@ import rollreg as rr
 from rollreg.codecs.video import decoding as video_decoding
 from rollreg.codecs.video import encoding, index_memory, packet_index
 from rollreg.codecs.video.clips import Clip, write_clips
+from rollreg.codecs.video.colour import RgbConverter
 from rollreg.codecs.video.decoding import decode_frames
 from rollreg.codecs.video.editing import VideoEdit
 from rollreg.codecs.video.packet_index import PacketIndex
+from rollreg.codecs.video.planes import pack
 from rollreg.codecs.video.sample_table import Track, read_track
+from rollreg.kernels.yuv import yuv_to_rgb
 from rollreg.testing import assert_same
 from tests.formats.lerobot_helpers import (
     ENCODINGS,
@@ -27,6 +32,8 @@ from tests.formats.lerobot_helpers import (
 )
 
 FRAMES = 40
+
+IS_X86 = platform.machine() == "x86_64"  # Elsewhere, FFmpeg rounds RGB in other ways.
 
 
 def index_of(path):
@@ -272,20 +279,41 @@ def test_a_rotation_is_applied_and_copied(tmp_path, turns):
         assert next(container.decode(video=0)).rotation % 360 == 90 * turns
     column, expected = rr.columns.VideoFiles([path]), np.rot90(upright, turns, (1, 2))
     assert_same(column.read(range(4)), expected)
-    planes, to_rgb = column.compact()
-    assert_same(to_rgb(planes.read(range(4))), expected)
     data = rr.Dataset({"camera": column}, meta={"fps": 30})
+    assert_same(data.take([3, 0, 2])["camera"], expected[[3, 0, 2]])  # Through the decoded cache.
     for name, view in {"whole": data, "gaps": data.keep_steps(lambda _: [1, 3])}.items():
         rr.convert(view, tmp_path / name, "lerobot", verify=True)
 
 
 def test_planes_give_the_same_pixels_in_half_the_bytes(videos, tmp_path):
-    narrow = write_video(tmp_path / "narrow.mp4", moving(3)[:, :20, :38])
+    narrow = write_video(tmp_path / "narrow.mp4", moving(3)[:, :22, :38])
     for path in (*videos.values(), narrow):
         column = rr.columns.VideoFiles([path])
-        planes, to_rgb = column.compact()
-        assert planes.spec.nbytes < 0.55 * column.spec.nbytes
-        assert_same(to_rgb(planes.read([2, 0])), column.read([2, 0]))
+        assert_same(rr.Dataset({"x": column}).take([2, 0])["x"], column.read([2, 0]))
+        if IS_X86:
+            planes, to_rgb = column.compact()
+            assert planes.spec.nbytes < 0.55 * column.spec.nbytes
+            assert_same(to_rgb(planes.read([2, 0])), column.read([2, 0]))
+
+
+@pytest.mark.parametrize("layout", ["yuv420p", "yuvj420p"])
+def test_a_frame_is_packed_only_if_that_keeps_its_pixels(layout):
+    stored, to_rgb = np.random.default_rng(0).integers(0, 256, (90, 66), np.uint8), RgbConverter()
+    for matrix, levels in itertools.product([2, 1, 5, 4, 6, 9, 7], [1, 2]):
+        frame = av.VideoFrame.from_ndarray(stored, layout)
+        frame.colorspace, frame.color_range = matrix, levels
+        assert_same(expected := to_rgb(frame), RgbConverter()(frame))  # No matrix lingers.
+        if (packed := pack(frame)) is not None:
+            assert_same(yuv_to_rgb(packed[None], (60, 66))[0], expected)
+        assert not IS_X86 or (packed is None) == (matrix in (4, 7))
+
+
+def test_videos_that_cannot_all_be_packed_read_right_when_shuffled(tmp_path):
+    paths = [write_video(tmp_path / f"{turns}.mp4", moving(4)) for turns in (0, 2)]
+    rotate(paths[1], 2)
+    data, rows = rr.Dataset({"x": rr.columns.VideoFiles(paths)}, [4, 4]), [6, 1, 4, 2]
+    for _ in range(2):
+        assert_same(data.take(rows)["x"], data[:]["x"][rows])
 
 
 def test_past_a_budget_indexes_are_mapped_from_the_cache(videos, monkeypatch):

@@ -8,7 +8,7 @@ from rollreg.errors import MissingExtraError
 from rollreg.spec import Array
 
 _FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG.
-_IDENTITY_MATRIX, _BT709_MATRIX = 0, 1
+_IDENTITY, _BT709, _BT470BG, _SMPTE170M = 0, 1, 5, 6  # Its numbers for some matrices.
 
 
 class RgbConverter:
@@ -27,19 +27,25 @@ class RgbConverter:
         layout = frame.format
         if _pyav_version() < 16:
             _require_no_chroma_interpolation(layout, frame.height)
-        always_full = layout.name.startswith(("yuvj", "gray"))
+        is_full = is_full_range(layout.name, frame.color_range)
         converted = self._reformatter.reformat(
             frame,
             format="rgb24",
-            src_colorspace=frame.colorspace,
+            # The two are equal. But for the first, PyAV 15 keeps the last frame's matrix.
+            src_colorspace=_SMPTE170M if frame.colorspace == _BT470BG else frame.colorspace,
             # RGB has no matrix. But PyAV 15 ignores the source's tags unless the target's differ.
-            dst_colorspace=_IDENTITY_MATRIX if frame.colorspace else _BT709_MATRIX,
-            src_color_range=_FULL_RANGE if always_full else frame.color_range,
+            dst_colorspace=_IDENTITY if frame.colorspace else _BT709,
+            src_color_range=_FULL_RANGE if is_full else frame.color_range,
             dst_color_range=_FULL_RANGE,
             **self._options,
         )
         pixels: Array = converted.to_ndarray()
         return pixels
+
+
+def is_full_range(pixel_format: str, color_range: int) -> bool:
+    """Return whether a frame's levels go from 0 to 255, rather than from 16 to 235."""
+    return color_range == _FULL_RANGE or pixel_format.startswith(("yuvj", "gray"))
 
 
 @cache

@@ -1,55 +1,64 @@
 """Decoded frames as their own YUV 4:2:0 planes, which take half the bytes of RGB.
 
-A packed frame is flat uint8: the three planes, and then a trailer with all that turning them into
-RGB needs. The trailer is long enough for FFmpeg's vector instructions to read past the last plane.
+`kernels.yuv` turns many such frames into RGB in one call, where FFmpeg takes Python's time for
+each. FFmpeg rounds in another way on some CPUs, so frames are packed only where the two agree.
 """
 
-import threading
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from rollreg.codecs.video.colour import RgbConverter
-from rollreg.codecs.video.mp4 import VideoFormat, pyav
-from rollreg.codecs.video.orientation import Orientation
+from rollreg.codecs.video.colour import RgbConverter, is_full_range
+from rollreg.codecs.video.mp4 import COLOUR_TAGS, VideoFormat, pyav
+from rollreg.kernels import yuv
 from rollreg.spec import Array
 
-PIXEL_FORMATS = ("yuv420p", "yuvj420p")
-_TRAILER_BYTES = 64
-_this_thread = threading.local()
+_PIXEL_FORMATS = ("yuv420p", "yuvj420p")
+# The shares of red and blue in luma, by FFmpeg's number for the matrix: BT.709 and BT.2020.
+_LUMA_SHARES, _BT601 = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593)}, (0.299, 0.114)
+_PIXELS_COMPARED = 1 << 18
 
 
 def can_pack(format: VideoFormat) -> bool:
-    """Return whether a video's frames are 8-bit 4:2:0, of a size that PyAV 15 takes as planes."""
-    height, width = format.stored_size
-    return format.pixel_format in PIXEL_FORMATS and not (height % 4 or width % 2)
+    """Return whether a video's frames are upright, and `pack` takes them by the video's tags."""
+    tags = dict(zip(COLOUR_TAGS, format.colour, strict=True))
+    kind = format.pixel_format, tags["colorspace"], tags["color_range"]
+    return not any(format.orientation) and _coefficients(*kind, *format.stored_size) is not None
 
 
-def packed_size(height: int, width: int) -> int:
-    """Return the bytes of a packed frame."""
-    return height * width * 3 // 2 + _TRAILER_BYTES
+def pack(frame: Any) -> Array | None:
+    """Return one of PyAV's frames as a packed frame, unless that would give other pixels."""
+    kind = frame.format.name, frame.colorspace, frame.color_range
+    coefficients = _coefficients(*kind, frame.height, frame.width)
+    return None if coefficients is None else _packed(frame, coefficients)
 
 
-def pack(frame: Any, orientation: Orientation) -> Array:
-    """Return one of PyAV's frames as a packed frame."""
-    packed, at = np.empty(packed_size(frame.height, frame.width), np.uint8), 0
+def _packed(frame: Any, coefficients: Array) -> Array:
+    packed, at = np.empty(yuv.packed_size(frame.height, frame.width), np.uint8), 0
     for plane in frame.planes:
         height, width = plane.height, plane.width
         rows = np.frombuffer(plane, np.uint8).reshape(height, plane.line_size)
         packed[at : at + height * width].reshape(height, width)[:] = rows[:, :width]
         at += height * width
-    tags = PIXEL_FORMATS.index(frame.format.name), frame.colorspace, frame.color_range, *orientation
-    packed[at:] = np.frombuffer(bytes(tags).ljust(_TRAILER_BYTES, b"\0"), np.uint8)
+    packed[at:] = coefficients
     return packed
 
 
-def unpack(packed: Array, height: int, width: int) -> Array:
-    """Return a packed frame as the RGB that `decode_frames` gives, which has this size."""
-    layout, matrix, levels, *turns = packed[-_TRAILER_BYTES:][:6].tolist()
-    orientation = Orientation(*turns)
-    planes = packed[:-_TRAILER_BYTES].reshape(-1, orientation.size(height, width)[1])
-    frame = pyav().VideoFrame.from_numpy_buffer(planes, PIXEL_FORMATS[layout])
-    frame.colorspace, frame.color_range = matrix, levels
-    if not hasattr(_this_thread, "rgb"):
-        _this_thread.rgb = RgbConverter()
-    return orientation.apply(_this_thread.rgb(frame))
+@lru_cache(maxsize=256)
+def _coefficients(layout: str, matrix: int, levels: int, height: int, width: int) -> Array | None:
+    """Return the coefficients for such frames, if the kernel then gives FFmpeg's very pixels."""
+    if layout not in _PIXEL_FORMATS or not yuv.is_packable(height, width):
+        return None
+    full_range = is_full_range(layout, levels)
+    coefficients = yuv.coefficients(*_LUMA_SHARES.get(matrix, _BT601), full_range=full_range)
+    rng, to_rgb = np.random.default_rng(0), RgbConverter()
+    for _ in range(0, _PIXELS_COMPARED, height * width):
+        noise = pyav().VideoFrame(width, height, layout)
+        noise.colorspace, noise.color_range = matrix, levels
+        for plane in noise.planes:
+            plane.update(rng.bytes(plane.buffer_size))
+        ours = yuv.yuv_to_rgb(_packed(noise, coefficients)[None], (height, width))
+        if not np.array_equal(ours[0], to_rgb(noise)):
+            return None
+    return coefficients

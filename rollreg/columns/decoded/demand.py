@@ -21,7 +21,7 @@ _LARGEST_UNIT = 512 << 20  # Bytes. A larger unit is cut up, unless each row cos
 
 
 class Demand:
-    """Distinct rows of a column, and the sink that wants them after the store's transforms.
+    """Rows of a column, and the sink that wants them after the store's transforms.
 
     Attributes:
         column: The stored column.
@@ -83,7 +83,7 @@ class Demand:
                 return
             if descriptor is None:
                 return
-            for data, take, put in self.store.read(descriptor, self._rows[positions]):
+            for data, take, put in self.store.read(file, descriptor, self._rows[positions]):
                 self._cached_sink(Block(data, take, positions[put]), None)
                 self._is_served[positions[put]] = True
         self.missing = self.missing[~self._is_served[self.missing]]

@@ -12,11 +12,10 @@ import numpy as np
 
 from rollreg.columns.context import ReadContext
 from rollreg.columns.decoded.demand import Demand
-from rollreg.columns.decoded.store import PAGE_BYTES
 from rollreg.columns.ranges import rows_of_spans
 from rollreg.columns.stored import StoredReads
 from rollreg.errors import OutputError
-from rollreg.kernels.row_files import TAG_BYTES
+from rollreg.kernels.row_files import PAGE_BYTES, TAG_BYTES
 from rollreg.sources.cache.claims import Claims, claims_in
 from rollreg.sources.cache.entries import cache_folder
 from rollreg.spec import Rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,15 +11,16 @@ import numpy as np
 from rollreg.columns.base import Column, ComputedColumn
 from rollreg.columns.decoded.provenance import Provenance
 from rollreg.columns.decoded.versions import code_version
+from rollreg.sources.cache.entries import CacheKey
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows
 from rollreg.support.digest import digest
 from rollreg.support.randomness import Keys
 
 _UNKNOWN, _EXCLUDED = 0, 1  # The values of a segment's key that are none.
-_ROWS_PROBED = 256
+_ROWS_PROBED, _ROWS_RECHECKED = 256, 32
 _LOCAL_FILES_A_SEGMENT, _REMOTE_FILES_A_SEGMENT = 16, 2
-_SHARE_FOR_RECHECKS = 0.02  # Of the time that passes.
+_SHARE_FOR_RECHECKS = 0.02  # Of the time that passes, for all the columns together.
 _ROW_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -49,6 +51,7 @@ class RowKeys:
         self._keys = np.zeros(-(-len(column) // self._length), np.uint64)
         self.shared_as = _shared_identity(column, provenance) if files else None
         self._next_recheck = 0.0
+        _alive.add(self)
 
     def usable(self, column: Column, rows: Rows) -> Array:
         """Return whether each of these rows may be cached, making the keys that are missing."""
@@ -87,8 +90,8 @@ class RowKeys:
         change about as soon as it would without the cache.
         """
         if (start := time.monotonic()) >= self._next_recheck and not self.is_remote:
-            self.recheck(column, rows)
-            pause = (time.monotonic() - start) / _SHARE_FOR_RECHECKS
+            self.recheck(column, rows[:_ROWS_RECHECKED])
+            pause = (time.monotonic() - start) * len(_alive) / _SHARE_FOR_RECHECKS
             self._next_recheck = max(self._next_recheck, start - 1) + pause
 
     def _segment_key(self, column: Column, segment: int) -> int:
@@ -96,7 +99,7 @@ class RowKeys:
         rows = np.arange(first, min(first + self._length, len(column)))
         try:
             files = _files(column, rows)
-            stamps = [(str(file), file.stamp()) for file in files] if self.shared_as else []
+            stamps = [CacheKey.of(file, "") for file in files] if self.shared_as else []
             if (self.shared_as and not files) or not _are_unchanged(column, files):
                 return _EXCLUDED
             values = (stamps, column.fingerprint(rows)) if self.shared_as else None
@@ -123,3 +126,6 @@ def _shared_identity(column: Column, provenance: Provenance) -> str | None:
     if None in versions:
         return None
     return digest(provenance.opening.settings, kind, versions, column.decoder_version())
+
+
+_alive: weakref.WeakSet[RowKeys] = weakref.WeakSet()

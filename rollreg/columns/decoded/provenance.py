@@ -10,11 +10,10 @@ from typing import Any
 
 from rollreg.columns.decoded.lifetime import Lifetime
 from rollreg.columns.ranges import Ranges
+from rollreg.sources.changes import is_dated_after
 from rollreg.sources.source import Source, status_of
 from rollreg.sources.tree import Status
 from rollreg.support.digest import PLAIN_TYPES
-
-_CLOCK_SKEW_NS = 60 * 10**9  # A file that is dated further ahead is on a server with a wrong clock.
 
 
 @dataclass(frozen=True)
@@ -55,9 +54,8 @@ def _is_the_same(then: Status, now: Status) -> bool:
 
 def unchanged_since(time_ns: int, files: Iterable[Source]) -> bool:
     """Return whether all the local files exist, and none was written or replaced after a time."""
-    latest = time.time_ns() + _CLOCK_SKEW_NS
     statuses = (status_of(file) for file in files if not file.is_remote)
-    return all(status and not time_ns < status.changed_ns < latest for status in statuses)
+    return all(status and not is_dated_after(status.changed_ns, time_ns) for status in statuses)
 
 
 @dataclass(eq=False)

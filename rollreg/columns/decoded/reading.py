@@ -43,10 +43,11 @@ class CachedReads(StoredReads):
             self._requests.setdefault(store, (column, []))[1].append((rows, rest))
 
     def run(self) -> None:
-        demands = [
-            Demand(column, store, *without_repeats(*merged(requests)))
-            for store, (column, requests) in self._requests.items()
-        ]
+        demands = []
+        for store, (column, requests) in self._requests.items():
+            request = merged(requests)
+            request = request if store.has_small_rows else without_repeats(*request)
+            demands.append(Demand(column, store, *request))
         self._serve(demands)
         for demand in demands:
             if rest := demand.rest():

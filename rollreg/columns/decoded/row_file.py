@@ -1,8 +1,8 @@
 """Sparse files with a place for each row of a column, in the layout of `kernels.row_files`.
 
 They need no lock and no fsync. Writers of a row write the same bytes, and every read verifies the
-row, so whatever a kill or damage leaves is merely missing. Rows are read by position and not
-mapped: a file that is cut short then cannot crash a reader, and takes none of its memory.
+row, so whatever a kill or damage leaves is merely missing. All but small rows are read by position
+and not mapped, so that they do not count as the reader's memory.
 """
 
 from __future__ import annotations

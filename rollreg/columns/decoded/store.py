@@ -17,20 +17,28 @@ from rollreg.columns.decoded.lifetime import Lifetime
 from rollreg.columns.decoded.provenance import Provenance
 from rollreg.columns.decoded.row_bytes import as_bytes, as_steps, row_size
 from rollreg.columns.decoded.row_file import CacheFile, MemoryFile, RowFile
+from rollreg.columns.decoded.row_map import RowMap
 from rollreg.columns.sinks import Block, PendingTransform, Sink
-from rollreg.kernels.row_files import TAG_BYTES, load_kernels, read_rows, write_rows, write_tags
+from rollreg.kernels.row_files import (
+    PAGE_BYTES,
+    TAG_BYTES,
+    load_kernels,
+    read_rows,
+    write_rows,
+    write_tags,
+)
 from rollreg.sources.cache.entries import CacheKey
 from rollreg.spec import Rows
 from rollreg.support.digest import digest
 from rollreg.support.randomness import Keys
 from rollreg.support.recycling import Recycler
 
-PAGE_BYTES = 4096
 _LAYOUT_VERSION = 1
 _SECONDS_WHILE_FULL = 2
 # Each block makes a thread wait for the GIL twice, so rows are read in large ones. Rows that are
 # computed or expanded go in smaller blocks, which stay in the CPU's cache.
 _LARGE_BLOCK, _SMALL_BLOCK = 8 << 20, 2 << 20
+_SMALL_ROW = 512
 _BYTES = np.dtype(np.uint8)
 _allocate = Recycler(spare=16, largest=_LARGE_BLOCK)
 
@@ -52,6 +60,7 @@ class Store:
         compact: A column with the same rows in a smaller form, which is kept instead.
         back: What turns the steps of `compact` into those of the column.
         row_bytes: The size of a kept row.
+        has_small_rows: Whether a row is copied in less time than Python spends on it.
         file: Where the rows are kept for good, or for as long as their dataset exists.
         start: Where the first row is in a file.
         first_claim: The number of row 0, in the range that all claims in the cache share.
@@ -74,6 +83,7 @@ class Store:
             self.compact, self._spec = compact[0], compact[0].spec
             self.back = Chain(provenance.name, self._spec, [compact[1]])
         self.row_bytes = row_size(self._spec)
+        self.has_small_rows = self.row_bytes <= _SMALL_ROW
         stored = keys.shared_as or provenance.lifetime.key(), provenance.name, self._count
         form = repr(column.spec), front and front.value, repr(self._spec)
         self._name = digest(_LAYOUT_VERSION, stored, form)
@@ -86,6 +96,7 @@ class Store:
         self.file = CacheFile(entry, self._name, _SECONDS_WHILE_FULL)
         self.start = -(-self._count * TAG_BYTES // PAGE_BYTES) * PAGE_BYTES
         self.first_claim = int(self._name[:7], 16) << 34
+        self._map = RowMap(self.start + self.full_size)
         self._temporary = weakref.WeakKeyDictionary[Lifetime, list[RowFile]]()
 
     @property
@@ -104,15 +115,16 @@ class Store:
         """Return the keys under which these rows are valid."""
         return self.keys.of(rows) + self._salt
 
-    def read(self, descriptor: int, rows: Rows) -> Iterator[Block]:
-        """Yield blocks of the rows that a file has. They all share one buffer."""
+    def read(self, file: RowFile, descriptor: int, rows: Rows) -> Iterator[Block]:
+        """Yield blocks of the rows that an open file has. They all share one buffer."""
         keys = self.row_keys(rows)
+        read = self._map.read_rows if self.has_small_rows and file is self.file else read_rows
         size = max(1, (_SMALL_BLOCK if self.back else _LARGE_BLOCK) // self.row_bytes)
         buffer = _allocate((min(size, len(rows)), self.row_bytes), _BYTES)
         for first in range(0, len(rows), size):
             own, start = rows[first : first + size], time.monotonic()
             out = buffer[: len(own)]
-            valid = read_rows(descriptor, self.start, own, keys[first : first + size], out)
+            valid = read(descriptor, self.start, own, keys[first : first + size], out)
             if len(found := np.flatnonzero(valid)):
                 self.speed.note_transfer(time.monotonic() - start, len(found), self.row_bytes)
                 yield Block(as_steps(out, self._spec, valid), found, first + found)

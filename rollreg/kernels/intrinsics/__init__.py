@@ -11,13 +11,15 @@ CACHE_LINE = 64
 LANES = 4  # The values that `blend_pixels` computes in each line.
 LINES = 4  # The lines that share its loads of starts and weights.
 STREAMED_PIXELS = 16  # Those that `stream_pixels` takes: a cache line of float32 for each channel.
+YUV_COLUMNS = 32  # Those that `yuv_block` converts.
 
 _NAMES = {
     "addresses": ("fence", "load_int64", "memcpy", "prefetch_address", "stream_line"),
+    "colours": ("stream_pixels", "yuv_block"),
     "draws": ("random_box", "scramble", "uniform"),
     "files": ("pread", "pwrite"),
     "numbers": ("narrow", "normalized", "to_level", "unaligned", "uncounted", "widen"),
-    "vectors": ("IS_ZEN", "blend_pixels", "copy_items", "prefetch", "stream_pixels"),
+    "vectors": ("IS_ZEN", "blend_pixels", "copy_items", "prefetch"),
 }
 
 

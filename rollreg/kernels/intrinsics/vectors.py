@@ -9,30 +9,23 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from rollreg.kernels.intrinsics import CACHE_LINE, LANES, LINES, STREAMED_PIXELS
-from rollreg.kernels.intrinsics.numbers import EXACT_PART, REST
+from rollreg.kernels.intrinsics import LANES, LINES
 
 IS_ZEN = cpu_target.target_context.codegen().magic_tuple()[1].startswith("znver")
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+def item_address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     """Return a pointer to an item of a contiguous array, counting through all its axes."""
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
-def _vector(builder: Any, lanes: Sequence[Any]) -> Any:
+def vector_of(builder: Any, lanes: Sequence[Any]) -> Any:
     """Return a vector of these values."""
     vector = ir.VectorType(lanes[0].type, len(lanes))(ir.Undefined)
     for lane, value in enumerate(lanes):
         vector = builder.insert_element(vector, value, cgutils.int32_t(lane))
     return vector
-
-
-def _load(builder: Any, address: Any, count: int) -> Any:
-    """Return a vector of the items from an address on, which need not be aligned."""
-    kind = ir.VectorType(address.type.pointee, count)
-    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
 
 
 @intrinsic
@@ -42,8 +35,8 @@ def copy_items(
     """Do `target[at : at + count] = source[start : start + count]`, for arrays of one dtype."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        into = _address(context, builder, target, *arguments[:2])
-        out_of = _address(context, builder, source, *arguments[2:4])
+        into = item_address(context, builder, target, *arguments[:2])
+        out_of = item_address(context, builder, source, *arguments[2:4])
         cgutils.raw_memcpy(builder, into, out_of, arguments[4], target.dtype.bitwidth // 8)
 
     return types.none(target, types.intp, source, types.intp, types.intp), generate
@@ -54,7 +47,9 @@ def prefetch(typing_context: Any, array: Any, at: Any) -> Any:
     """Start to bring `array[at]` into the CPU's cache. An index out of range does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        address = builder.bitcast(
+            item_address(context, builder, array, *arguments), cgutils.voidptr_t
+        )
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
         to_write, to_keep, as_data = map(cgutils.int32_t, (1, 3, 1))
@@ -80,14 +75,14 @@ def blend_pixels(
                 context.make_array(kind)(context, builder, array).shape, 1
             )
             for row in map(cgutils.intp_t, range(LINES)):
-                start = _address(context, builder, kind, array, builder.mul(row, width))
+                start = item_address(context, builder, kind, array, builder.mul(row, width))
                 yield builder.bitcast(builder.gep(start, [column]), _FLOATS.as_pointer())
 
         def terms(k: Any) -> list[Any]:
             tap = builder.add(arguments[6], k)
-            start = builder.load(_address(context, builder, starts, arguments[4], tap))
-            weight = builder.load(_address(context, builder, weights, arguments[5], tap))
-            in_every_lane = _vector(builder, [weight] * LANES)
+            start = builder.load(item_address(context, builder, starts, arguments[4], tap))
+            weight = builder.load(item_address(context, builder, weights, arguments[5], tap))
+            in_every_lane = vector_of(builder, [weight] * LANES)
             places = four_in_each_row(lines, arguments[2], builder.add(arguments[3], start))
             return [builder.fmul(builder.load(place, align=4), in_every_lane) for place in places]
 
@@ -100,44 +95,3 @@ def blend_pixels(
 
     whole = types.intp
     return types.none(out, whole, lines, whole, starts, weights, whole, whole), generate
-
-
-@intrinsic
-def stream_pixels(
-    typing_context: Any, out: Any, at: Any, plane_size: Any, levels: Any, start: Any,
-    mean: Any, std: Any, inverted: Any,
-) -> Any:  # fmt: skip
-    """Do `normalized` for the 16 pixels from `levels.flat[start]` on, with non-temporal stores.
-
-    They go to `out.flat[at]`, which starts a cache line: as they are if `plane_size` is None, and
-    else each channel so many values after the one before. `mean` and `std` are tuples.
-    """
-    channels, to_planes = len(mean), plane_size != types.none
-    floats = ir.VectorType(ir.FloatType(), STREAMED_PIXELS)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        count, kind = channels * STREAMED_PIXELS, ir.FunctionType(floats, [floats] * 3)
-        multiply_add = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v16f32")
-        pixels = _load(builder, _address(context, builder, levels, *arguments[3:5]), count)
-        target = _address(context, builder, out, *arguments[:2])
-        terms = [cgutils.unpack_tuple(builder, values) for values in arguments[5:7]]
-        for line in range(channels):
-            in_order = range(count)[line * STREAMED_PIXELS :][:STREAMED_PIXELS]
-            own = range(line, count, channels) if to_planes else in_order
-            picked = ir.VectorType(cgutils.int32_t, STREAMED_PIXELS)(list(own))
-            level = builder.uitofp(builder.shuffle_vector(pixels, pixels, picked), floats)
-            shift, scale = (_vector(builder, [each[i % channels] for i in own]) for each in terms)
-            rest = builder.fmul(level, floats(float(REST)))
-            unit = builder.call(multiply_add, [level, floats(float(EXACT_PART)), rest])
-            if inverted == types.none:
-                value = builder.fdiv(builder.fsub(unit, shift), scale)
-            else:
-                offset = builder.fneg(builder.fmul(shift, scale))
-                value = builder.call(multiply_add, [unit, scale, offset])
-            store = builder.store(value, builder.bitcast(target, floats.as_pointer()), CACHE_LINE)
-            store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
-            step = arguments[2] if to_planes else cgutils.intp_t(STREAMED_PIXELS)
-            target = builder.gep(target, [step])
-
-    whole = types.intp
-    return types.none(out, whole, plane_size, levels, whole, mean, std, inverted), generate
