@@ -20,7 +20,8 @@ from rollreg.support.threads import ordered_map, usable_cpus
 _WORTH_A_THREAD = 1 << 20  # Below 1 MiB, copying takes less time than handing the result over.
 _PREFETCH_BYTES = 1 << 30
 # Small batches are read in groups of up to this size, which hides Python's cost for each read.
-_GROUP_BYTES, _MAX_GROUP = 16 << 20, 128
+# That cost is several times as high for rows that come through the decoded cache.
+_GROUP_BYTES, _MAX_GROUP, _MAX_DECODED_GROUP = 16 << 20, 128, 512
 _GROUP_SECONDS = 0.1  # About the longest that a group of decoded batches takes.
 _WAITING_THREADS = 8  # For data on a server, where a read mostly waits for its answers.
 
@@ -54,8 +55,9 @@ def choose_pace(samples: Samples, cost: Cost, batch_size: int, workers: int | No
     """Return the pace that suits these samples, with `workers` threads if that is not None."""
     result_bytes = max(1, batch_size * sum(spec.nbytes for spec in samples.specs.values()))
     handled = max(batch_size * cost.bytes, result_bytes)
-    group = max(1, min(_GROUP_BYTES // handled, _MAX_GROUP)) if cost.only_copies else 1
     decodes = cost.access != "direct"
+    largest = _MAX_DECODED_GROUP if decodes else _MAX_GROUP
+    group = max(1, min(_GROUP_BYTES // handled, largest)) if cost.only_copies else 1
     if workers is not None:
         return Pace(workers, group, decodes)
     if not decodes and not cost.is_remote and handled * group < _WORTH_A_THREAD:
