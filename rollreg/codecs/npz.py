@@ -14,7 +14,7 @@ from rollreg.spec import Array
 
 # Enough to outweigh the Python that handles a block, and yet still in the CPU's cache. Inflated
 # blocks are smaller, since malloc gives larger ones back to the system each time.
-_MAPPED_BLOCK, _INFLATED_BLOCK = 8 << 20, 1 << 20
+_MAPPED_BLOCK, _INFLATED_BLOCK = 16 << 20, 1 << 20
 
 
 class NpzMember(NamedTuple):
