@@ -83,10 +83,10 @@ class Demand:
                 return
             if descriptor is None:
                 return
-            for data, take, put in self.store.read(file, descriptor, self._rows[positions]):
-                self._cached_sink(Block(data, take, positions[put]), None)
-                self._is_served[positions[put]] = True
-        self.missing = self.missing[~self._is_served[self.missing]]
+            for data, take, put in self.store.read(file, descriptor, self._rows.take(positions)):
+                self._cached_sink(Block(data, take, served := positions.take(put)), None)
+                self._is_served[served] = True
+        self.missing = self.missing[~self._is_served.take(self.missing)]
 
     def units(self) -> Iterator[range]:
         """Yield the units to decode for the missing rows, rising and without overlaps."""

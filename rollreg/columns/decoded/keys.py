@@ -56,7 +56,7 @@ class RowKeys:
     def usable(self, column: Column, rows: Rows) -> Array:
         """Return whether each of these rows may be cached, making the keys that are missing."""
         segments = rows // self._length
-        keys = self._keys[segments]
+        keys = self._keys.take(segments)
         if not keys.all():
             for segment in np.unique(segments[keys == _UNKNOWN]).tolist():
                 self._keys[segment] = self._segment_key(column, segment)
@@ -66,7 +66,7 @@ class RowKeys:
 
     def of(self, rows: Rows) -> Keys:
         """Return the keys of rows that were found `usable`."""
-        keys: Keys = self._keys[rows // self._length] + rows.astype(np.uint64) * _ROW_STEP
+        keys: Keys = self._keys.take(rows // self._length) + rows.astype(np.uint64) * _ROW_STEP
         return keys
 
     def exclude(self, rows: Rows) -> None:
