@@ -2,12 +2,13 @@
 
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -97,3 +98,20 @@ def ordered_map(
             # The garbage collector can close the generator on one of its own workers.
             on_worker = threading.get_ident() in worker_ids
             pool.shutdown(wait=not on_worker, cancel_futures=True)
+
+
+def _unlock_cached_properties() -> None:
+    """Give each `cached_property` of rollreg and its plugins a new lock, in a forked child.
+
+    Before Python 3.12 each has one lock for all instances, which a lost thread may have held.
+    """
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("rollreg")]
+    members = (member for module in modules for member in getattr(module, "__dict__", {}).values())
+    for kind in {member for member in members if isinstance(member, type)}:
+        for attribute in vars(kind).values():
+            if type(attribute) is cached_property:
+                vars(attribute)["lock"] = threading.RLock()
+
+
+if sys.version_info < (3, 12):
+    os.register_at_fork(after_in_child=_unlock_cached_properties)

@@ -257,6 +257,25 @@ def test_many_cpus_do_not_read_more_than_a_gibibyte_at_once(monkeypatch, size):
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_cached_property_can_use_it(monkeypatch):
+    parent, entered, forked = os.getpid(), threading.Event(), threading.Event()
+
+    def guide_to(bounds):
+        entered.set()
+        return os.getpid() != parent or forked.wait()
+
+    monkeypatch.setattr("rollreg.columns.ranges.guide_to", guide_to)
+    threading.Thread(target=lambda: rr.columns.Ranges([1]).guide).start()
+    entered.wait()
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(10)
+        os._exit(not rr.columns.Ranges([2]).guide)
+    forked.set()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 def test_a_forked_child_goes_on_with_its_parents_iterator():
     wanted = order(numbers().batches(4, shuffle=True))
     batches = iter(numbers().map({"n": Apply(np.positive)}).batches(4, shuffle=True, workers=2))
