@@ -13,6 +13,8 @@ import simplejpeg
 import rollreg as rr
 from benchmarks.peers.scenes import camera_frames
 from rollreg.codecs.video.encoding import keeping_scheduling
+from rollreg.columns.decoded.row_map import RowMap
+from rollreg.kernels import yuv
 from rollreg.kernels.row_files import checksums_in_numpy, read_rows, write_rows, write_tags
 from rollreg.support import ordered_map
 from rollreg.transforms import NormalizePixels, RandomResizedCrop, Resize
@@ -137,3 +139,31 @@ def test_reading_verified_rows(measure, tmp_path_factory, side):
     measure(
         "kernel/verified-rows", side, in_rollreg if side == "rollreg" else in_numpy, one_cpu=True
     )
+
+
+@pytest.mark.parametrize("side", ["rollreg", "by-position"])
+def test_reading_small_rows(measure, tmp_path_factory, side):
+    rng, count = np.random.default_rng(0), 1 << 18
+    data, rows = rng.integers(0, 256, (count, 32), np.uint8), np.arange(count)
+    keys, start, wanted = np.zeros(count, np.uint64), count * 8, rng.integers(0, count, 8192)
+    path, out = tmp_path_factory.mktemp("rows") / "rows", np.empty((len(wanted), 32), np.uint8)
+    with open(path, "wb") as file:
+        write_tags(file.fileno(), rows, write_rows(file.fileno(), start, rows, data, rows), keys)
+    read = RowMap(start + data.nbytes).read_rows if side == "rollreg" else read_rows
+
+    def run(_):
+        with open(path, "rb") as file:
+            return read(file.fileno(), start, wanted, keys[wanted], out)
+
+    assert measure("kernel/small-rows", side, run, one_cpu=True).all()
+    np.testing.assert_array_equal(out, data[wanted])
+
+
+@pytest.mark.parametrize("side", ["rollreg", "numpy"])
+def test_turning_planes_into_rgb(measure, side):
+    size = 480, 640
+    data = np.random.default_rng(0).integers(0, 256, (4, yuv.packed_size(*size)), np.uint8)
+    data[:, -yuv.COEFFICIENT_BYTES :] = yuv.coefficients(0.299, 0.114, full_range=False)
+    convert = yuv.yuv_to_rgb if side == "rollreg" else yuv.yuv_to_rgb_in_numpy
+    pixels = measure("kernel/planes", side, lambda _: convert(data, size), one_cpu=True)
+    np.testing.assert_array_equal(pixels, yuv.yuv_to_rgb_in_numpy(data, size))

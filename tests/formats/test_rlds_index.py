@@ -14,6 +14,7 @@ import rollreg as rr
 from rollreg import codecs
 from rollreg.codecs import long_examples
 from rollreg.sources.files import LocalReader
+from rollreg.support.digest import digest
 from rollreg.testing import assert_same
 from rollreg_rlds import shards
 from tests.damage import mutations, rewrite
@@ -108,6 +109,15 @@ def test_a_flipped_bit_in_a_list_of_numbers_is_caught(either):
 def test_a_check_finds_damage_that_no_read_meets(folder, offset):
     flip_bit(folder / SHARD, offset)
     assert [fault.episode for fault in rr.check(folder)] == ["3"]
+
+
+def test_a_fingerprint_tells_records_apart_that_have_the_same_numbers(tmp_path):
+    found = []
+    for value in 1.0, 2.0:
+        rr.convert(rr.from_episodes([{"x": np.full(3, value)}]), tmp_path / str(value), "rlds")
+        column = rr.open(tmp_path / str(value)).episodes[0].column("x")
+        found.append(digest(column.fingerprint(np.arange(3))))
+    assert found[0] != found[1]
 
 
 def test_a_shard_of_another_size_is_indexed_anew(folder, scans):
