@@ -69,27 +69,31 @@ def compare_with_stored(
     for position, episode in enumerate(new.episodes if candidates else ()):
         with FaultList().catch():  # A damaged episode is for the writing to report.
             for key in _keys(new.subset([position]), list(small)) if len(episode) else ():
-                others = (existing.episodes[other] for other in candidates.get(key, ()))
-                pairs = (_Pair(episode, other, names, lossy) for other in others)
-                if matching := [pair for pair in pairs if pair.agrees_where_exact()]:
+                pairs = {
+                    other: _Pair(episode, existing.episodes[other], names, lossy)
+                    for other in candidates.get(key, ())
+                }
+                if matching := {at: p for at, p in pairs.items() if p.agrees_where_exact()}:
                     found[position] = _verdict(matching, originals, position)
     return found
 
 
-def _verdict(pairs: Sequence[_Pair], originals: Originals, position: int) -> Likeness:
-    """Judge a new episode that differs from some stored ones at most where those had loss."""
+def _verdict(pairs: Mapping[int, _Pair], originals: Originals, position: int) -> Likeness:
+    """Judge a new episode that differs from the stored ones in `pairs` only where they had loss."""
     is_listed = originals.lists(position)
     if is_listed and not originals.unlisted:
         return Likeness.SAME
     closest = Likeness.OTHER
-    for pair in pairs:
-        if (closest := max(closest, pair.likeness_where_lossy())) is Likeness.SAME:
-            return closest
-    if not originals.unlisted:
-        return Likeness.OTHER
-    if is_listed and closest is Likeness.ALIKE and originals.unlisted > 0:
-        return Likeness.SAME
-    return Likeness.ALIKE if is_listed else closest
+    for stored, pair in pairs.items():
+        if (likeness := pair.likeness_where_lossy()) is Likeness.SAME:
+            return likeness
+        if not originals.has_digest(stored):  # With one, it would have been listed.
+            closest = max(closest, likeness)
+    if not is_listed:
+        return closest
+    # It was written once, but may have been deleted since, unless the dataset has only grown.
+    has_grown = originals.unlisted > 0 and closest is Likeness.ALIKE
+    return Likeness.SAME if has_grown else Likeness.ALIKE
 
 
 def _is_small(spec: Spec) -> bool:

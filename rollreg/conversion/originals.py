@@ -1,17 +1,19 @@
 """Digests of episodes from before they were stored with loss.
 
 Video cannot tell a rerun from an episode that merely looks alike. So the receipt of a dataset that
-can be appended to lists a digest for each episode, which is empty if nothing of it was lost.
+can be appended to lists a digest for each episode, which is empty if that writing lost nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rollreg.conversion.user_values import UserValues
 from rollreg.dataset.dataset import Dataset
 from rollreg.formats.writer import Plan
+from rollreg.steps.episodes import Episode
 from rollreg.support.digest import digest
 
 RENUMBERED = ("counter", "time")
+_FROM_VIDEO = "video:"  # Marks the digest of frames that may have lost detail before this writing.
 
 
 def identifying_fields(data: Dataset, plan: Plan) -> list[str]:
@@ -26,7 +28,11 @@ def original_digests(data: Dataset, values: UserValues) -> list[str]:
     if not values.specs:
         return [""] * len(data.episodes)
     pairs = zip(data.episodes, values.checksums(), strict=True)
-    return [digest(episode.instruction, checksum) for episode, checksum in pairs]
+    return [_mark(e, values.specs) + digest(e.instruction, checksum) for e, checksum in pairs]
+
+
+def _mark(episode: Episode, fields: Iterable[str]) -> str:
+    return "" if all(episode.video_frames(name) is None for name in fields) else _FROM_VIDEO
 
 
 class Originals:
@@ -45,7 +51,13 @@ class Originals:
 
     def __init__(self, digests: Sequence[str], count: int, new: Dataset, plan: Plan) -> None:
         self.unlisted, self._digests = count - len(digests), set(digests) - {""}
+        self._by_position = () if self.unlisted else digests
         self._new, self._fields = new, identifying_fields(new, plan)
+
+    def has_digest(self, stored: int) -> bool:
+        """Return whether a stored episode's original is known. It is not if it came from video."""
+        own = self._by_position[stored] if self._by_position else ""
+        return bool(own) and not own.startswith(_FROM_VIDEO)
 
     def lists(self, position: int) -> bool:
         """Return whether a new episode has been written to the dataset before, with loss."""

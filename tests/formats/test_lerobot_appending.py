@@ -90,6 +90,16 @@ def test_one_other_pixel_makes_another_episode_and_a_rerun_none(tmp_path, out, c
         assert "2 already done" in cli(*command, "--lookalikes", "skip").stdout
 
 
+@pytest.mark.parametrize("video", [None, "h264"])
+def test_the_original_of_converted_video_is_not_added_unasked(tmp_path, out, video):
+    first = evening(0, 1).derive({CAMERA: lambda e: np.indices(e[CAMERA].shape).sum(0, "u1")})
+    rr.convert(first, tmp_path / "lossy", "lerobot", video="h264")
+    rr.convert(lossy := rr.open(tmp_path / "lossy"), out, "lerobot", video=video)
+    with pytest.raises(rr.OutputError, match="--lookalikes"):
+        append(first, out)
+    assert append(first, out, lookalikes="skip").written == append(lossy, out).written == 0
+
+
 def test_a_set_that_lerobot_recorded_keeps_its_files_and_scores(tmp_path, out, version):
     add_scores(write_dataset(out, version))
     other = add_scores(write_dataset(tmp_path / "other", version, lengths=(18, 4)))
