@@ -112,6 +112,10 @@ class ZarrArray:
         # each band, which decompresses to the rows' bytes.
         whole_rows = bool(self.shape) and chunk_shape[1:] == self.shape[1:]
         self._is_plain = unfiltered and whole_rows and array.order == "C" and not is_text
+        last_band = max(self.shape[0] - 1, 0) // self.band_rows if self.shape else 0
+        ends = [file for band in {0, last_band} for file in self.band_files(band)[-1:]]
+        versions = [self.version, *map(FileVersion, ends)]
+        self._trusts_dates = not any(version.is_from_the_future() for version in versions)
         if self.row_bytes > _UNCHECKED_ROW_BYTES and self.shape[0]:
             self._require_band_fits(0)
 
@@ -286,7 +290,8 @@ class ZarrArray:
 
     def _require_unchanged(self, path: rr.Source) -> None:
         """Refuse a chunk that is newer than the open array, since earlier reads gave the old."""
-        FileVersion(path).require_older_than(self._opened_ns)
+        if self._trusts_dates:
+            FileVersion(path).require_older_than(self._opened_ns)
 
     def _check_size(self, start: Bytes, size: int, file: rr.Source) -> blosc.BloscHeader | None:
         """Check a chunk's length as far as its codec allows, and return its header if Blosc's."""

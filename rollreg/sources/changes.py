@@ -73,6 +73,10 @@ class FileVersion:
             raise self._changed()
         self._next_map_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
+    def is_from_the_future(self) -> bool:
+        """Return whether the file is dated after now, since its server's clock is ahead."""
+        return self._changed_ns > time.time_ns()
+
     def require_older_than(self, time_ns: int) -> None:
         """Check a file by its date, where a dataset has too many to note each one on opening.
 

@@ -330,6 +330,17 @@ def test_old_and_new_chunks_are_never_mixed(tmp_path, layout, change):
     assert rr.open(tmp_path, missing_chunks="fill")[12]["img"].max() == 9 * (change == "rewritten")
 
 
+@pytest.mark.parametrize("seconds", [5, 300])
+def test_a_new_store_reads_where_the_file_servers_clock_is_ahead(tmp_path, monkeypatch, seconds):
+    write_store(tmp_path)
+    now = time.time_ns
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: now() - seconds * 10**9)
+        data = rr.open(tmp_path)
+        assert_same(data[6]["img"], FRAMES[6])
+    assert_same(data[12]["img"], FRAMES[12])
+
+
 @pytest.mark.parametrize(("name", "compress"), [("a.zarr", "lz4"), ("a.zarr.zip", "zstd")])
 def test_zarr_reads_what_is_written(tmp_path, monkeypatch, name, compress):
     monkeypatch.setattr("rollreg_zarr.writer._CHUNK_BYTES", 50_000)
