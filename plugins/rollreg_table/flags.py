@@ -17,7 +17,7 @@ def fill_flags(sheets: Sequence[Sheet]) -> set[str]:
     """Make each empty flag false, and note its row in `Sheet.empty_flags`.
 
     Returns:
-        The columns in which that is a guess. It is none in a column that marks only the true rows.
+        The columns in which that is a guess, which are all but those that mark only the true rows.
     """
     doubtful = set()
     for name in {name for sheet in sheets for name in sheet.columns}:
@@ -38,8 +38,11 @@ def _fill(sheet: Sheet, name: str) -> None:
     array, is_named_so = sheet.columns[name], _role(name) in _FLAG_ROLES
     if array.dtype == object and is_named_so and set(array.flat) <= {"", *_MARKS}:
         sheet.empty_flags[name], sheet.columns[name] = array == "", array != ""
-    elif array.dtype.kind == "f" and (is_named_so or np.isnan(array).all()):
-        sheet.empty_flags[name] = empty = np.isnan(array)
+    elif array.dtype.kind == "f":
+        empty = np.isnan(array)
+        if not (empty.all() or (is_named_so and np.isin(array[~empty], (0, 1)).all())):
+            return
+        sheet.empty_flags[name] = empty
         if not empty.all():
             sheet.columns[name] = np.where(empty, 0.0, array)
         elif is_named_so:  # Any other takes the type that it has in the other tables.
@@ -56,14 +59,18 @@ def require_known_flags(episodes: Sequence[Episode], doubtful: Collection[str]) 
     """Give an error to each table with an empty flag that may stand for a missing value.
 
     An outcome that is written only in an episode's last row says that it was false until then.
+    A row without an action is only a first or final observation, and needs no flags.
     """
     for episode in episodes:
-        sheet, rows = episode.sheet, episode.rows
-        for name in (name for name in sheet.empty_flags if name in doubtful and not sheet.error):
-            empty = sheet.empty_flags[name][rows].reshape(len(rows), -1)
-            if not empty.any():
+        sheet, names = episode.sheet, episode.sheet.empty_flags.keys() & doubtful
+        rows = _rows_with_actions(episode) if names else episode.rows
+        for name in (name for name in sorted(names) if not sheet.error):
+            if not (empty := sheet.empty_flags[name][rows]).any():
                 continue
-            bounds = np.flatnonzero(_ends(episode)[:-1]) + 1
+            empty, bounds = (
+                empty.reshape(len(rows), -1),
+                np.flatnonzero(_ends(sheet, rows)[:-1]) + 1,
+            )
             for own, holes in zip(np.split(rows, bounds), np.split(empty, bounds), strict=True):
                 if holes.any() and (holes[-1].any() or not holes[:-1].all()):
                     row = sheet.rows[own[holes.any(axis=1)][-1]]
@@ -75,10 +82,19 @@ def require_known_flags(episodes: Sequence[Episode], doubtful: Collection[str]) 
                     break
 
 
-def _ends(episode: Episode) -> rr.Array:
-    """Return for each row whether a flag ends an episode there."""
-    ends = np.zeros(len(episode.rows), bool)
-    for name, array in episode.sheet.columns.items():
+def _rows_with_actions(episode: Episode) -> rr.Rows:
+    """Return an episode's rows, but for those whose action is empty."""
+    rows, columns = episode.rows, episode.sheet.columns
+    actions = [a[rows] for name, a in columns.items() if (_role(name) or "").startswith("action")]
+    if not actions or any(action.dtype.kind != "f" for action in actions):
+        return rows
+    return rows[~np.isnan(np.hstack([a.reshape(len(rows), -1) for a in actions])).all(axis=1)]
+
+
+def _ends(sheet: Sheet, rows: rr.Rows) -> rr.Array:
+    """Return for each of some rows whether a flag ends an episode there."""
+    ends = np.zeros(len(rows), bool)
+    for name, array in sheet.columns.items():
         if rr.Roles.usual(name) in _ENDS and array.ndim == 1 and array.dtype != object:
-            ends |= array[episode.rows] != 0
+            ends |= array[rows] != 0
     return ends

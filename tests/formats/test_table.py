@@ -268,6 +268,20 @@ def test_an_empty_flag_is_false_where_that_is_certain(opened, name, cells, expec
     assert len(data.episodes) == 1 + expected[1]
 
 
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [("1,0,false\n2,1,true\n3,,", [0, 1, 0]), ("1,,\n2,1,0\n3,1,1", [0, 0, 1])],
+)
+def test_a_row_without_an_action_needs_no_flag(opened, rows, expected):
+    assert values(opened(f"state,action,done\n{rows}"))["done"] == expected
+
+
+def test_numbers_under_a_flags_name_keep_their_gaps(opened):
+    np.testing.assert_equal(
+        values(opened("state,timeout_1\n1,\n2,5\n3,0"))["timeout_1"], [np.nan, 5, 0]
+    )
+
+
 def test_an_outcome_may_stand_only_in_each_episodes_last_row(opened):
     data = opened("state,done,success\n1,0,\n1,1,no\n1,0,\n1,0,\n1,1,yes")
     assert [episode["success"].tolist() for episode in data.episodes] == [[0, 0], [0, 0, 1]]
