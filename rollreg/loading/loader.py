@@ -80,10 +80,11 @@ class Loader:
             self._sharding.require_choice()
         workers = None if workers is None else whole_number("workers", workers)
         cost = samples.cost()
-        self._pace = choose_pace(samples, cost, self.batch_size, workers)
+        uses_cache = cache and self._is_random and cost.access != "direct"
+        is_even = uses_cache and not self._buffer
+        self._pace = choose_pace(samples, cost, self.batch_size, workers, is_even=is_even)
         self._threads_were_chosen = workers is not None
         allocate = Recycler(spare=len(samples.fields) * (self._pace.threads + 3))
-        uses_cache = cache and self._is_random and cost.access != "direct"
         use = CacheUse(is_first_epoch=True) if uses_cache else None
         if use:
             load_kernels()

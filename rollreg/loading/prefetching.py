@@ -33,7 +33,7 @@ class Pace:
         threads: How many threads read ahead.
         group: The most batches in one read.
         decodes: Whether rows are decoded, unless the decoded cache has them. Groups then grow only
-            while reads are quick, so that the trainer never waits for many batches at once.
+            while reads are quick, so that the trainer does not wait for many slow batches at once.
 
     Attributes:
         threads: As given.
@@ -51,12 +51,19 @@ class Pace:
             self.group = max(1, min(int(in_time), self._largest))
 
 
-def choose_pace(samples: Samples, cost: Cost, batch_size: int, workers: int | None) -> Pace:
-    """Return the pace that suits these samples, with `workers` threads if that is not None."""
+def choose_pace(
+    samples: Samples, cost: Cost, batch_size: int, workers: int | None, *, is_even: bool
+) -> Pace:
+    """Return the pace that suits these samples, with `workers` threads if that is not None.
+
+    `is_even` says that they are shuffled as a whole through the decoded cache. Only then does the
+    time of one read that decodes foretell that of the next.
+    """
     result_bytes = max(1, batch_size * sum(spec.nbytes for spec in samples.specs.values()))
     handled = max(batch_size * cost.bytes, result_bytes)
-    decodes = cost.access != "direct"
-    largest = _MAX_DECODED_GROUP if decodes else _MAX_GROUP
+    decodes, largest = cost.access != "direct", _MAX_GROUP
+    if decodes:
+        largest = _MAX_DECODED_GROUP if is_even and not cost.is_remote else 1
     group = max(1, min(_GROUP_BYTES // handled, largest)) if cost.only_copies else 1
     if workers is not None:
         return Pace(workers, group, decodes)

@@ -143,6 +143,32 @@ def test_small_rows_are_mended_too_and_may_repeat(folder, frames, cache, damage)
         assert (decoded(folder) == []) == is_mended
 
 
+def test_a_large_read_rechecks_files_all_through_it(folder, frames):
+    data = opened(folder)
+    rows = np.sort(np.tile(SCATTERED, 2))[::-1]
+    assert_same(data.take(rows)["image"], frames[rows])
+    time.sleep(0.02)  # Files are dated by a clock that ticks every few milliseconds.
+    np.save(folder / "003.npy", np.zeros_like(frames[:LENGTH]))
+    data.episodes[0].column("image").provenance.state["keys"]._next_recheck = 0
+    with pytest.raises(rr.DataError, match="black frame"):
+        data.take(rows)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_grouped"),
+    [
+        ({"shuffle": True}, True),
+        ({}, False),
+        ({"shuffle": True, "cache": False}, False),
+        ({"shuffle": True, "shuffle_buffer": 40}, False),
+    ],
+)
+def test_decoded_batches_are_grouped_only_where_all_cost_alike(folder, frames, options, is_grouped):
+    loader = opened(folder).batches(2, **options)
+    loader._pace.note_read(1, 0)
+    assert (loader._pace.group > 1) == is_grouped
+
+
 def test_batches_are_read_together_only_while_that_is_quick():
     pace = Pace(threads=2, group=128, decodes=True)
     assert pace.group == 1

@@ -31,7 +31,7 @@ class RgbConverter:
         converted = self._reformatter.reformat(
             frame,
             format="rgb24",
-            # The two are equal. But for the first, PyAV 15 keeps the last frame's matrix.
+            # These name one matrix. Given BT.470BG, PyAV 15 would keep the last frame's instead.
             src_colorspace=_SMPTE170M if frame.colorspace == _BT470BG else frame.colorspace,
             # RGB has no matrix. But PyAV 15 ignores the source's tags unless the target's differ.
             dst_colorspace=_IDENTITY if frame.colorspace else _BT709,

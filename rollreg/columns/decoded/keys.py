@@ -50,7 +50,7 @@ class RowKeys:
         self._length = _ROWS_PROBED * wanted // (further_files + 1)
         self._keys = np.zeros(-(-len(column) // self._length), np.uint64)
         self.shared_as = _shared_identity(column, provenance) if files else None
-        self._next_recheck = 0.0
+        self._next_recheck, self._rechecks = 0.0, 0
         _alive.add(self)
 
     def usable(self, column: Column, rows: Rows) -> Array:
@@ -84,13 +84,14 @@ class RowKeys:
         return unchanged
 
     def recheck_at_times(self, column: Column, rows: Rows) -> None:
-        """Do a `recheck` unless they have taken their share of the time.
+        """Do a `recheck` of a few of the rows, unless rechecks have taken their share of the time.
 
         Cached rows are right for the source as it was opened. This only lets a column notice a
         change about as soon as it would without the cache.
         """
         if (start := time.monotonic()) >= self._next_recheck and not self.is_remote:
-            self.recheck(column, rows[:_ROWS_RECHECKED])
+            stride, self._rechecks = -(-len(rows) // _ROWS_RECHECKED), self._rechecks + 1
+            self.recheck(column, rows[self._rechecks % stride :: stride])
             pause = (time.monotonic() - start) * len(_alive) / _SHARE_FOR_RECHECKS
             self._next_recheck = max(self._next_recheck, start - 1) + pause
 
