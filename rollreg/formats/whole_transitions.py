@@ -17,6 +17,7 @@ from rollreg.spec import Array
 from rollreg.steps.episodes import Episode
 
 _FLAGS = (*ENDS, "success", "first", "last")
+_OUTCOMES = ("reward", "discount", "success", *ENDS)
 
 
 def whole_transitions(
@@ -63,7 +64,7 @@ def whole_transitions(
         roles |= dict.fromkeys(view.roles.having(*_FLAGS))
     rows = rows_of_spans(view.table.starts, lengths)
     following = np.minimum(rows + 1, (view.table.starts + view.table.lengths - 1).repeat(lengths))
-    delayed = view.roles.having(*ACTIONS, "reward", "discount") * (view.alignment == "arrival")
+    delayed = view.roles.having(*ACTIONS, *_OUTCOMES) * (view.alignment == "arrival")
     columns: dict[str, Column] = {
         name: ChosenRows(column, following if name in delayed else rows)
         for name, column in view.columns.items()

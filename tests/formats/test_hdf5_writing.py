@@ -115,6 +115,18 @@ def test_each_row_that_robomimics_trainer_reads_is_a_transition(tmp_path, alignm
             assert_same(np.concatenate([demo[path] for demo in demos]), expected[field])
 
 
+@pytest.mark.parametrize("format", ["robomimic", "minari"])
+def test_an_arrivals_success_stays_with_the_action_that_led_to_it(tmp_path, format):
+    last, rows = np.arange(4) == 3, np.arange(4.0)
+    episode = {"obs": rows, "action": rows, "reward": rows, "done": last, "success": last}
+    rr.convert(
+        rr.from_episodes([episode], alignment="arrival"), tmp_path / "x", format, verify=True
+    )
+    copy = rr.open(tmp_path / "x")[:]
+    (success,) = (values for name, values in copy.items() if name.endswith("success"))
+    assert success.tolist() == [False, False, True]
+
+
 def test_arrivals_without_end_flags_go_to_robomimic_once_that_is_said(tmp_path):
     data = rr.from_episodes([steps()], alignment="arrival")
     with pytest.raises(rr.OutputError, match="terminal=false"):
