@@ -88,7 +88,8 @@ def _rows_with_actions(episode: Episode) -> rr.Rows:
     actions = [a[rows] for name, a in columns.items() if (_role(name) or "").startswith("action")]
     if not actions or any(action.dtype.kind != "f" for action in actions):
         return rows
-    return rows[~np.isnan(np.hstack([a.reshape(len(rows), -1) for a in actions])).all(axis=1)]
+    is_empty = np.isnan(np.hstack([a.reshape(len(rows), -1) for a in actions])).all(axis=1)
+    return np.delete(rows, is_empty)
 
 
 def _ends(sheet: Sheet, rows: rr.Rows) -> rr.Array:

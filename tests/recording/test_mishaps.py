@@ -6,7 +6,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,8 +55,18 @@ def segment(tmp_path):
 def test_a_crash_at_any_write_or_sync(tmp_path, monkeypatch, unsynced):
     """A kill keeps what was not synced. A power cut loses it, or leaves zeros in its place."""
     runs, ended, crashes, synced = tmp_path / "runs", [], [], {}
-    fsync, pwrite = os.fsync, os.pwrite
+    fsync, pwrite, lock = os.fsync, os.pwrite, threading.Lock()
 
+    def in_turn(function):
+        """A crash sees one moment, so no other thread may rename a file meanwhile."""
+
+        def call(*arguments):
+            with lock:
+                return function(*arguments)
+
+        return call
+
+    @in_turn
     def crash():
         files = {}
         for name, content in contents(runs).items():
@@ -76,6 +88,7 @@ def test_a_crash_at_any_write_or_sync(tmp_path, monkeypatch, unsynced):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", sync)
+        patch.setattr(Path, "replace", in_turn(Path.replace))
         patch.setattr(os, "pwrite", write_some)
         with rr.Recorder(runs) as recorder:
             ended.extend(record(recorder, number) for number in range(2))

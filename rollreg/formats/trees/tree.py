@@ -74,7 +74,7 @@ class Tree:
             list_tree: `list_tree(id, file)` returns a file's tree.
             pattern: The user's choice of files, as for `Source.glob`.
             find: `find(source)` lists the folder's files, if there is no pattern.
-            expected: What `find` looks for, such as "*.pkl", for the error.
+            expected: What `find` looks for, such as `"*.pkl"`, for the error.
 
         Raises:
             DataError: There is no such file.
