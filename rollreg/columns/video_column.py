@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,7 +22,13 @@ from rollreg.kernels import yuv
 from rollreg.sources.changes import FileVersion
 from rollreg.sources.source import Source
 from rollreg.spec import Array, Rows, Spec
+from rollreg.support.recycling import Recycler
 from rollreg.transforms.base import Transform
+
+# Each block costs as much Python as copying a few small frames into one. Large frames go singly.
+_BLOCK_BYTES, _FEWEST_IN_A_BLOCK = 2 << 20, 8
+_allocate = Recycler(spare=8, largest=_BLOCK_BYTES)
+_Decode: TypeAlias = Callable[[PacketIndex, Iterable[int]], Iterator[Array]]
 
 
 class StoredFrames(NamedTuple):
@@ -99,7 +106,7 @@ class VideoColumn(Column):
         return self.episodes.total
 
     def blocks(self, rows: Rows) -> Iterator[Block]:
-        return _frame_blocks(self, rows, self.pixels)
+        return _frame_blocks(self, rows, self.pixels, self.spec.nbytes)
 
     def decoded_with(self, row: int) -> range:
         """Return the rows of the row's episode whose decoding starts at the same key frame."""
@@ -146,15 +153,31 @@ def shows_its_videos(camera: VideoColumn) -> bool:
     return "video_frames" in next(own for own in kinds if "blocks" in own or "video_frames" in own)
 
 
-def _frame_blocks(
-    camera: VideoColumn, rows: Rows, decode: Callable[[PacketIndex, Iterable[int]], Iterator[Array]]
-) -> Iterator[Block]:
-    """Yield a block for each distinct frame that these rows show."""
+def _frame_blocks(camera: VideoColumn, rows: Rows, decode: _Decode, size: int) -> Iterator[Block]:
+    """Yield the distinct frames that these rows show, which have `size` bytes, a few at a time."""
+    frames, count = _distinct_frames(camera, rows, decode), min(_BLOCK_BYTES // size, len(rows))
+    for first, put in frames:
+        if count < _FEWEST_IN_A_BLOCK:
+            yield Block(first[None], np.zeros_like(put), put)
+            continue
+        data, puts = _allocate((count, *first.shape), first.dtype), [put]
+        data[0] = first
+        for step, own in islice(frames, count - 1):
+            data[len(puts)] = step
+            puts.append(own)
+        take = np.arange(len(puts)).repeat(list(map(len, puts)))
+        yield Block(data[: len(puts)], take, np.concatenate(puts))
+
+
+def _distinct_frames(
+    camera: VideoColumn, rows: Rows, decode: _Decode
+) -> Iterator[tuple[Array, Rows]]:
+    """Yield each frame that these rows show, and the positions of the rows that show it."""
     for episode, steps, positions in camera.episodes.partition(rows):
         video, frames = camera.frames(episode, steps)
         wanted = dict(group_by(frames))
         for step, own in zip(decode(video, wanted), wanted.values(), strict=True):
-            yield Block(step[None], np.zeros_like(own), positions[own])
+            yield step, positions[own]
 
 
 class _Planes(Column):
@@ -170,7 +193,7 @@ class _Planes(Column):
         return len(self._camera)
 
     def blocks(self, rows: Rows) -> Iterator[Block]:
-        return _frame_blocks(self._camera, rows, self._packed)
+        return _frame_blocks(self._camera, rows, self._packed, self.spec.nbytes)
 
     def _packed(self, video: PacketIndex, frames: Iterable[int]) -> Iterator[Array]:
         def pack(frame: Any) -> Array:
