@@ -46,10 +46,13 @@ class _Chunk(NamedTuple):
         """Return the bytes `start:stop` of the decoded rows."""
         if self.header is None:
             return self.data[start:stop]
-        with blaming(self.file, _UNDECODABLE):
+        try:
             decoded = blosc.decode_range(self.data, self.header, start, stop)
             if len(decoded) != stop - start:
                 raise ValueError("it holds fewer bytes than its header says")
+        except Exception:
+            with blaming(self.file, _UNDECODABLE):  # Entering this for each run would be slow.
+                raise
         return decoded
 
 
@@ -204,7 +207,7 @@ class ZarrArray:
 
     def _open_band(self, band: int) -> _Chunk:
         """Read the one file of a plain array's band, and decode it unless it is Blosc's."""
-        chunk = self._plain_chunk(file := self.band_files(band)[0])
+        chunk = self._plain_chunk(file := self._folder / self._key((band, *[0] * len(self._grid))))
         if chunk is None:
             return _Chunk(file, array_bytes(self._decode_with_zarr(band)), None)
         header = self._check_size(chunk, len(chunk), file)

@@ -6,7 +6,8 @@ get a header of their own, and numcodecs decodes that as a small chunk.
 """
 
 import struct
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import rollreg as rr
 from rollreg.codecs import Bytes
@@ -56,8 +57,6 @@ def decode_range(chunk: memoryview, header: BloscHeader, start: int, stop: int) 
     Raises:
         ValueError, RuntimeError: The chunk is damaged.
     """
-    from numcodecs import blosc
-
     if header.flags & _UNCOMPRESSED:
         return chunk[HEADER_SIZE + start : HEADER_SIZE + stop]
     size = header.block_size
@@ -67,7 +66,14 @@ def decode_range(chunk: memoryview, header: BloscHeader, start: int, stop: int) 
     last = -(-stop // size)
     if last - first < count:
         chunk = _chunk_of_blocks(chunk, header, first, last, count)
-    return memoryview(blosc.decompress(chunk))[start - first * size : stop - first * size]
+    return memoryview(_blosc().decompress(chunk))[start - first * size : stop - first * size]
+
+
+@cache
+def _blosc() -> Any:
+    from numcodecs import blosc
+
+    return blosc
 
 
 def _chunk_of_blocks(
