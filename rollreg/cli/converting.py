@@ -1,7 +1,7 @@
 """`rollreg convert`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -9,6 +9,7 @@ from rollreg import api
 from rollreg.cli.options import PAIR, parse_pairs
 from rollreg.cli.selection import Selection, selection_options
 from rollreg.cli.writing import run_conversion, writing_options
+from rollreg.conversion.appending import Lookalikes
 from rollreg.errors import UnknownNameError, UsageError
 from rollreg.formats.format import Format
 from rollreg.formats.options import option_defaults
@@ -40,7 +41,7 @@ from rollreg.formats.registry import resolve
 )
 @click.option(
     "--lookalikes",
-    type=click.Choice(["raise", "add", "skip"]),
+    type=click.Choice(get_args(Lookalikes)),
     default="raise",
     help="What --append does with an episode that it cannot tell from a lossy stored one.",
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from rollreg.conversion.destination import is_occupied
 from rollreg.conversion.duplicates import Likeness, compare_with_stored
@@ -33,7 +33,7 @@ Lookalikes: TypeAlias = Literal["raise", "add", "skip"]
 
 def append_to(target: Target, splits: Splits, settings: Settings, lookalikes: Lookalikes) -> Report:
     """Add the episodes that are new to the dataset at the destination, or start one there."""
-    if lookalikes not in (choices := ("raise", "add", "skip")):
+    if lookalikes not in (choices := get_args(Lookalikes)):
         raise unknown_name("lookalikes", lookalikes, choices)
     if not can_append(target.writer()):
         raise UsageError(

@@ -40,16 +40,9 @@ def read_mapped_rows(
 ) -> Array:
     """Do what `read_rows` does through a memory map, which spares two system calls for each row.
 
-    It touches no hole of the file, since on a full tmpfs that would raise SIGBUS.
-
-    Args:
-        descriptor: The open file.
-        start: Where its first row is.
-        rows: The rows' numbers.
-        keys: The key of each.
-        out: Contiguous bytes, (len(rows), bytes in a row).
-        file: Its mapped bytes, up to its present size.
-        has_tags: For each page before `start`, whether it is known to be no hole. This is updated.
+    `file` is the mapped bytes, up to the file's present size. Touching a hole in it would raise
+    SIGBUS on a full tmpfs. So `has_tags` says which pages before `start` are known to be no holes,
+    and is updated.
     """
     _require_room(rows, keys, out)
     own = _own(indices(rows, min(len(has_tags) * PAGE_BYTES, start) // TAG_BYTES))
