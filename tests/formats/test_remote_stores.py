@@ -95,8 +95,12 @@ def test_a_zarr_chunk_that_is_uploaded_after_opening_is_refused(server, tmp_path
     write_store(tmp_path)
     files = contents(tmp_path)
     data = rr.open(server.upload(files))
-    assert data[9]["action"] == 10
+    assert data[1]["action"] == 2
     time.sleep(1.1)  # S3 dates its files to the second.
-    server.put("data/action/2", files["data/action/1"])
-    with pytest.raises(rr.DataError, match="action/2: changed after it was opened"):
+    for chunk in (1, 2):
+        server.put(f"data/action/{chunk}", files["data/action/0"])
+    # Opening looks up only the first chunk and the last. Those between are known by their dates.
+    with pytest.raises(rr.DataError, match="action/1: changed after it was opened"):
+        data[9]
+    with pytest.raises(rr.FetchError, match="action/2 has changed on the server"):
         data[17]
