@@ -113,19 +113,23 @@ def _own(rows: Rows) -> Rows:
 
 
 @helper
-def _checksum(row: Array) -> np.uint64:
+def _checksum(data: Array, row: int) -> np.uint64:
     """Sum a product of each word's halves, after mixing in its position. This vectorises well."""
-    whole = len(row) // 8 * 8
-    words, total, position = row[:whole].view(np.uint64), np.uint64(0), np.uint64(0)
-    for i in range(len(words)):
+    size, total, position = data.shape[1], np.uint64(0), np.uint64(0)
+    address = np.int64(data.ctypes.data) + row * size  # A view would cost more than a small row.
+    for i in range(size // 8):
         position += _STEP
-        keyed = words[i] ^ position
-        total += (keyed & _LOW) * (keyed >> _HALF) + words[i]
-    for i in range(whole, len(row)):
+        total += _mixed(np.uint64(intrinsics.load_int64(address, i)), position)
+    for i in range(size // 8 * 8, size):
         position += _STEP
-        keyed = np.uint64(row[i]) ^ position
-        total += (keyed & _LOW) * (keyed >> _HALF) + np.uint64(row[i])
+        total += _mixed(np.uint64(data[row, i]), position)
     return total
+
+
+@helper
+def _mixed(word: np.uint64, position: np.uint64) -> np.uint64:
+    keyed = word ^ position
+    return (keyed & _LOW) * (keyed >> _HALF) + word
 
 
 @lazy_kernel
@@ -142,7 +146,7 @@ def _read_loop(descriptor: int, start: int, rows: Rows, keys: Keys, out: Array) 
             address = out[first:].ctypes.data
             done = intrinsics.pread(descriptor, address, count * size, start + row * size)
             for i in range(first, first + done // size):
-                valid[i] = tags[i] == max(_checksum(out[i]) + keys[i], _ONE)
+                valid[i] = tags[i] == max(_checksum(out, i) + keys[i], _ONE)
         first = stop
     return valid
 
@@ -152,26 +156,27 @@ def _mapped_loop(
     descriptor: int, start: int, rows: Rows, keys: Keys, out: Array,
     address: int, length: int, has_tags: Array,
 ) -> Array:  # fmt: skip
+    """Fetch tags, fetch rows and verify in separate passes: short loops overlap cache misses."""
     out, size, target = intrinsics.uncounted(out), out.shape[1], np.int64(out.ctypes.data)
-    tag, valid = np.zeros(1, np.uint64), np.zeros(len(rows), np.bool_)
+    tags, valid = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.bool_)
+    present, tag_target = (length - start) // size, np.int64(tags.ctypes.data)
     for i in range(len(rows)):
-        row = rows[i]
-        if i + _ROWS_AHEAD < len(rows):
-            ahead = rows[i + _ROWS_AHEAD]
-            intrinsics.prefetch_address(address + ahead * TAG_BYTES)
-            intrinsics.prefetch_address(address + start + ahead * size)
-            intrinsics.prefetch_address(address + start + (ahead + 1) * size - 1)
-        if start + (row + 1) * size > length:
-            continue
-        page = row * TAG_BYTES // PAGE_BYTES
-        if has_tags[page]:
-            tag[0] = intrinsics.load_int64(address, row)
-        elif intrinsics.pread(descriptor, tag.ctypes.data, TAG_BYTES, row * TAG_BYTES) != TAG_BYTES:
-            continue
-        if tag[0]:  # A row is written before its tag.
-            has_tags[page] = True
-            intrinsics.memcpy(target + i * size, address + start + row * size, size)
-            valid[i] = tag[0] == max(_checksum(out[i]) + keys[i], _ONE)
+        intrinsics.prefetch_address(address + rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * TAG_BYTES)
+        if rows[i] < present:
+            offset = rows[i] * TAG_BYTES
+            if has_tags[offset // PAGE_BYTES]:
+                tags[i] = intrinsics.load_int64(address, rows[i])
+            else:
+                intrinsics.pread(descriptor, tag_target + i * TAG_BYTES, TAG_BYTES, offset)
+                has_tags[offset // PAGE_BYTES] = tags[i] != 0
+    for i in range(len(rows)):
+        ahead = address + start + rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * size
+        intrinsics.prefetch_address(ahead)
+        intrinsics.prefetch_address(ahead + size - 1)
+        if tags[i]:  # A row is written before its tag.
+            intrinsics.memcpy(target + i * size, address + start + rows[i] * size, size)
+    for i in range(len(rows)):
+        valid[i] = tags[i] == max(_checksum(out, i) + keys[i], _ONE)
     return valid
 
 
@@ -185,7 +190,7 @@ def _write_loop(
         while stop < len(rows) and rows[stop] - rows[stop - 1] == take[stop] - take[stop - 1] == 1:
             stop += 1
         for i in range(first, stop):
-            checksums[i] = _checksum(data[take[i]])
+            checksums[i] = _checksum(data, take[i])
         address, length = data[take[first] :].ctypes.data, (stop - first) * size
         if intrinsics.pwrite(descriptor, address, length, start + rows[first] * size) != length:
             return False
