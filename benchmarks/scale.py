@@ -4,7 +4,8 @@
 
 Each job runs in a new process, after a first run has loaded its kernels, on an input and on ten
 times that input. This exits 1 if memory or time grows by more than it should. In the cases of
-`benchmarks.cliffs`, a sample may cost at most twice what it does at a tenth of the size.
+`benchmarks.cliffs`, a sample may cost at most twice what it does at a tenth of the size. The two
+sizes take turns, and the turn with the median ratio counts.
 
 A machine can take a short burst of writing much faster than a long stream: a disk has a cache, and
 a virtual machine's host has to supply each page that the page cache uses for the first time. So as
@@ -35,8 +36,10 @@ import rollreg_pooling
 from benchmarks import inputs
 from benchmarks.cliffs import CLIFFS
 from benchmarks.memory import peak_during, private_bytes
+from rollreg.testing.timing import Round, median_round
 
 MOST_MEMORY, MOST_TIME, MOST_COST_A_SAMPLE = 1.25, 12, 2
+CLIFF_TURNS = 3
 WRITTEN_AT_ONCE = 1 << 20
 REAL_ZIP_SPANS = 47_500  # 1.9 million frames.
 FIRST_BATCH = """
@@ -164,10 +167,13 @@ def cliffs(folder, names):
     for name in names:
         run, write, size = CLIFFS[name]
         with tempfile.TemporaryDirectory(dir=folder) as own:
-            given = [write(Path(own, str(n)), n) for n in (size // 10, size)]
-            (tenth, _), (whole, note) = (
-                in_new_process(_with_cache, Path(own, "cache"), run, each) for each in given
-            )
+            small, large = (write(Path(own, str(n)), n) for n in (size // 10, size))
+            timed = partial(in_new_process, _with_cache, Path(own, "cache"), run)
+            turns = []
+            for _ in range(CLIFF_TURNS):
+                (tenth, _), (whole, note) = timed(small), timed(large)
+                turns.append(Round(tenth, whole))
+        tenth, whole = median_round(turns)
         within_bounds = whole <= MOST_COST_A_SAMPLE * tenth
         holds &= within_bounds
         print(
