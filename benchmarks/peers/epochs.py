@@ -5,7 +5,8 @@
 
 All read one copy in layout v3.0, which has the videos' packets as they are, and give uint8 frames
 that are resized to 224x224. rollreg starts from an empty cache, and all its epochs are timed. The
-other two keep nothing between epochs, so each is timed for some seconds, at its best tuning.
+other two keep nothing between epochs, so each is timed for some seconds, at its best tuning. They
+take turns with rollreg, and each figure is the median of the turns.
 """
 
 import argparse
@@ -153,11 +154,37 @@ def measure_rollreg(folder, camera):
     return np.diff(ends), len(data), data.take(PROBES)[camera]
 
 
+def take_turn(folder, camera, python, seconds):
+    """Return the samples a second of rollreg's first, later and all epochs, and of each tool."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as cache:
+        os.environ["ROLLREG_CACHE"] = cache
+        epochs, count, probes = measure_rollreg(folder, camera)
+    command = [python, "-m", __spec__.name, folder, f"--peers-on={camera}", f"--seconds={seconds}"]
+    rates = json.loads(subprocess.check_output(command, cwd=race.ROOT).splitlines()[-1])
+    for name in PEERS:
+        theirs = np.load(folder.with_name(f"{name}.npy")).astype(int)
+        np.testing.assert_allclose(theirs, probes, 0, ROUNDING, err_msg=name)
+    own = {"first": epochs[:1], "later": epochs[1:], "all": epochs}
+    return rates | {which: count / times.mean() for which, times in own.items()}
+
+
+def report(turns):
+    rates = {key: np.array([turn[key] for turn in turns]) for key in turns[0]}
+    first, later = np.median(rates["first"]), np.median(rates["later"])
+    print(f"rollreg: {first:,.0f} a second at first, and {later:,.0f} later")
+    for name in PEERS:
+        print(f"{name}: {np.median(rates[name]):,.0f} a second, with equal values. rollreg is")
+        for which in "first", "later", "all":
+            low, median, high = np.percentile(rates[which] / rates[name], [0, 50, 100])
+            print(f"  {which}: {median:.2f}x, from {low:.2f}x to {high:.2f}x")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", type=Path)
     parser.add_argument("--frames", type=int, default=3000, help="at least, in the copy")
     parser.add_argument("--seconds", type=float, default=4, help="for each tuning of each tool")
+    parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--python", type=Path, default=race.ROOT / ".venv-lerobot-v3/bin/python")
     parser.add_argument("--peers-on", metavar="CAMERA", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -171,18 +198,8 @@ def main():
         os.environ.update(ROLLREG_CACHE=f"{temporary}/cache", HF_HOME=f"{temporary}/hf")
         os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
         camera = write_copy(arguments.source, folder, arguments.frames)
-        seconds, count, probes = measure_rollreg(folder, camera)
-        command = [arguments.python, "-m", __spec__.name, folder, f"--peers-on={camera}"]
-        output = subprocess.check_output(
-            [*command, f"--seconds={arguments.seconds}"], cwd=race.ROOT
-        )
-        first, later, overall = (count / own.mean() for own in (seconds[:1], seconds[1:], seconds))
-        print(f"rollreg, {count:,} frames: {first:,.0f} a second at first, and {later:,.0f} later")
-        for name, rate in json.loads(output.splitlines()[-1]).items():
-            theirs = np.load(folder.with_name(f"{name}.npy")).astype(int)
-            np.testing.assert_allclose(theirs, probes, 0, ROUNDING, err_msg=name)
-            ratios = f"{first / rate:.2f}x in the first epoch, {overall / rate:.1f}x over {EPOCHS}"
-            print(f"{name}: {rate:,.0f} a second. Equal values. rollreg is {ratios}")
+        turn = partial(take_turn, folder, camera, arguments.python, arguments.seconds)
+        report([turn() for _ in range(arguments.turns)])
 
 
 if __name__ == "__main__":
